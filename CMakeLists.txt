@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.22)
+project(apus VERSION 0.1.0 LANGUAGES C)
+
+option(APUS_TESTS "Build the tests" OFF)
+option(APUS_WERROR "Treat warnings as errors" OFF)
+set(APUS_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Same bits: the compiler may not fuse a multiply with an add. Where we want one we write it.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    -Wformat=2 -Wno-format-nonliteral -Wno-format-truncation)
+add_compile_definitions(_GNU_SOURCE APUS_VERSION="${PROJECT_VERSION}")
+if(APUS_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(APUS_SANITIZE)
+  add_compile_options(-fsanitize=${APUS_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${APUS_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET
+                  libpcre2-8 libutf8proc libcurl libcrypto libxxhash)
+pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
+add_library(apus_library STATIC ${library_sources})
+set_target_properties(apus_library PROPERTIES OUTPUT_NAME apus)
+target_include_directories(apus_library PUBLIC include src)
+target_link_libraries(apus_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
+if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
+  add_executable(apus ${program_sources})
+  target_link_libraries(apus PRIVATE apus_library PkgConfig::SERVER_DEPS)
+endif()
+
+if(APUS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,107 @@
+#include "base/budget.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/system.h"
+
+// From this size on a block is its own mapping, so that freeing it gives the memory back at once.
+#define MAPPED_FROM (128 * KIB)
+
+typedef struct {
+    _Alignas(BUDGET_ALIGNMENT) Budget *budget;
+    size_t size;
+} Header;
+
+// AddressSanitizer guards only what comes from malloc.
+static bool is_mapped(size_t size) {
+#ifdef __SANITIZE_ADDRESS__
+    return size >= 64 * MIB;
+#else
+    return size >= MAPPED_FROM;
+#endif
+}
+
+void budget_init(Budget *budget, size_t limit) {
+    budget->limit = limit;
+    atomic_init(&budget->used, 0);
+    atomic_init(&budget->peak, 0);
+}
+
+bool budget_charge(Budget *budget, size_t size, Error *error) {
+    size_t used = atomic_load(&budget->used);
+    do {
+        if (size == SIZE_MAX || size > budget->limit - used) {
+            return error_set(error, ERROR_MEMORY,
+                             "out of memory: %zu MiB more are needed, with %zu of %zu MiB in use",
+                             size_div_up(size, MIB), used / MIB, budget->limit / MIB);
+        }
+    } while (!atomic_compare_exchange_weak(&budget->used, &used, used + size));
+
+    size_t peak = atomic_load(&budget->peak);
+    while (peak < used + size && !atomic_compare_exchange_weak(&budget->peak, &peak, used + size)) {
+    }
+    return true;
+}
+
+void budget_refund(Budget *budget, size_t size) {
+    atomic_fetch_sub(&budget->used, size);
+}
+
+size_t budget_left(const Budget *budget) {
+    return budget->limit - atomic_load(&budget->used);
+}
+
+size_t budget_cost(size_t size) {
+    size_t unit = size >= MAPPED_FROM ? system_page_size() : BUDGET_ALIGNMENT;
+    return size_round_up(size_add(size, sizeof(Header)), unit);
+}
+
+static Header *allocate_zeroed(size_t size) {
+    if (is_mapped(size)) {
+        return system_map(budget_cost(size));
+    }
+    void *memory = NULL;
+    if (posix_memalign(&memory, BUDGET_ALIGNMENT, sizeof(Header) + size) != 0) {
+        return NULL;
+    }
+    return memset(memory, 0, sizeof(Header) + size);
+}
+
+void *budget_alloc(Budget *budget, size_t size, Error *error) {
+    if (!budget_charge(budget, budget_cost(size), error)) {
+        return NULL;
+    }
+    Header *header = allocate_zeroed(size);
+    if (!header) {
+        budget_refund(budget, budget_cost(size));
+        error_format(error, ERROR_MEMORY, "out of memory: the system refused %zu bytes", size);
+        return NULL;
+    }
+    *header = (Header){.budget = budget, .size = size};
+    return header + 1;
+}
+
+void *budget_resize(Budget *budget, void *block, size_t size, Error *error) {
+    void *resized = budget_alloc(budget, size, error);
+    if (resized && block) {
+        memcpy(resized, block, size_min(size, ((Header *)block - 1)->size));
+        budget_free(block);
+    }
+    return resized;
+}
+
+void budget_free(void *block) {
+    if (!block) {
+        return;
+    }
+    Header *header = (Header *)block - 1;
+    Header freed = *header;
+    if (is_mapped(freed.size)) {
+        system_unmap(header, budget_cost(freed.size));
+    } else {
+        free(header);
+    }
+    budget_refund(freed.budget, budget_cost(freed.size));
+}

@@ -1,0 +1,33 @@
+// The memory budget. Every allocation is counted against a ceiling before it is made.
+// All calls are safe from any thread.
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct {
+    size_t limit;
+    atomic_size_t used;
+    atomic_size_t peak;
+} Budget;
+
+#define BUDGET_ALIGNMENT 64
+
+void budget_init(Budget *budget, size_t limit);
+
+// Zeroed memory, aligned to BUDGET_ALIGNMENT. A large block becomes resident only as it is touched.
+void *budget_alloc(Budget *budget, size_t size, Error *error);
+// Like realloc, and the new part is zeroed. On failure `block` stays valid.
+void *budget_resize(Budget *budget, void *block, size_t size, Error *error);
+// A block remembers its budget. NULL is accepted.
+void budget_free(void *block);
+// What budget_alloc charges for `size` bytes.
+size_t budget_cost(size_t size);
+
+// Count memory that others allocate for us: thread stacks, the buffers of libraries.
+bool budget_charge(Budget *budget, size_t size, Error *error);
+void budget_refund(Budget *budget, size_t size);
+
+size_t budget_left(const Budget *budget);

@@ -1,0 +1,31 @@
+// Files and paths. Every error names the path.
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+PRINTF_LIKE(3) bool path_format(Path *path, Error *error, const char *format, ...);
+// Whether a name from a manifest stays inside the folder that it is joined to: not empty, not
+// absolute, and with no "..", backslash or control character.
+bool path_is_contained(Slice name);
+// These follow links.
+bool path_is_file(const char *path);
+bool path_is_folder(const char *path);
+
+// Creates the folder and its parents.
+bool folder_create(const char *path, Error *error);
+// Bytes that this user can still write under an existing folder.
+bool folder_free_space(const char *path, uint64_t *bytes, Error *error);
+
+// Appends a whole file, or a pipe, of at most `limit` bytes.
+bool file_read_all(const char *path, size_t limit, Buffer *out, Error *error);
+// The same for UTF-8 text. A byte-order mark is dropped, and UTF-16 with one is converted.
+bool file_read_text(const char *path, size_t limit, Buffer *out, Error *error);
+// Writes beside `path` and renames, so that a reader sees the old contents or the new.
+bool file_write_atomically(const char *path, Slice contents, Error *error);

@@ -1,0 +1,187 @@
+#include "base/system.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+
+#define HUGE_PAGE (2 * MIB)
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+size_t system_page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void *system_map(size_t size) {
+    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *start = mmap(NULL, size_add(size, slack), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) { // NOLINT(performance-no-int-to-ptr): the macro's own cast.
+        return NULL;
+    }
+    if (slack == 0) {
+        return start;
+    }
+    size_t skipped = -(uintptr_t)start % HUGE_PAGE;
+    if (skipped > 0) {
+        munmap(start, skipped);
+    }
+    munmap(start + skipped + size, slack - skipped);
+    madvise(start + skipped, size, MADV_HUGEPAGE);
+    return start + skipped;
+}
+
+void system_unmap(void *memory, size_t size) {
+    munmap(memory, size);
+}
+
+// Copies the rest of the first line that starts with `label`.
+static bool read_field(const char *folder, const char *name, const char *label,
+                       char value[PATH_MAX]) {
+    char line[PATH_MAX];
+    snprintf(line, sizeof line, "%s/%s", folder, name);
+    FILE *file = fopen(line, "re");
+    if (!file) {
+        return false;
+    }
+    bool found = false;
+    while (!found && fgets(line, sizeof line, file)) {
+        found = strncmp(line, label, strlen(label)) == 0;
+    }
+    fclose(file);
+    if (found) {
+        line[strcspn(line, "\n")] = '\0';
+        snprintf(value, PATH_MAX, "%s", line + strlen(label));
+    }
+    return found;
+}
+
+// `otherwise` also stands for "max" and -1, the two ways to write that there is no limit.
+static size_t read_number(const char *folder, const char *name, const char *label,
+                          size_t otherwise) {
+    char value[PATH_MAX];
+    if (!read_field(folder, name, label, value)) {
+        return otherwise;
+    }
+    char *end;
+    long long number = strtoll(value, &end, 10);
+    return end == value || number < 0 ? otherwise : (size_t)number;
+}
+
+// The smallest value of `limit_in` over this process's version 2 cgroup and its ancestors.
+static size_t tightest_cgroup_limit(size_t (*limit_in)(const char *folder)) {
+    char group[PATH_MAX] = "";
+    char folder[PATH_MAX];
+    read_field("/proc/self", "cgroup", "0::", group);
+    snprintf(folder, sizeof folder, CGROUP_ROOT "%s", group);
+    size_t tightest = limit_in(folder);
+    while (strlen(folder) > strlen(CGROUP_ROOT)) {
+        *strrchr(folder, '/') = '\0';
+        tightest = size_min(tightest, limit_in(folder));
+    }
+    return tightest;
+}
+
+static size_t room_under(size_t limit, size_t used, size_t page_cache) {
+    return limit - size_min(limit, used - size_min(used, page_cache));
+}
+
+static size_t memory_room_v2(const char *folder) {
+    size_t limit = size_min(read_number(folder, "memory.max", "", SIZE_MAX),
+                            read_number(folder, "memory.high", "", SIZE_MAX));
+    size_t page_cache = read_number(folder, "memory.stat", "active_file ", 0) +
+                        read_number(folder, "memory.stat", "inactive_file ", 0);
+    return room_under(limit, read_number(folder, "memory.current", "", 0), page_cache);
+}
+
+static size_t memory_room_v1(void) {
+    const char *folder = CGROUP_ROOT "/memory";
+    size_t limit = read_number(folder, "memory.stat", "hierarchical_memory_limit ", SIZE_MAX);
+    size_t page_cache = read_number(folder, "memory.stat", "total_active_file ", 0) +
+                        read_number(folder, "memory.stat", "total_inactive_file ", 0);
+    return room_under(limit, read_number(folder, "memory.usage_in_bytes", "", 0), page_cache);
+}
+
+size_t system_free_memory(void) {
+    size_t unused_kib = (size_t)sysconf(_SC_AVPHYS_PAGES) * (system_page_size() / KIB);
+    size_t machine = size_mul(read_number("/proc", "meminfo", "MemAvailable:", unused_kib), KIB);
+    return size_min(machine, size_min(tightest_cgroup_limit(memory_room_v2), memory_room_v1()));
+}
+
+size_t system_peak_resident(void) {
+    return read_number("/proc/self", "status", "VmHWM:", 0) * KIB;
+}
+
+static size_t cores_in_quota(size_t quota, size_t period) {
+    return quota == 0 || period == 0 ? SIZE_MAX : size_div_up(quota, period);
+}
+
+static size_t core_quota_v2(const char *folder) {
+    char value[PATH_MAX];
+    if (!read_field(folder, "cpu.max", "", value)) {
+        return SIZE_MAX;
+    }
+    char *period;
+    size_t quota = strtoull(value, &period, 10);
+    return cores_in_quota(quota, strtoull(period, NULL, 10));
+}
+
+static size_t core_quota_v1(void) {
+    return cores_in_quota(read_number(CGROUP_ROOT "/cpu", "cpu.cfs_quota_us", "", 0),
+                          read_number(CGROUP_ROOT "/cpu", "cpu.cfs_period_us", "", 0));
+}
+
+static size_t physical_cores(void) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+        return (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+    }
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &allowed)) {
+            // A core goes by the first of its hardware threads.
+            char folder[64];
+            snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
+            CPU_SET(read_number(folder, "thread_siblings_list", "", cpu), &cores);
+        }
+    }
+    return (size_t)CPU_COUNT(&cores);
+}
+
+size_t system_core_count(void) {
+    size_t quota = size_min(tightest_cgroup_limit(core_quota_v2), core_quota_v1());
+    return size_max(1, size_min(physical_cores(), quota));
+}
+
+double system_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+uint64_t system_entropy(void) {
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, 0) != sizeof bits) {
+        bits = (uint64_t)(system_seconds() * 1e9);
+    }
+    return bits;
+}
+
+void system_wait(atomic_uint *word, unsigned expected) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, NULL, NULL, 0);
+}
+
+void system_wake_all(atomic_uint *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}

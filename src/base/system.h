@@ -1,0 +1,28 @@
+// What Apus asks of Linux about memory, processors and time.
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+size_t system_page_size(void);
+// Zeroed pages, huge where the size allows. NULL if the system refuses.
+void *system_map(size_t size);
+void system_unmap(void *memory, size_t size);
+
+// Bytes that could be used without swapping, within the container's limit. Page cache counts as
+// free.
+size_t system_free_memory(void);
+// The most memory that this process has had resident.
+size_t system_peak_resident(void);
+// Physical cores that this process may run on, within the container's quota.
+size_t system_core_count(void);
+
+// Seconds on a clock that never goes back.
+double system_seconds(void);
+// Unpredictable bits, for seeds and ids.
+uint64_t system_entropy(void);
+
+// Sleeps while `*word == expected`, and may return early.
+void system_wait(atomic_uint *word, unsigned expected);
+void system_wake_all(atomic_uint *word);

@@ -1,0 +1,17 @@
+// Finds a model's folder: a local one, one in the Hugging Face cache, or a new download.
+#pragma once
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
+
+typedef struct {
+    Budget *budget;
+    Log log;
+    bool update; // Ask the hub for a newer revision even if one is cached.
+    // Sees config.json before any weights are fetched, and refuses what cannot run. May be NULL.
+    bool (*check_config)(const Json *config, Budget *budget, Error *error);
+} HubOptions;
+
+// `name` is a folder, or a hub id with an optional "@revision".
+bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Error *error);

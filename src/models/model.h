@@ -1,0 +1,65 @@
+// A loaded model, and its one forward pass over rows from several sequences.
+// A model and its sequences belong to one thread at a time.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/json.h"
+#include "base/log.h"
+
+// A zeroed field asks for the default.
+typedef struct {
+    const char *isa;     // The best that the processor has.
+    size_t threads;      // One a physical core.
+    size_t kv_bits;      // 16, or 32.
+    size_t prefill_size; // The most rows in a step: 512.
+    size_t context;      // The trained context, or as much of it as the budget holds.
+} ModelOptions;
+
+typedef struct {
+    const char *family;
+    const char *device; // For example "avx512-vnni, 2 threads".
+    size_t vocabulary;
+    size_t context;     // The most tokens that a sequence may hold.
+    size_t max_rows;    // In one step.
+    size_t max_outputs; // Rows of one step that may ask for logits.
+    size_t weight_bytes;
+} ModelInfo;
+
+typedef struct Model Model;
+
+// What a model remembers of one run of tokens.
+typedef struct Sequence Sequence;
+
+// Consecutive new tokens of one sequence. A sequence appears at most once in a step.
+typedef struct {
+    Sequence *sequence;
+    const int32_t *tokens;
+    size_t count;
+    size_t outputs; // How many of the last tokens ask for logits.
+} Span;
+
+// Whether a config.json describes a model that can run.
+bool model_check_config(const Json *config, Budget *budget, Error *error);
+
+// Logs the plan before it reads any weights, and refuses what does not fit the budget.
+Model *model_load(Budget *budget, const char *folder, const ModelOptions *options, const Log *log,
+                  Error *error);
+// Its sequences must be freed first.
+void model_free(Model *model);
+const ModelInfo *model_info(const Model *model);
+
+// Appends each span to its sequence. Returns [outputs of all spans, in order][vocabulary], which
+// the caller may change and the next step overwrites. A step that fails appends nothing.
+float *model_step(Model *model, const Span *spans, size_t span_count, Error *error);
+
+Sequence *sequence_create(Model *model, Error *error);
+// A second sequence with the same past. They share memory until they differ.
+Sequence *sequence_fork(const Sequence *sequence, Error *error);
+void sequence_free(Sequence *sequence);
+size_t sequence_length(const Sequence *sequence);
+// Takes the memory for `count` more tokens. A step does this itself; calling it first tells a
+// scheduler which sequence lacks room (ERROR_MEMORY).
+bool sequence_reserve(Sequence *sequence, size_t count, Error *error);
+// Forgets all but the first `length` tokens, and gives their memory back.
+void sequence_truncate(Sequence *sequence, size_t length);

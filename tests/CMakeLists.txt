@@ -1,0 +1,19 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC apus_library PkgConfig::CMOCKA)
+
+# unit/ holds cmocka programs. drivers/ holds programs that let the Python tests set one part of
+# the library beside its oracle.
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c)
+file(GLOB driver_sources CONFIGURE_DEPENDS drivers/*.c)
+foreach(source IN LISTS unit_sources driver_sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  if(source IN_LIST unit_sources)
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endforeach()

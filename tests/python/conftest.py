@@ -1,0 +1,59 @@
+"""Where the tests find the build and the optional outside files."""
+
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+OUTSIDE = {
+    "templates": "published chat templates (*.jinja)",
+    "configs": "published checkpoints' config.json files, a folder each",
+    "vocabs": "llama.cpp's ggml-vocab-*.gguf files",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
+    for name, what in OUTSIDE.items():
+        parser.addoption(f"--{name}", default="", help=f"a folder of {what}")
+
+
+def outside_folder(config, name):
+    folder = config.getoption(name)
+    if not folder:
+        pytest.skip(f"set {name.upper()}= to a folder of {OUTSIDE[name]}")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig):
+    return pytestconfig.getoption("build").resolve()
+
+
+@pytest.fixture(scope="session")
+def apus(build):
+    return build / "apus"
+
+
+@pytest.fixture(scope="session")
+def templates(pytestconfig):
+    return outside_folder(pytestconfig, "templates")
+
+
+@pytest.fixture(scope="session")
+def configs(pytestconfig):
+    return outside_folder(pytestconfig, "configs")
+
+
+@pytest.fixture(scope="session")
+def vocabs(pytestconfig):
+    return outside_folder(pytestconfig, "vocabs")
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The folder of the one real model that the tests use, fetched by the Python tools."""
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "model.safetensors"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
