@@ -1,0 +1,51 @@
+// One checkpoint, ready to answer: its tokenizer, chat template, defaults and running engine.
+// Every call but assistant_close is safe from any thread.
+#pragma once
+
+#include "chat/chat_template.h"
+#include "chat/settings.h"
+#include "engine/engine.h"
+
+typedef struct Assistant Assistant;
+
+// A zeroed field asks for the default.
+typedef struct {
+    const char *name;               // A folder, or a hub id. Required.
+    bool update;                    // Ask the hub for a newer revision.
+    const char *chat_template_file; // Replaces the checkpoint's template.
+    size_t memory_limit;            // What is free now, less a reserve.
+    ModelOptions model;
+    Settings settings; // They beat the checkpoint's own.
+    Log log;
+} AssistantOptions;
+
+// Reads the small files before the weights, so that their errors come at once.
+Assistant *assistant_open(const AssistantOptions *options, Error *error);
+// Fails every live and later reply with ERROR_CANCELLED.
+void assistant_shut_down(Assistant *assistant);
+// Its replies, and all else taken from its budget, must be freed first. NULL is accepted.
+void assistant_close(Assistant *assistant);
+
+// All of these live as long as the assistant.
+Budget *assistant_budget(Assistant *assistant);
+Engine *assistant_engine(Assistant *assistant);
+const Tokenizer *assistant_tokenizer(const Assistant *assistant);
+const ModelInfo *assistant_model_info(const Assistant *assistant);
+// The options' settings over the checkpoint's.
+const Settings *assistant_settings(const Assistant *assistant);
+// The tokens that end a reply.
+const int32_t *assistant_stop_tokens(const Assistant *assistant, size_t *count);
+
+// The prompt lives in `arena`. ERROR_INVALID if there is no chat template, or it refuses.
+bool assistant_render(const Assistant *assistant, const Conversation *conversation, Arena *arena,
+                      RenderedPrompt *prompt, Error *error);
+// Appends the rendered prompt's tokens. Only the template's own text can spell a control token.
+bool assistant_encode_chat(const Assistant *assistant, const Conversation *conversation,
+                           TokenList *tokens, Error *error);
+// Appends the tokens of raw text, which may spell control tokens. `add_special` lets the
+// tokenizer add its BOS. Text that is not UTF-8 gives ERROR_INVALID.
+bool assistant_encode_text(const Assistant *assistant, Slice text, bool add_special,
+                           TokenList *tokens, Error *error);
+// Appends the tokens' text, control tokens included. An unknown id gives ERROR_INVALID.
+bool assistant_decode(const Assistant *assistant, const int32_t *tokens, size_t count, Buffer *out,
+                      Error *error);
