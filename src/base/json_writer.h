@@ -10,6 +10,7 @@ typedef struct {
     int indent; // Spaces a level. 0 writes one compact line.
     int depth;
     bool has_sibling;
+    bool has_key;
 } JsonWriter;
 
 // `key` is the member's name inside an object, and NULL elsewhere.

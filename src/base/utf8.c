@@ -77,3 +77,10 @@ size_t utf8_append_repaired(Buffer *out, Slice text, bool more_follows) {
     }
     return at;
 }
+
+int32_t utf16_decode(int32_t unit, int32_t next) {
+    if ((unit & 0xFC00) == 0xD800 && (next & 0xFC00) == 0xDC00) {
+        return 0x10000 + ((unit & 0x3FF) << 10 | (next & 0x3FF));
+    }
+    return (unit & 0xF800) == 0xD800 ? UTF8_REPLACEMENT : unit;
+}

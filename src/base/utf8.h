@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 
 #define UTF8_REPLACEMENT 0xFFFD
+#define UTF8_BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum {
     UTF8_INVALID = -1,
@@ -23,3 +24,7 @@ size_t utf8_valid_length(Slice text);
 // Appends `text` with U+FFFD for each bad sequence. With `more_follows`, an unfinished character
 // at the end is left out. Returns how many bytes of `text` were used.
 size_t utf8_append_repaired(Buffer *out, Slice text, bool more_follows);
+
+// The character that begins at a UTF-16 unit. It is above U+FFFF when it takes `next` as well,
+// and U+FFFD for a lone surrogate.
+int32_t utf16_decode(int32_t unit, int32_t next);

@@ -1,0 +1,217 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+#include "base/system.h"
+#include "base/utf8.h"
+
+bool path_format(Path *path, Error *error, const char *format, ...) {
+    Path formatted; // The arguments may point into `path`.
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(formatted.text, sizeof formatted.text, format, arguments);
+    va_end(arguments);
+    if (length >= sizeof formatted.text) {
+        return error_set(error, ERROR_INVALID, "%.200s...: the path is too long", formatted.text);
+    }
+    memcpy(path->text, formatted.text, length + 1);
+    return true;
+}
+
+bool path_is_contained(Slice name) {
+    if (name.length == 0 || name.bytes[0] == '/') {
+        return false;
+    }
+    size_t part = 0;
+    for (size_t at = 0; at <= name.length; at++) {
+        uint8_t byte = at < name.length ? (uint8_t)name.bytes[at] : '/';
+        if (byte < ' ' || byte == 0x7F || byte == '\\') {
+            return false;
+        }
+        if (byte == '/') {
+            if (slice_is((Slice){name.bytes + part, at - part}, "..")) {
+                return false;
+            }
+            part = at + 1;
+        }
+    }
+    return true;
+}
+
+bool path_is_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool path_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+static bool create_one_folder(const char *path, Error *error) {
+    if (mkdir(path, 0777) == 0) {
+        return true;
+    }
+    int cause = errno;
+    if (path_is_folder(path)) {
+        return true;
+    }
+    errno = cause;
+    return error_from_errno(error, "cannot create the folder %s", path);
+}
+
+bool folder_create(const char *path, Error *error) {
+    Path parent;
+    if (!path_format(&parent, error, "%s", path)) {
+        return false;
+    }
+    for (char *at = parent.text; *at; at++) {
+        if (*at == '/' && at != parent.text) {
+            *at = '\0';
+            if (!create_one_folder(parent.text, error)) {
+                return false;
+            }
+            *at = '/';
+        }
+    }
+    return create_one_folder(path, error);
+}
+
+bool folder_free_space(const char *path, uint64_t *bytes, Error *error) {
+    struct statvfs disk;
+    if (statvfs(path, &disk) != 0) {
+        return error_from_errno(error, "%s", path);
+    }
+    *bytes = size_mul(disk.f_bavail, disk.f_frsize);
+    return true;
+}
+
+static bool refuse_size(const char *path, size_t limit, Error *error) {
+    return error_set(error, ERROR_INVALID, "%s: larger than the limit of %zu bytes", path, limit);
+}
+
+static bool read_to_end(int file, const char *path, size_t limit, Buffer *out, Error *error) {
+    size_t start = out->length;
+    struct stat status;
+    if (fstat(file, &status) == 0 && S_ISREG(status.st_mode)) {
+        if ((size_t)status.st_size > limit) {
+            return refuse_size(path, limit, error);
+        }
+        // Take the room once, so that a large file is never held twice while the buffer grows.
+        buffer_extend(out, (size_t)status.st_size);
+        buffer_truncate(out, start);
+    }
+    while (buffer_check(out, error)) {
+        char piece[32 * KIB];
+        ssize_t count = read(file, piece, sizeof piece);
+        if (count == 0) {
+            return true;
+        }
+        if (count < 0 && errno != EINTR) {
+            return error_from_errno(error, "%s", path);
+        }
+        if (count > 0) {
+            if (out->length - start + (size_t)count > limit) {
+                return refuse_size(path, limit, error);
+            }
+            buffer_append(out, piece, (size_t)count);
+        }
+    }
+    return error_prefix(error, "%s", path);
+}
+
+bool file_read_all(const char *path, size_t limit, Buffer *out, Error *error) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) {
+        return error_from_errno(error, "%s", path);
+    }
+    bool ok = read_to_end(file, path, limit, out, error);
+    close(file);
+    return ok;
+}
+
+// `text` begins with its byte-order mark.
+static void append_utf16(Buffer *out, Slice text) {
+    const uint8_t *bytes = (const uint8_t *)text.bytes;
+    size_t high = bytes[0] == 0xFF;
+    for (size_t at = 2; at + 1 < text.length; at += 2) {
+        int32_t unit = bytes[at + high] << 8 | bytes[at + 1 - high];
+        int32_t next = at + 3 < text.length ? bytes[at + 2 + high] << 8 | bytes[at + 3 - high] : 0;
+        int32_t code = utf16_decode(unit, next);
+        utf8_append(out, code);
+        at += code > 0xFFFF ? 2 : 0;
+    }
+}
+
+static bool convert_utf16(Buffer *out, size_t start, Error *error) {
+    if ((out->length - start) % 2 != 0) {
+        return error_set(error, ERROR_INVALID, "the UTF-16 text ends inside a character");
+    }
+    Buffer converted = {.budget = out->budget};
+    append_utf16(&converted, (Slice){out->bytes + start, out->length - start});
+    buffer_truncate(out, start);
+    buffer_append(out, converted.bytes, converted.length);
+    bool ok = buffer_check(&converted, error) && buffer_check(out, error);
+    buffer_free(&converted);
+    return ok;
+}
+
+bool file_read_text(const char *path, size_t limit, Buffer *out, Error *error) {
+    size_t start = out->length;
+    if (!file_read_all(path, limit, out, error)) {
+        return false;
+    }
+    Slice text = {buffer_slice(out).bytes + start, out->length - start};
+    if (slice_starts_with(text, "\xFF\xFE") || slice_starts_with(text, "\xFE\xFF")) {
+        return convert_utf16(out, start, error) || error_prefix(error, "%s", path);
+    }
+    size_t valid = utf8_valid_length(text);
+    if (valid < text.length) {
+        return error_set(error, ERROR_INVALID, "%s: not UTF-8 text at byte %zu", path, valid);
+    }
+    if (slice_starts_with(text, UTF8_BYTE_ORDER_MARK)) {
+        size_t mark = strlen(UTF8_BYTE_ORDER_MARK);
+        memmove(out->bytes + start, text.bytes + mark, text.length - mark);
+        buffer_truncate(out, out->length - mark);
+    }
+    return true;
+}
+
+bool file_write(int file, const char *path, Slice contents, Error *error) {
+    for (size_t done = 0; done < contents.length;) {
+        ssize_t count = write(file, contents.bytes + done, contents.length - done);
+        if (count < 0 && errno != EINTR) {
+            return error_from_errno(error, "cannot write %s", path);
+        }
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
+bool file_write_atomically(const char *path, Slice contents, Error *error) {
+    Path draft;
+    if (!path_format(&draft, error, "%s.%016" PRIx64 ".tmp", path, system_entropy())) {
+        return false;
+    }
+    int file = open(draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0) {
+        return error_from_errno(error, "cannot write %s", path);
+    }
+    bool ok = file_write(file, path, contents, error);
+    if (ok && (fsync(file) != 0 || rename(draft.text, path) != 0)) {
+        ok = error_from_errno(error, "cannot write %s", path);
+    }
+    close(file);
+    if (!ok) {
+        unlink(draft.text);
+    }
+    return ok;
+}
