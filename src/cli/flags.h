@@ -1,0 +1,102 @@
+// The one table of flags, and the reading of a command line against it.
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+#define FLAG_MAX_REPEATS 64
+
+typedef enum {
+    COMMAND_SERVE = 1 << 0,
+    COMMAND_RUN = 1 << 1,
+    COMMAND_SCORE = 1 << 2,
+    COMMAND_BENCH = 1 << 3,
+    COMMAND_QUANTIZE = 1 << 4,
+    COMMAND_SYNTH = 1 << 5,
+    COMMAND_HELP = 1 << 6,
+} CommandId;
+
+// In the order of the help. A name that means two things to two commands has two ids.
+typedef enum {
+    FLAG_MODEL,
+    FLAG_HOST,
+    FLAG_PORT,
+    FLAG_SYSTEM,
+    FLAG_RAW,
+    FLAG_STOP,
+    FLAG_FILE,
+    FLAG_SCORE_MAX_TOKENS,
+    FLAG_SAVE,
+    FLAG_AGAINST,
+    FLAG_PROMPT_TOKENS,
+    FLAG_DECODE_TOKENS,
+    FLAG_REPEAT,
+    FLAG_JSON,
+    FLAG_OUT,
+    FLAG_BITS,
+    FLAG_SYNTH_BITS,
+    FLAG_GROUP_SIZE,
+    FLAG_LAYERS,
+    FLAG_SYNTH_SEED,
+    FLAG_CHAT_TEMPLATE_FILE,
+    FLAG_MAX_TOKENS,
+    FLAG_TEMP,
+    FLAG_TOP_P,
+    FLAG_TOP_K,
+    FLAG_MIN_P,
+    FLAG_REPEAT_PENALTY,
+    FLAG_PRESENCE_PENALTY,
+    FLAG_FREQUENCY_PENALTY,
+    FLAG_SEED,
+    FLAG_CTX_SIZE,
+    FLAG_MEM_LIMIT,
+    FLAG_PREFILL_SIZE,
+    FLAG_KV_BITS,
+    FLAG_THREADS,
+    FLAG_ISA,
+    FLAG_UPDATE,
+    FLAG_HELP,
+    FLAG_COUNT,
+} FlagId;
+
+// A flag that was not given holds the table's default, or else zeros.
+typedef struct {
+    bool given;
+    const char *text; // As typed, for every flag that takes a value.
+    size_t integer;
+    double real;
+} FlagValue;
+
+// The texts point into the command line.
+typedef struct {
+    FlagValue values[FLAG_COUNT];
+    const char *argument; // The one word that is no flag, or NULL.
+    // Every value of the flags that may be repeated, in order.
+    struct {
+        FlagId id;
+        const char *text;
+    } repeats[FLAG_MAX_REPEATS];
+    size_t repeat_count;
+} Flags;
+
+// Reads the words after the command's name. Required flags may be missing beside --help.
+bool flags_parse(CommandId command, char **words, size_t count, Flags *flags, Error *error);
+void flags_print_help(CommandId command, FILE *out);
+
+static inline bool flag_given(const Flags *flags, FlagId id) {
+    return flags->values[id].given;
+}
+
+static inline const char *flag_text(const Flags *flags, FlagId id) {
+    return flags->values[id].text;
+}
+
+static inline size_t flag_integer(const Flags *flags, FlagId id) {
+    return flags->values[id].integer;
+}
+
+static inline double flag_real(const Flags *flags, FlagId id) {
+    return flags->values[id].real;
+}

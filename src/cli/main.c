@@ -1,0 +1,137 @@
+// The `apus` program: picks a subcommand, reads its flags and reports how it ended.
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "cli/commands.h"
+#include "cli/model_flags.h"
+#include "cli/terminal.h"
+
+#define EXIT_USAGE 2
+#define EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+typedef struct {
+    const char *name;
+    CommandId id;
+    bool (*run)(const Invocation *invocation, Error *error);
+    const char *argument; // "NAME" if it is required, "[NAME]" if not, NULL if there is none.
+    const char *summary;
+    const char *example; // What follows "apus NAME".
+} Command;
+
+static bool command_help(const Invocation *invocation, Error *error);
+
+static const Command commands[] = {
+    {"help", COMMAND_HELP, command_help, "[COMMAND]", "Show the commands, or the flags of one",
+     "serve"},
+};
+
+static const Command *find_command(const char *name, Error *error) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(commands[i].name, name) == 0) {
+            return &commands[i];
+        }
+    }
+    error_format(error, ERROR_INVALID, "unknown command '%s' (see 'apus --help')", name);
+    return NULL;
+}
+
+static void print_overview(FILE *out) {
+    fputs("Apus runs and serves language models.\n\n"
+          "Usage: apus COMMAND [FLAGS]\n\nCommands:\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        fprintf(out, "  %-10s%s\n", commands[i].name, commands[i].summary);
+    }
+    fputs("\nFlags with no command mean 'serve'. 'apus COMMAND --help' lists a command's flags,\n"
+          "and 'apus --version' shows the version.\n\n"
+          "Example:\n  apus serve --model " EXAMPLE_MODEL "\n",
+          out);
+}
+
+static void print_command_help(const Command *command) {
+    printf("%s.\n\nUsage: apus %s [FLAGS]%s%s\n\nFlags:\n", command->summary, command->name,
+           command->argument ? " " : "", command->argument ? command->argument : "");
+    flags_print_help(command->id, stdout);
+    printf("\nExample:\n  apus %s %s\n", command->name, command->example);
+}
+
+static bool command_help(const Invocation *invocation, Error *error) {
+    if (!invocation->flags->argument) {
+        print_overview(stdout);
+        return true;
+    }
+    const Command *command = find_command(invocation->flags->argument, error);
+    if (command) {
+        print_command_help(command);
+    }
+    return command != NULL;
+}
+
+static bool check_argument(const Command *command, const Flags *flags, Error *error) {
+    if (flags->argument && !command->argument) {
+        return error_set(error, ERROR_INVALID, "unexpected argument '%s'", flags->argument);
+    }
+    bool required = command->argument && command->argument[0] != '[';
+    if (required && !flags->argument && !flag_given(flags, FLAG_HELP)) {
+        return error_set(error, ERROR_INVALID, "%s is required", command->argument);
+    }
+    return true;
+}
+
+static int fail(const Error *error, int status) {
+    terminal_clear_progress();
+    fprintf(stderr, "apus: %s\n", error->message);
+    return status;
+}
+
+// A report that never reached a full disk is a failure.
+static int finish(void) {
+    terminal_clear_progress();
+    if (fflush(stdout) == 0 && !ferror(stdout)) {
+        return EXIT_SUCCESS;
+    }
+    Error error;
+    error_format_errno(&error, "cannot write to standard output");
+    return fail(&error, EXIT_FAILURE);
+}
+
+static int run_command(const char *name, char **words, size_t count) {
+    Error error;
+    const Command *command = find_command(name, &error);
+    if (!command) {
+        return fail(&error, EXIT_USAGE);
+    }
+    Flags flags;
+    if (!flags_parse(command->id, words, count, &flags, &error) ||
+        !check_argument(command, &flags, &error)) {
+        fprintf(stderr, "apus: %s (see 'apus %s --help')\n", error.message, name);
+        return EXIT_USAGE;
+    }
+    if (flag_given(&flags, FLAG_HELP)) {
+        print_command_help(command);
+        return finish();
+    }
+    Budget budget;
+    Invocation invocation = {.flags = &flags, .budget = &budget, .log = terminal_log()};
+    model_flags_budget(&flags, &invocation.log, &budget);
+    return command->run(&invocation, &error) ? finish() : fail(&error, EXIT_FAILURE);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    const char *first = argv[1];
+    if (strcmp(first, "--version") == 0) {
+        puts("apus " APUS_VERSION);
+        return finish();
+    }
+    if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0) {
+        return run_command("help", argv + 2, (size_t)argc - 2);
+    }
+    if (first[0] == '-') {
+        return run_command("serve", argv + 1, (size_t)argc - 1);
+    }
+    return run_command(first, argv + 2, (size_t)argc - 2);
+}
