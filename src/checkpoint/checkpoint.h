@@ -3,45 +3,25 @@
 #pragma once
 
 #include "base/json.h"
-#include "base/scalar.h"
+#include "checkpoint/tensor.h"
 
-#define TENSOR_MAX_RANK 6
-
-typedef enum {
-    TENSOR_F32 = SCALAR_F32,
-    TENSOR_F16 = SCALAR_F16,
-    TENSOR_BF16 = SCALAR_BF16,
-    TENSOR_U32,
-    TENSOR_OTHER, // A type that safetensors defines and Apus does not compute with.
-} TensorType;
-
-typedef struct {
-    const char *name;
-    const char *path; // Of its file, for messages.
-    TensorType type;
-    const char *type_name; // As the file spells it.
-    size_t rank;
-    size_t shape[TENSOR_MAX_RANK];
-    int descriptor;
-    size_t offset; // From the start of the file.
-    size_t size;   // In bytes.
-} Tensor;
-
-static inline bool tensor_is_float(const Tensor *tensor) {
-    return tensor->type <= TENSOR_BF16;
-}
-
-// Reads `size` bytes from `offset` within the tensor. Safe from any thread.
-bool tensor_read(const Tensor *tensor, size_t offset, size_t size, void *out, Error *error);
+#define CHECKPOINT_WEIGHTS "model.safetensors"
+#define CHECKPOINT_INDEX "model.safetensors.index.json"
+#define CHECKPOINT_SHARD_FORMAT "model-%05zu-of-%05zu.safetensors"
 
 typedef struct Checkpoint Checkpoint;
 
 Checkpoint *checkpoint_open(Budget *budget, const char *folder, Error *error);
+// One safetensors file by itself. It has no folder and no config: those two calls give NULL.
+Checkpoint *checkpoint_open_file(Budget *budget, const char *path, Error *error);
+// NULL is accepted.
 void checkpoint_close(Checkpoint *checkpoint);
 
 // All of these live as long as the checkpoint.
 const char *checkpoint_folder(const Checkpoint *checkpoint);
 const Json *checkpoint_config(const Checkpoint *checkpoint);
+// The first file's "__metadata__", an object of strings, or NULL.
+const Json *checkpoint_metadata(const Checkpoint *checkpoint);
 // Sorted by name.
 const Tensor *checkpoint_tensors(const Checkpoint *checkpoint, size_t *count);
 // NULL if there is none.
