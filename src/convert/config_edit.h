@@ -1,0 +1,17 @@
+// Changes to the top level of a config.json, on a copy of its tree.
+#pragma once
+
+#include "base/json.h"
+#include "convert/affine.h"
+
+// Each call points `*config` at a changed copy in `arena`. Keys must outlive it.
+
+// A NULL value removes the key.
+bool config_put(Arena *arena, const Json **config, const char *key, const Json *value,
+                Error *error);
+// The value is given as JSON text.
+PRINTF_LIKE(5)
+bool config_put_text(Arena *arena, const Json **config, const char *key, Error *error,
+                     const char *format, ...);
+// Describes `format` as mlx-lm does. With no bits, it removes any such description.
+bool config_put_quantization(Arena *arena, const Json **config, AffineFormat format, Error *error);

@@ -1,0 +1,165 @@
+#include "convert/quantize.h"
+
+#include <math.h>
+
+#include "checkpoint/checkpoint.h"
+#include "convert/config_edit.h"
+#include "convert/shards.h"
+
+#define LARGEST_COMPANION (256 * MIB)
+
+// What a checkpoint needs beside its config and weights, here or in the Python tools.
+static const char *const COMPANIONS[] = {
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+    "LICENSE",
+};
+
+typedef struct {
+    Arena arena;
+    Checkpoint *checkpoint;
+    Inventory inventory;
+    const Tensor **tensors; // One for each weight of the inventory.
+    void *room;             // For one piece.
+} Source;
+
+static bool check_not_quantized(const Checkpoint *checkpoint, Error *error) {
+    const Json *config = checkpoint_config(checkpoint);
+    if (json_is_set(json_get(config, "quantization")) ||
+        json_is_set(json_get(config, "quantization_config"))) {
+        return error_set(error, ERROR_INVALID,
+                         "%s is already quantized: start from the model's float weights",
+                         checkpoint_folder(checkpoint));
+    }
+    return true;
+}
+
+static const Tensor *find_weight(Source *source, const WeightSpec *spec, Error *error) {
+    const char *name = arena_printf(&source->arena, error, "%s.%s", spec->module,
+                                    spec->role == WEIGHT_BIAS ? "bias" : "weight");
+    if (!name) {
+        return NULL;
+    }
+    const Tensor *tensor = checkpoint_find(source->checkpoint, name);
+    if (!tensor) {
+        error_format(error, ERROR_INVALID, "%s has no tensor %s",
+                     checkpoint_folder(source->checkpoint), name);
+        return NULL;
+    }
+    if (!tensor_is_float(tensor)) {
+        error_format(error, ERROR_UNSUPPORTED, "%s: %s is %s, not F32, F16 or BF16", tensor->path,
+                     name, tensor->type_name);
+        return NULL;
+    }
+    bool is_vector = spec->role == WEIGHT_NORM || spec->role == WEIGHT_BIAS;
+    if (tensor->rank != (is_vector ? 1 : 2) || tensor->shape[tensor->rank - 1] != spec->columns ||
+        (!is_vector && tensor->shape[0] != spec->rows)) {
+        error_format(error, ERROR_INVALID, "%s: %s is not %zu by %zu, as config.json has it",
+                     tensor->path, name, spec->rows, spec->columns);
+        return NULL;
+    }
+    return tensor;
+}
+
+static bool open_source(Source *source, const char *folder, Error *error) {
+    Arena *arena = &source->arena;
+    source->checkpoint = checkpoint_open(arena->budget, folder, error);
+    if (!source->checkpoint || !check_not_quantized(source->checkpoint, error) ||
+        !inventory_from_config(arena, checkpoint_config(source->checkpoint), &source->inventory,
+                               error)) {
+        return false;
+    }
+    size_t count = source->inventory.count;
+    source->tensors = arena_alloc(arena, size_mul(count, sizeof *source->tensors), error);
+    source->room = arena_alloc(arena, PIECE_ELEMENTS * sizeof(float), error);
+    bool ok = source->tensors && source->room;
+    for (size_t i = 0; ok && i < count; i++) {
+        source->tensors[i] = find_weight(source, &source->inventory.specs[i], error);
+        ok = source->tensors[i] != NULL;
+    }
+    return ok;
+}
+
+static ScalarType source_type(void *context, size_t index) {
+    const Source *source = context;
+    return (ScalarType)source->tensors[index]->type;
+}
+
+// False if a value is not finite.
+static bool quantize_group(const void *floats, const Piece *piece, size_t group) {
+    AffineFormat format = piece->format;
+    size_t first = group * format.group_size;
+    float values[AFFINE_LARGEST_GROUP];
+    bool finite = true;
+    for (size_t i = 0; i < format.group_size; i++) {
+        values[i] = scalar_load(piece->type, floats, first + i);
+        finite &= isfinite(values[i]) != 0;
+    }
+    uint8_t *packed = (uint8_t *)piece->values + first / 8 * format.bits;
+    AffineGroup grid = affine_quantize(format, values, packed);
+    scalar_store(piece->type, piece->scales, group, grid.scale);
+    scalar_store(piece->type, piece->biases, group, grid.bias);
+    return finite;
+}
+
+static bool fill_piece(void *context, const Piece *piece, Error *error) {
+    const Source *source = context;
+    const Tensor *tensor = source->tensors[piece->index];
+    size_t scalar = scalar_size(piece->type);
+    void *floats = piece->format.bits ? source->room : piece->values;
+    if (!tensor_read(tensor, piece->first * scalar, piece->count * scalar, floats, error)) {
+        return false;
+    }
+    size_t groups = piece->format.bits ? piece->count / piece->format.group_size : 0;
+    for (size_t group = 0; group < groups; group++) {
+        if (!quantize_group(floats, piece, group)) {
+            return error_set(error, ERROR_INVALID, "%s: %s holds an infinity or a NaN",
+                             tensor->path, tensor->name);
+        }
+    }
+    return true;
+}
+
+static bool copy_companions(const char *folder, Output *output, Error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(COMPANIONS); i++) {
+        Path path;
+        ok = path_format(&path, error, "%s/%s", folder, COMPANIONS[i]);
+        if (ok && path_is_file(path.text)) {
+            Buffer contents = {.budget = output->options->budget};
+            ok = file_read_all(path.text, LARGEST_COMPANION, &contents, error) &&
+                 output_write(output, COMPANIONS[i], &contents, error);
+            buffer_free(&contents);
+        }
+    }
+    return ok;
+}
+
+static bool write_checkpoint(Source *source, const OutputOptions *options, Error *error) {
+    const Json *config = checkpoint_config(source->checkpoint);
+    WeightSource weights = {source->inventory, source, source_type, fill_piece};
+    Output output;
+    bool ok = output_open(&output, options, error) &&
+              config_put_quantization(&source->arena, &config, options->format, error) &&
+              copy_companions(checkpoint_folder(source->checkpoint), &output, error) &&
+              shards_write(&output, &weights, error) && output_finish(&output, config, error);
+    output_close(&output);
+    return ok;
+}
+
+bool quantize_checkpoint(const char *source_folder, const OutputOptions *options, Error *error) {
+    Source source = {.arena.budget = options->budget};
+    bool ok =
+        open_source(&source, source_folder, error) && write_checkpoint(&source, options, error);
+    checkpoint_close(source.checkpoint);
+    arena_free(&source.arena);
+    return ok;
+}

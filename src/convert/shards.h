@@ -1,0 +1,32 @@
+// Writes a model's weights as mlx-lm lays them out: safetensors files and their index. The values
+// come from a source, a piece at a time, so memory does not grow with the model.
+#pragma once
+
+#include "base/checked.h"
+#include "convert/output.h"
+#include "models/inventory.h"
+
+#define PIECE_ELEMENTS (256 * KIB) // A multiple of every group size.
+
+// Consecutive elements of one weight, in row order, for the source to fill.
+typedef struct {
+    const WeightSpec *spec;
+    size_t index; // Of `spec` in the inventory.
+    size_t first;
+    size_t count;
+    ScalarType type;
+    AffineFormat format; // No bits if this weight stays float.
+    // Each has room for PIECE_ELEMENTS floats.
+    void *values; // Of `type`, or else packed codes.
+    void *scales; // Of `type`, one a group.
+    void *biases;
+} Piece;
+
+typedef struct {
+    Inventory inventory;
+    void *context;
+    ScalarType (*type_of)(void *context, size_t index);
+    bool (*fill)(void *context, const Piece *piece, Error *error);
+} WeightSource;
+
+bool shards_write(Output *output, const WeightSource *source, Error *error);
