@@ -1,0 +1,31 @@
+// The "pre_tokenizer" of tokenizer.json: cuts text into the words that BPE works on.
+#pragma once
+
+#include "text/tokenizer/fields.h"
+#include "text/tokenizer/pattern.h"
+
+typedef struct PreTokenizerStep PreTokenizerStep;
+
+typedef struct {
+    Arena *arena;
+    PreTokenizerStep *steps[MAX_STEPS];
+    size_t count;
+} PreTokenizer;
+
+// Free it even after a failure.
+bool pre_tokenizer_load(PreTokenizer *pre_tokenizer, const Json *root, Arena *arena, Error *error);
+void pre_tokenizer_free(PreTokenizer *pre_tokenizer);
+
+// One thread's use of a pre-tokenizer. Words pass through the steps one at a time, so no list of
+// them is ever built. Fill in the first four fields.
+typedef struct {
+    const PreTokenizer *pre_tokenizer;
+    bool (*take_word)(void *receiver, Slice word, Error *error);
+    void *receiver;
+    Matcher matcher;
+    Buffer rewritten[MAX_STEPS];
+} WordSplitter;
+
+// The first `opening` bytes of `text` came from the first character of the input.
+bool word_splitter_run(WordSplitter *splitter, Slice text, size_t opening, Error *error);
+void word_splitter_free(WordSplitter *splitter);
