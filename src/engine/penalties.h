@@ -1,0 +1,27 @@
+// What a choice's biases and penalties do to logits. They touch few tokens, so they are kept as a
+// list, applied to a row in place, and taken back so that the row can be used again.
+#pragma once
+
+#include "base/buffer.h"
+#include "engine/sampling.h"
+
+typedef struct {
+    float repetition;
+    float presence;
+    float frequency;
+    Buffer entries; // A record for each token that is affected, sorted by id.
+} Penalties;
+
+// Every token, of the prompt and of the biases, must be below `vocabulary`.
+// Call penalties_free even if this fails.
+bool penalties_init(Penalties *penalties, Budget *budget, const Sampling *sampling,
+                    const int32_t *prompt, size_t prompt_length, size_t vocabulary, Error *error);
+void penalties_free(Penalties *penalties);
+
+// Counts one more token of the reply.
+bool penalties_accept(Penalties *penalties, int32_t token, Error *error);
+
+// The bias, then the repetition penalty, then the presence and frequency penalties.
+void penalties_apply(Penalties *penalties, float *logits);
+// Gives back the exact logits that penalties_apply found.
+void penalties_undo(const Penalties *penalties, float *logits);

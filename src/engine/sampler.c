@@ -1,0 +1,262 @@
+// Every filter keeps the tokens down to some rank, so none needs the row sorted or rewritten.
+// One pass finds each block's largest logit, and later passes open only the blocks that matter.
+#include "engine/sampler.h"
+
+#include "base/checked.h"
+#include "base/scalar.h"
+#include "engine/gumbel.h"
+#include "engine/logprobs.h"
+
+// Orders tokens by logit, and then by lowest id: the better token has the larger rank.
+// One more than any token's rank is the cutoff that keeps exactly the better ones.
+typedef uint64_t Rank;
+
+#define RANK_LOWEST ((Rank)0)
+
+// Keeps 1 / temperature finite. No two logits are close enough to tell the difference.
+#define COLDEST 1e-30F
+
+struct Sampler {
+    size_t vocabulary;
+    size_t block_count;
+    float *block_max; // [block_count]
+    Rank *ranks;      // [vocabulary], of which a small top-k touches little.
+
+    // The row being sampled.
+    const float *logits;
+    size_t best;
+    float max;
+    float scale; // 1 / temperature.
+};
+
+static Rank rank_of(float logit, size_t token) {
+    uint32_t bits = f32_to_bits(logit + 0.0F); // The sum turns -0 into +0.
+    uint32_t ordered = bits ^ (-(bits >> 31) | 0x80000000U);
+    return (Rank)ordered << 32 | (uint32_t)~token;
+}
+
+static size_t block_end(const Sampler *sampler, size_t block) {
+    return size_min(sampler->vocabulary, (block + 1) * LOGIT_BLOCK);
+}
+
+static bool block_reaches(const Sampler *sampler, size_t block, Rank cutoff) {
+    return rank_of(sampler->block_max[block], block * LOGIT_BLOCK) >= cutoff;
+}
+
+static bool scan_row(Sampler *sampler, const float *logits, Error *error) {
+    float spare[LOGIT_BLOCK];
+    float max = -INFINITY;
+    size_t best = 0;
+    for (size_t block = 0; block < sampler->block_count; block++) {
+        size_t first = block * LOGIT_BLOCK;
+        float block_max =
+            logit_block_max(logit_block_at(logits, sampler->vocabulary, first, spare));
+        sampler->block_max[block] = block_max;
+        if (block_max > max) {
+            max = block_max;
+            best = first;
+        }
+    }
+    if (!logprobs_check_max(max, error)) {
+        return false;
+    }
+    while (logits[best] != max) {
+        best++;
+    }
+    sampler->logits = logits;
+    sampler->best = best;
+    sampler->max = max;
+    return true;
+}
+
+// Quickselect among distinct ranks, with no branch on their values. `place` 0 is the largest.
+static Rank select_rank(Rank *ranks, size_t count, size_t place) {
+    while (true) {
+        size_t pivot_at = random_at(place, count) % count;
+        Rank pivot = ranks[pivot_at];
+        ranks[pivot_at] = ranks[--count];
+        size_t above = 0;
+        for (size_t i = 0; i < count; i++) {
+            Rank rank = ranks[i];
+            ranks[i] = ranks[above];
+            ranks[above] = rank;
+            above += rank > pivot;
+        }
+        if (place == above) {
+            return pivot;
+        }
+        if (place < above) {
+            count = above;
+        } else {
+            ranks += above;
+            count -= above;
+            place -= above + 1;
+        }
+    }
+}
+
+// The rank of the k-th best token.
+static Rank top_k_cutoff(Sampler *sampler, size_t k) {
+    if (k == 0 || k >= sampler->vocabulary) {
+        return RANK_LOWEST;
+    }
+    // Each of the k best blocks has a token at or above the floor, and no other block has one.
+    Rank floor = RANK_LOWEST;
+    if (k < sampler->block_count) {
+        for (size_t block = 0; block < sampler->block_count; block++) {
+            size_t last = block_end(sampler, block) - 1;
+            sampler->ranks[block] = rank_of(sampler->block_max[block], last);
+        }
+        floor = select_rank(sampler->ranks, sampler->block_count, k - 1);
+    }
+    size_t count = 0;
+    for (size_t block = 0; block < sampler->block_count; block++) {
+        if (!block_reaches(sampler, block, floor)) {
+            continue;
+        }
+        size_t end = block_end(sampler, block);
+        for (size_t token = block * LOGIT_BLOCK; token < end; token++) {
+            Rank rank = rank_of(sampler->logits[token], token);
+            sampler->ranks[count] = rank;
+            count += rank >= floor;
+        }
+    }
+    return select_rank(sampler->ranks, count, k - 1);
+}
+
+// The lowest rank that is at least `min_p` times as likely as the best.
+static Rank min_p_cutoff(const Sampler *sampler, float min_p) {
+    if (min_p <= 0) {
+        return RANK_LOWEST;
+    }
+    double least = sampler->max + elementary_log(min_p) / sampler->scale;
+    float logit = (float)least;
+    return rank_of(logit < least ? nextafterf(logit, INFINITY) : logit, UINT32_MAX);
+}
+
+// Copies a block, with the tokens below the cutoff ruled out.
+static void mask_block(const float *block, size_t first, Rank cutoff, float *masked) {
+    uint32_t ordered = (uint32_t)(cutoff >> 32);
+    float least = f32_from_bits(ordered >> 31 ? ordered ^ 0x80000000U : ~ordered);
+    uint32_t last_tied = ~(uint32_t)cutoff;
+    FloatBits tokens = (FloatBits){0, 1, 2, 3} + (uint32_t)first;
+    for (size_t i = 0; i < LOGIT_BLOCK; i += 4, tokens += 4) {
+        Floats logits = floats_load(block + i);
+        FloatBits kept =
+            (FloatBits)((logits > least) | ((logits == least) & (tokens <= last_tied)));
+        FloatBits bits = ((FloatBits)logits & kept) | (f32_to_bits(-INFINITY) & ~kept);
+        memcpy(masked + i, &bits, sizeof bits);
+    }
+}
+
+// The probability of the tokens at or above the cutoff, as a multiple of the best token's.
+static double weight_down_to(const Sampler *sampler, Rank cutoff) {
+    float spare[LOGIT_BLOCK];
+    double weight = 0;
+    for (size_t block = 0; block < sampler->block_count; block++) {
+        if (!block_reaches(sampler, block, cutoff) ||
+            (sampler->block_max[block] - sampler->max) * sampler->scale < LOGIT_NEGLIGIBLE) {
+            continue;
+        }
+        size_t first = block * LOGIT_BLOCK;
+        const float *logits = logit_block_at(sampler->logits, sampler->vocabulary, first, spare);
+        if (cutoff != RANK_LOWEST) {
+            mask_block(logits, first, cutoff, spare);
+            logits = spare;
+        }
+        weight += logit_block_weight(logits, sampler->max, sampler->scale);
+    }
+    return weight;
+}
+
+static double tempered(const Sampler *sampler, float logit) {
+    return ((double)logit - sampler->max) * sampler->scale;
+}
+
+// The token at or above the cutoff with the largest logit plus noise.
+static size_t draw(const Sampler *sampler, uint64_t key, Rank cutoff) {
+    size_t winner = sampler->best;
+    double to_beat = gumbel_noise(key, winner);
+    for (size_t block = 0; block < sampler->block_count; block++) {
+        if (!block_reaches(sampler, block, cutoff)) {
+            continue;
+        }
+        uint64_t bits = gumbel_block_bits(key, block * LOGIT_BLOCK);
+        double bound = gumbel_block_bound(bits);
+        if (tempered(sampler, sampler->block_max[block]) + bound <= to_beat) {
+            continue;
+        }
+        for (size_t token = block * LOGIT_BLOCK; token < block_end(sampler, block); token++) {
+            double score = tempered(sampler, sampler->logits[token]);
+            if (score + bound <= to_beat || score + gumbel_token_bound(bits, token) <= to_beat ||
+                rank_of(sampler->logits[token], token) < cutoff) {
+                continue;
+            }
+            score += gumbel_noise(key, token);
+            if (score > to_beat) {
+                to_beat = score;
+                winner = token;
+            }
+        }
+    }
+    return winner;
+}
+
+// Top-p keeps a token if those above it weigh less than `top_p` of what top-k kept. Rather than
+// find that edge, this tests the winner, and draws again among better tokens if it falls outside.
+// The noise is the same each time, so the result is the winner of the exact set.
+static size_t draw_filtered(Sampler *sampler, const Sampling *sampling, uint64_t key) {
+    Rank top_k = top_k_cutoff(sampler, sampling->top_k);
+    Rank min_p = min_p_cutoff(sampler, sampling->min_p);
+    size_t winner = draw(sampler, key, top_k > min_p ? top_k : min_p);
+    if (sampling->top_p >= 1 || winner == sampler->best) {
+        return winner;
+    }
+    double limit = sampling->top_p * weight_down_to(sampler, top_k);
+    while (winner != sampler->best) {
+        Rank above = rank_of(sampler->logits[winner], winner) + 1;
+        if (weight_down_to(sampler, above) < limit) {
+            break;
+        }
+        winner = draw(sampler, key, above);
+    }
+    return winner;
+}
+
+bool sampler_pick(Sampler *sampler, const Sampling *sampling, const float *logits,
+                  uint64_t noise_key, int32_t *token, Error *error) {
+    if (!scan_row(sampler, logits, error)) {
+        return false;
+    }
+    if (sampling->temperature <= 0) {
+        *token = (int32_t)sampler->best;
+        return true;
+    }
+    sampler->scale = 1 / fmaxf(sampling->temperature, COLDEST);
+    *token = (int32_t)draw_filtered(sampler, sampling, noise_key);
+    return true;
+}
+
+Sampler *sampler_create(Budget *budget, size_t vocabulary, Error *error) {
+    Sampler *sampler = budget_alloc(budget, sizeof *sampler, error);
+    if (!sampler) {
+        return NULL;
+    }
+    sampler->vocabulary = vocabulary;
+    sampler->block_count = size_div_up(vocabulary, LOGIT_BLOCK);
+    sampler->block_max = budget_alloc(budget, size_mul(sampler->block_count, sizeof(float)), error);
+    sampler->ranks = budget_alloc(budget, size_mul(vocabulary, sizeof(Rank)), error);
+    if (!sampler->block_max || !sampler->ranks) {
+        sampler_free(sampler);
+        return NULL;
+    }
+    return sampler;
+}
+
+void sampler_free(Sampler *sampler) {
+    if (sampler) {
+        budget_free(sampler->block_max);
+        budget_free(sampler->ranks);
+        budget_free(sampler);
+    }
+}
