@@ -2,6 +2,7 @@
 // Every call is safe from any thread, but a job belongs to one thread at a time.
 #pragma once
 
+#include "engine/logprobs.h"
 #include "engine/sampling.h"
 #include "models/model.h"
 
@@ -25,11 +26,6 @@ typedef struct {
     bool score_prompt; // Send a JOB_PROMPT_TOKEN for each prompt token but the first.
 } JobRequest;
 
-typedef struct {
-    int32_t token;
-    float logprob; // The model's own, before any sampling setting.
-} TokenScore;
-
 typedef enum {
     JOB_WAITING,      // Nothing happened within the timeout.
     JOB_PROMPT_TOKEN, // Sent once for all choices, before any JOB_TOKEN.
@@ -43,7 +39,8 @@ typedef enum {
 typedef struct {
     JobEventKind kind;
     size_t choice;
-    TokenScore chosen;
+    double time;       // When it happened, by system_seconds.
+    TokenScore chosen; // Its logprob is set for a prompt token, or with `logprobs`.
     size_t top_count;
     TokenScore top[ENGINE_MAX_TOP_LOGPROBS]; // Most likely first.
 } JobEvent;
@@ -55,9 +52,12 @@ void engine_shut_down(Engine *engine);
 // Its jobs must be freed first.
 void engine_free(Engine *engine);
 
+// Whether engine_submit would accept it.
+bool engine_check_bias(const ModelInfo *model, LogitBias bias, Error *error);
+
 // ERROR_CONTEXT_FULL if the prompt leaves no room for a token that is asked for.
 Job *engine_submit(Engine *engine, const JobRequest *request, Error *error);
-// Waits up to `timeout` seconds for the next event, and returns its kind.
+// Waits up to `timeout` seconds, which may be INFINITY, for the next event and returns its kind.
 JobEventKind job_next(Job *job, double timeout, JobEvent *event, Error *error);
 // Ends one choice early. None of its events is delivered afterwards.
 void job_stop_choice(Job *job, size_t choice);

@@ -1,0 +1,130 @@
+// The engine's thread, and the inbox through which jobs reach it.
+#include "engine/engine.h"
+
+#include <errno.h>
+
+#include "base/checked.h"
+#include "engine/scheduler.h"
+
+#define STACK_SIZE MIB
+
+struct Engine {
+    Budget *budget;
+    const ModelInfo *info;
+    Scheduler *scheduler;
+    pthread_t thread;
+
+    pthread_mutex_t lock; // Guards what follows. It is never held during a step.
+    pthread_cond_t changed;
+    Job *inbox;
+    Job **inbox_end;
+    bool shutting_down;
+};
+
+static const Error shut_down = {ERROR_CANCELLED, "the engine is shutting down"};
+
+// Sleeps while there is nothing to do. False once the engine is shutting down.
+static bool receive_jobs(Engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    while (!engine->inbox && !engine->shutting_down && scheduler_is_idle(engine->scheduler)) {
+        pthread_cond_wait(&engine->changed, &engine->lock);
+    }
+    while (engine->inbox) {
+        Job *job = engine->inbox;
+        engine->inbox = job->newer;
+        scheduler_add(engine->scheduler, job);
+    }
+    engine->inbox_end = &engine->inbox;
+    bool running = !engine->shutting_down;
+    pthread_mutex_unlock(&engine->lock);
+    return running;
+}
+
+static void *run(void *argument) {
+    Engine *engine = argument;
+    while (receive_jobs(engine)) {
+        scheduler_step(engine->scheduler);
+    }
+    scheduler_fail_all(engine->scheduler, &shut_down);
+    return NULL;
+}
+
+static bool start_thread(Engine *engine, Error *error) {
+    if (!budget_charge(engine->budget, STACK_SIZE, error)) {
+        return false;
+    }
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    int failure = pthread_create(&engine->thread, &attributes, run, engine);
+    pthread_attr_destroy(&attributes);
+    if (failure) {
+        budget_refund(engine->budget, STACK_SIZE);
+        errno = failure;
+        return error_from_errno(error, "cannot start the engine's thread");
+    }
+    return true;
+}
+
+static void free_stopped(Engine *engine) {
+    scheduler_free(engine->scheduler);
+    pthread_cond_destroy(&engine->changed);
+    pthread_mutex_destroy(&engine->lock);
+    budget_free(engine);
+}
+
+Engine *engine_create(Budget *budget, Model *model, Error *error) {
+    Engine *engine = budget_alloc(budget, sizeof *engine, error);
+    if (!engine) {
+        return NULL;
+    }
+    engine->budget = budget;
+    engine->info = model_info(model);
+    engine->inbox_end = &engine->inbox;
+    pthread_mutex_init(&engine->lock, NULL);
+    pthread_cond_init(&engine->changed, NULL);
+    engine->scheduler = scheduler_create(budget, model, error);
+    if (!engine->scheduler || !start_thread(engine, error)) {
+        free_stopped(engine);
+        return NULL;
+    }
+    return engine;
+}
+
+void engine_shut_down(Engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    engine->shutting_down = true;
+    pthread_cond_signal(&engine->changed);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_free(Engine *engine) {
+    if (engine) {
+        engine_shut_down(engine);
+        pthread_join(engine->thread, NULL);
+        budget_refund(engine->budget, STACK_SIZE);
+        free_stopped(engine);
+    }
+}
+
+Job *engine_submit(Engine *engine, const JobRequest *request, Error *error) {
+    Job *job = job_create(engine->budget, engine->info, request, error);
+    if (!job) {
+        return NULL;
+    }
+    pthread_mutex_lock(&engine->lock);
+    bool accepted = !engine->shutting_down;
+    if (accepted) {
+        job_retain(job);
+        *engine->inbox_end = job;
+        engine->inbox_end = &job->newer;
+        pthread_cond_signal(&engine->changed);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    if (!accepted) {
+        job_free(job);
+        *error = shut_down;
+        return NULL;
+    }
+    return job;
+}

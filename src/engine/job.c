@@ -1,0 +1,166 @@
+#include "engine/job.h"
+
+#include <math.h>
+
+#include "base/checked.h"
+#include "base/system.h"
+
+static bool check_token(const char *field, int32_t token, const ModelInfo *model, Error *error) {
+    if (token < 0 || (size_t)token >= model->vocabulary) {
+        return error_set(error, ERROR_INVALID, "%s has token %d, but ids run from 0 to %zu", field,
+                         token, model->vocabulary - 1);
+    }
+    return true;
+}
+
+bool engine_check_bias(const ModelInfo *model, LogitBias bias, Error *error) {
+    if (!(bias.bias < INFINITY)) {
+        return error_set(error, ERROR_INVALID, "logit_bias cannot add %g to token %d", bias.bias,
+                         bias.token);
+    }
+    return check_token("logit_bias", bias.token, model, error);
+}
+
+static bool check_prompt(const JobRequest *request, const ModelInfo *model, Error *error) {
+    if (request->prompt_length == 0) {
+        return error_set(error, ERROR_INVALID, "prompt is empty");
+    }
+    if (size_add(request->prompt_length, request->max_tokens > 0) > model->context) {
+        return error_set(error, ERROR_CONTEXT_FULL,
+                         "prompt is too long: it has %zu tokens, and the context holds %zu tokens "
+                         "of prompt and reply",
+                         request->prompt_length, model->context);
+    }
+    for (size_t i = 0; i < request->prompt_length; i++) {
+        if (!check_token("prompt", request->prompt[i], model, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool check_request(const JobRequest *request, const ModelInfo *model, Error *error) {
+    if (request->choices < 1 || request->choices > ENGINE_MAX_CHOICES) {
+        return error_set(error, ERROR_INVALID, "n must be from 1 to %d, not %zu",
+                         ENGINE_MAX_CHOICES, request->choices);
+    }
+    if (request->top_logprobs > ENGINE_MAX_TOP_LOGPROBS) {
+        return error_set(error, ERROR_INVALID, "top_logprobs must be from 0 to %d, not %zu",
+                         ENGINE_MAX_TOP_LOGPROBS, request->top_logprobs);
+    }
+    for (size_t i = 0; i < request->sampling.bias_count; i++) {
+        if (!engine_check_bias(model, request->sampling.biases[i], error)) {
+            return false;
+        }
+    }
+    return check_prompt(request, model, error);
+}
+
+static const int32_t *copy_tokens(int32_t *copy, const int32_t *tokens, size_t count) {
+    return count > 0 ? memcpy(copy, tokens, count * sizeof *tokens) : NULL;
+}
+
+Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *request, Error *error) {
+    if (!check_request(request, model, error)) {
+        return NULL;
+    }
+    size_t token_count = size_add(request->prompt_length, request->stop_token_count);
+    size_t size = sizeof(Job) + request->choices * sizeof(Choice);
+    Job *job = budget_alloc(budget, size_add(size, size_mul(token_count, sizeof(int32_t))), error);
+    if (!job) {
+        return NULL;
+    }
+    int32_t *tokens = (int32_t *)(job->choices + request->choices);
+    job->request = *request;
+    job->request.prompt = copy_tokens(tokens, request->prompt, request->prompt_length);
+    job->request.stop_tokens = copy_tokens(tokens + request->prompt_length, request->stop_tokens,
+                                           request->stop_token_count);
+    job->request.max_tokens =
+        size_min(request->max_tokens, model->context - request->prompt_length);
+    job->request.sampling.biases = NULL;
+    job->request.sampling.bias_count = 0;
+    atomic_init(&job->references, 1);
+    atomic_init(&job->open_choices, request->choices);
+    event_queue_init(&job->events, budget);
+
+    for (size_t i = 0; i < request->choices; i++) {
+        Choice *choice = &job->choices[i];
+        choice->job = job;
+        choice->index = i;
+        choice->state = i == 0 ? CHOICE_LIVE : CHOICE_UNBORN;
+        choice->reply.budget = budget;
+        choice->next_output = i == 0 && request->score_prompt ? 0 : request->prompt_length - 1;
+        if (!penalties_init(&choice->penalties, budget, &request->sampling, request->prompt,
+                            request->prompt_length, model->vocabulary, error)) {
+            job_release(job);
+            return NULL;
+        }
+    }
+    return job;
+}
+
+void job_retain(Job *job) {
+    atomic_fetch_add(&job->references, 1);
+}
+
+void job_release(Job *job) {
+    if (atomic_fetch_sub(&job->references, 1) > 1) {
+        return;
+    }
+    for (size_t i = 0; i < job->request.choices; i++) {
+        buffer_free(&job->choices[i].reply);
+        penalties_free(&job->choices[i].penalties);
+    }
+    event_queue_free(&job->events);
+    budget_free(job);
+}
+
+void choice_pause(Choice *choice) {
+    if (choice->sequence) {
+        sequence_free(choice->sequence);
+        choice->sequence = NULL;
+    }
+}
+
+void choice_end(Choice *choice) {
+    choice_pause(choice);
+    choice->state = CHOICE_ENDED;
+}
+
+void job_fail(Job *job, const Error *failure) {
+    for (size_t i = 0; i < job->request.choices; i++) {
+        choice_end(&job->choices[i]);
+    }
+    event_queue_fail(&job->events, failure);
+}
+
+JobEventKind job_next(Job *job, double timeout, JobEvent *event, Error *error) {
+    double deadline = system_seconds() + timeout;
+    while (atomic_load(&job->open_choices) > 0) {
+        JobEventKind kind = event_queue_pop(&job->events, deadline, event, error);
+        if (kind == JOB_WAITING || kind == JOB_FAILED || kind == JOB_PROMPT_TOKEN) {
+            return kind;
+        }
+        if (!atomic_load(&job->choices[event->choice].closed)) {
+            if (kind != JOB_TOKEN) {
+                job_stop_choice(job, event->choice);
+            }
+            return kind;
+        }
+    }
+    *event = (JobEvent){.kind = JOB_DONE};
+    return JOB_DONE;
+}
+
+void job_stop_choice(Job *job, size_t choice) {
+    if (!atomic_exchange(&job->choices[choice].closed, true)) {
+        atomic_fetch_sub(&job->open_choices, 1);
+    }
+}
+
+void job_free(Job *job) {
+    if (job) {
+        atomic_store(&job->open_choices, 0);
+        job_release(job);
+    }
+}

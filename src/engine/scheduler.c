@@ -1,0 +1,265 @@
+// Older choices come first, for rows and for memory. One that lacks memory pauses newer ones,
+// newest first; a paused choice is recomputed later, to the same bits. So the oldest always
+// advances, or fails because it cannot fit even alone.
+#include "engine/scheduler.h"
+
+#include "base/checked.h"
+#include "engine/generate.h"
+
+// Sequences that share the budget leave this much for requests and their replies.
+#define HEADROOM_SHARE 8
+#define HEADROOM_MOST (64 * MIB)
+
+struct Scheduler {
+    Budget *budget;
+    Model *model;
+    const ModelInfo *info;
+    Sampler *sampler;
+    size_t headroom;
+    Job *oldest;
+    Job *newest;
+
+    // The next step. Each array has room for max_rows.
+    Choice **ready; // Those with memory for all their unread tokens, oldest first.
+    size_t ready_count;
+    Span *spans;
+    Choice **span_choices;
+    size_t span_count;
+    size_t rows_left;
+    size_t outputs_left;
+};
+
+static void remove_job(Scheduler *scheduler, Job *job) {
+    *(job->older ? &job->older->newer : &scheduler->oldest) = job->newer;
+    *(job->newer ? &job->newer->older : &scheduler->newest) = job->older;
+    job_release(job);
+}
+
+// Ends the choices that nobody reads, and tells whether any is left.
+static bool drop_closed_choices(Job *job) {
+    bool abandoned = atomic_load(&job->open_choices) == 0;
+    // Until the others are born, the first choice works for them too.
+    bool shared = job->choices[job->request.choices - 1].state == CHOICE_UNBORN;
+    bool any_left = false;
+    for (size_t i = 0; i < job->request.choices; i++) {
+        Choice *choice = &job->choices[i];
+        if (abandoned || (!shared && atomic_load(&choice->closed))) {
+            choice_end(choice);
+        }
+        any_left |= choice->state != CHOICE_ENDED;
+    }
+    return any_left;
+}
+
+static void retire_jobs(Scheduler *scheduler) {
+    for (Job *job = scheduler->oldest, *newer; job; job = newer) {
+        newer = job->newer;
+        if (!drop_closed_choices(job)) {
+            remove_job(scheduler, job);
+        }
+    }
+}
+
+// False if no choice newer than `needy` holds memory.
+static bool pause_newest(Scheduler *scheduler, const Choice *needy) {
+    for (Job *job = scheduler->newest;; job = job->older) {
+        for (size_t i = job->request.choices; i-- > 0;) {
+            Choice *choice = &job->choices[i];
+            if (choice == needy) {
+                return false;
+            }
+            if (choice->sequence) {
+                choice_pause(choice);
+                return true;
+            }
+        }
+    }
+}
+
+// Takes memory for all the unread tokens at once, so that a long prefill which cannot finish is
+// never begun. The oldest choice may use the headroom.
+static bool reserve(Scheduler *scheduler, Choice *choice, Error *error) {
+    bool is_new = !choice->sequence;
+    if (is_new) {
+        choice->sequence = sequence_create(scheduler->model, error);
+    }
+    if (!choice->sequence) {
+        return false;
+    }
+    if (sequence_reserve(choice->sequence, choice_unread(choice), error) &&
+        (scheduler->ready_count == 0 || budget_left(scheduler->budget) >= scheduler->headroom)) {
+        return true;
+    }
+    if (is_new) {
+        choice_pause(choice);
+    } else {
+        sequence_truncate(choice->sequence, sequence_length(choice->sequence));
+    }
+    return false;
+}
+
+// False if the choice must wait for older ones, or has failed.
+static bool find_memory(Scheduler *scheduler, Choice *choice) {
+    bool is_oldest = scheduler->ready_count == 0;
+    if (!is_oldest && budget_left(scheduler->budget) < choice->refused_at) {
+        return false; // Nothing was freed since it last asked.
+    }
+    Error error;
+    while (!reserve(scheduler, choice, &error)) {
+        if (pause_newest(scheduler, choice)) {
+            continue;
+        }
+        choice->refused_at = size_add(budget_left(scheduler->budget), 1);
+        if (is_oldest) {
+            error_format_prefix(&error, "a sequence of %zu tokens does not fit",
+                                choice_length(choice));
+            job_fail(choice->job, &error);
+        }
+        return false;
+    }
+    choice->refused_at = 0;
+    return true;
+}
+
+// Stops at the first choice that must wait, so that small jobs cannot starve a large one.
+static void gather_ready(Scheduler *scheduler) {
+    size_t most = size_min(scheduler->info->max_rows, scheduler->info->max_outputs);
+    size_t rows_wanted = 0;
+    scheduler->ready_count = 0;
+    for (Job *job = scheduler->oldest; job; job = job->newer) {
+        for (size_t i = 0; i < job->request.choices; i++) {
+            Choice *choice = &job->choices[i];
+            bool step_is_full = rows_wanted >= scheduler->info->max_rows;
+            if (choice->state != CHOICE_LIVE || (step_is_full && !choice->sequence)) {
+                continue;
+            }
+            if (scheduler->ready_count == most || !find_memory(scheduler, choice)) {
+                return;
+            }
+            scheduler->ready[scheduler->ready_count++] = choice;
+            rows_wanted += choice_unread(choice);
+        }
+    }
+}
+
+// Adds as many of the choice's unread tokens as the step has room for.
+static void add_span(Scheduler *scheduler, Choice *choice) {
+    const JobRequest *request = &choice->job->request;
+    size_t start = sequence_length(choice->sequence);
+    bool in_prompt = start < request->prompt_length;
+    size_t end = in_prompt ? request->prompt_length : choice_length(choice);
+    end = size_min(end, start + scheduler->rows_left);
+    end = size_min(end, choice->next_output + scheduler->outputs_left);
+    if (end == start) {
+        return;
+    }
+    Span span = {
+        .sequence = choice->sequence,
+        .tokens = in_prompt ? request->prompt + start
+                            : (int32_t *)choice->reply.bytes + (start - request->prompt_length),
+        .count = end - start,
+        .outputs = end - size_min(end, choice->next_output),
+    };
+    scheduler->rows_left -= span.count;
+    scheduler->outputs_left -= span.outputs;
+    scheduler->spans[scheduler->span_count] = span;
+    scheduler->span_choices[scheduler->span_count++] = choice;
+}
+
+// Decode rows go first, so that streams keep flowing while a long prompt is read.
+static void plan_step(Scheduler *scheduler) {
+    scheduler->span_count = 0;
+    scheduler->rows_left = scheduler->info->max_rows;
+    scheduler->outputs_left = scheduler->info->max_outputs;
+    for (size_t i = 0; i < scheduler->ready_count; i++) {
+        if (choice_unread(scheduler->ready[i]) == 1) {
+            add_span(scheduler, scheduler->ready[i]);
+        }
+    }
+    for (size_t i = 0; i < scheduler->ready_count; i++) {
+        if (choice_unread(scheduler->ready[i]) > 1) {
+            add_span(scheduler, scheduler->ready[i]);
+        }
+    }
+}
+
+static void run_step(Scheduler *scheduler) {
+    Error error;
+    size_t vocabulary = scheduler->info->vocabulary;
+    float *logits = model_step(scheduler->model, scheduler->spans, scheduler->span_count, &error);
+    size_t row = 0;
+    for (size_t i = 0; i < scheduler->span_count; i++) {
+        Choice *choice = scheduler->span_choices[i];
+        if (!logits) {
+            job_fail(choice->job, &error);
+            continue;
+        }
+        for (size_t end = row + scheduler->spans[i].outputs; row < end; row++) {
+            if (choice->state == CHOICE_LIVE &&
+                !generate_from_row(choice, scheduler->sampler, logits + row * vocabulary,
+                                   vocabulary, &error)) {
+                job_fail(choice->job, &error);
+            }
+        }
+    }
+}
+
+void scheduler_step(Scheduler *scheduler) {
+    retire_jobs(scheduler);
+    gather_ready(scheduler);
+    plan_step(scheduler);
+    if (scheduler->span_count > 0) {
+        run_step(scheduler);
+    }
+}
+
+void scheduler_add(Scheduler *scheduler, Job *job) {
+    job->older = scheduler->newest;
+    job->newer = NULL;
+    *(job->older ? &job->older->newer : &scheduler->oldest) = job;
+    scheduler->newest = job;
+}
+
+bool scheduler_is_idle(const Scheduler *scheduler) {
+    return !scheduler->oldest;
+}
+
+void scheduler_fail_all(Scheduler *scheduler, const Error *failure) {
+    for (Job *job = scheduler->oldest; job; job = job->newer) {
+        job_fail(job, failure);
+    }
+    retire_jobs(scheduler);
+}
+
+Scheduler *scheduler_create(Budget *budget, Model *model, Error *error) {
+    Scheduler *scheduler = budget_alloc(budget, sizeof *scheduler, error);
+    if (!scheduler) {
+        return NULL;
+    }
+    const ModelInfo *info = model_info(model);
+    *scheduler = (Scheduler){
+        .budget = budget,
+        .model = model,
+        .info = info,
+        .sampler = sampler_create(budget, info->vocabulary, error),
+        .ready = budget_alloc(budget, size_mul(info->max_rows, sizeof(Choice *)), error),
+        .spans = budget_alloc(budget, size_mul(info->max_rows, sizeof(Span)), error),
+        .span_choices = budget_alloc(budget, size_mul(info->max_rows, sizeof(Choice *)), error),
+    };
+    if (!scheduler->sampler || !scheduler->ready || !scheduler->spans || !scheduler->span_choices) {
+        scheduler_free(scheduler);
+        return NULL;
+    }
+    scheduler->headroom = size_min(budget_left(budget) / HEADROOM_SHARE, HEADROOM_MOST);
+    return scheduler;
+}
+
+void scheduler_free(Scheduler *scheduler) {
+    if (scheduler) {
+        sampler_free(scheduler->sampler);
+        budget_free(scheduler->ready);
+        budget_free(scheduler->spans);
+        budget_free(scheduler->span_choices);
+        budget_free(scheduler);
+    }
+}
