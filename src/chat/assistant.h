@@ -13,11 +13,14 @@ typedef struct {
     const char *name;               // A folder, or a hub id. Required.
     bool update;                    // Ask the hub for a newer revision.
     const char *chat_template_file; // Replaces the checkpoint's template.
-    size_t memory_limit;            // What is free now, less a reserve.
+    size_t memory_limit;            // assistant_default_memory_limit.
     ModelOptions model;
     Settings settings; // They beat the checkpoint's own.
     Log log;
 } AssistantOptions;
+
+// What is free now, less a reserve.
+size_t assistant_default_memory_limit(void);
 
 // Reads the small files before the weights, so that their errors come at once.
 Assistant *assistant_open(const AssistantOptions *options, Error *error);

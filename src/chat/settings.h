@@ -21,7 +21,8 @@ typedef enum {
 typedef struct {
     bool is_set[SETTING_COUNT];
     double values[SETTING_COUNT];
-    bool has_seed; // With none in any layer, each reply draws its own.
+    bool has_seed;       // With none in any layer, each reply draws its own.
+    bool seed_is_random; // The same, in spite of a seed in a lower layer.
     uint64_t seed;
 } Settings;
 
@@ -41,7 +42,7 @@ bool settings_read(Settings *settings, const Json *object, Error *error);
 // Fills what `settings` leaves open from `fallback`.
 void settings_inherit(Settings *settings, const Settings *fallback);
 
-// What is still open is neutral. There are no biases.
+// What is still open is neutral, and an open seed is drawn afresh. There are no biases.
 Sampling settings_sampling(const Settings *settings);
 // SIZE_MAX for no limit.
 size_t settings_max_tokens(const Settings *settings);
