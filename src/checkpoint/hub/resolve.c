@@ -1,0 +1,112 @@
+// Decides what a model's name means, and whether the network is needed for it.
+#include "checkpoint/hub.h"
+#include "checkpoint/hub/environment.h"
+#include "checkpoint/hub/snapshot.h"
+
+#define LONGEST_ID_PART 96
+#define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+
+// The length of the owner or model name that `text` starts with, or 0.
+static size_t id_part_length(const char *text) {
+    size_t length = strspn(text, ID_CHARACTERS);
+    bool is_valid = length > 0 && length <= LONGEST_ID_PART && !strchr("-.", text[0]) &&
+                    !strchr("-.", text[length - 1]);
+    return is_valid ? length : 0;
+}
+
+// The hub's own rules. "--" separates the parts in the cache's folder names.
+static bool is_hub_id(const char *id) {
+    size_t length = id_part_length(id);
+    if (length > 0 && id[length] == '/') {
+        size_t second = id_part_length(id + length + 1);
+        length += second > 0 ? second + 1 : 0;
+    }
+    return length > 0 && id[length] == '\0' && !strstr(id, "--") && !strstr(id, "..");
+}
+
+static bool is_revision(const char *revision) {
+    Slice text = slice_of(revision);
+    return path_is_contained(text) && revision[0] != '.' && !strstr(revision, "/.") &&
+           !slice_ends_with(text, "/");
+}
+
+static bool refuse_offline(const char *id, const Cache *cache, const Error *lack, Error *error) {
+    if (cache->commit[0]) {
+        return error_set(error, ERROR_NOT_FOUND,
+                         "%s is only partly cached, and HF_HUB_OFFLINE is set: %s", id,
+                         lack->message);
+    }
+    return error_set(error, ERROR_NOT_FOUND,
+                     "%s is neither a folder nor a cached model, and HF_HUB_OFFLINE is set", id);
+}
+
+// A copy that can run is never lost to the network: the hub gets one brief chance to complete it.
+static void try_to_complete(Cache *cache, const char *id, const char *revision,
+                            const HubOptions *options, const Error *lack) {
+    Error error = {.message = "HF_HUB_OFFLINE is set"};
+    if (environment_is_offline() || !snapshot_fetch(cache, id, revision, options, false, &error)) {
+        log_printf(&options->log, LOG_WARNING, "using the cached copy of %s, though %s (%s)", id,
+                   lack->message, error.message);
+    }
+}
+
+static bool provide(Cache *cache, const char *name, const char *id, const char *revision,
+                    const HubOptions *options, Error *error) {
+    Error lack = {0};
+    bool is_known = cache_read_ref(cache, options->budget, revision);
+    SnapshotState state =
+        is_known ? snapshot_inspect(cache, options->budget, &lack) : SNAPSHOT_UNUSABLE;
+    if (state != SNAPSHOT_UNUSABLE && !options->update) {
+        if (state == SNAPSHOT_USABLE) {
+            try_to_complete(cache, id, revision, options, &lack);
+        }
+        return true;
+    }
+    if (environment_is_offline()) {
+        return state == SNAPSHOT_UNUSABLE
+                   ? refuse_offline(name, cache, &lack, error)
+                   : error_set(error, ERROR_INVALID, "cannot update %s: HF_HUB_OFFLINE is set",
+                               name);
+    }
+    if (options->update) {
+        cache->commit[0] = '\0';
+    }
+    if (snapshot_fetch(cache, id, revision, options, true, error)) {
+        return true;
+    }
+    // Until the hub has recognized the name, it may be a mistyped path.
+    if (!is_known && !cache->commit[0]) {
+        return error_prefix(error, "%s is not a folder here, and cannot be downloaded", name);
+    }
+    return error_prefix(error, "cannot download %s", name);
+}
+
+bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Error *error) {
+    if (path_is_folder(name)) {
+        return path_format(folder, error, "%s", name);
+    }
+    if (path_is_file(name)) {
+        return error_set(error, ERROR_INVALID,
+                         "%s is a file, but a model is a folder with config.json and safetensors%s",
+                         name, slice_ends_with(slice_of(name), ".gguf") ? ", not GGUF" : "");
+    }
+    size_t id_length = strcspn(name, "@");
+    const char *revision = name[id_length] ? name + id_length + 1 : "main";
+    Path id;
+    if (!path_format(&id, error, "%.*s", (int)id_length, name)) {
+        return false;
+    }
+    if (!is_hub_id(id.text)) {
+        return error_set(error, ERROR_NOT_FOUND,
+                         "\"%.400s\" is not a folder here, nor a hub id of the form OWNER/NAME",
+                         name);
+    }
+    if (!is_revision(revision)) {
+        return error_set(error, ERROR_INVALID, "%s: \"%s\" is not a branch, tag or commit", id.text,
+                         revision);
+    }
+    Cache cache;
+    return cache_locate(&cache, id.text, error) &&
+           provide(&cache, name, id.text, revision, options, error) &&
+           cache_snapshot_folder(&cache, folder, error);
+}
