@@ -1,5 +1,6 @@
 // Sets JSON, text files and UTF-8 beside Python's. Usage: json_driver MODE [FILE]
 // With no FILE, each line of the input is one case in hexadecimal, and gets one line of output.
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -75,6 +76,7 @@ static bool answer_file(const char *mode, const char *path, Buffer *out, Error *
 }
 
 int main(int argc, char **argv) {
+    setlocale(LC_ALL, "");
     Budget budget;
     budget_init(&budget, GIB);
     Buffer out = {.budget = &budget};
