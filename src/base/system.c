@@ -1,5 +1,6 @@
 #include "base/system.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -162,6 +163,12 @@ static size_t physical_cores(void) {
 size_t system_core_count(void) {
     size_t quota = size_min(tightest_cgroup_limit(core_quota_v2), core_quota_v1());
     return size_max(1, size_min(physical_cores(), quota));
+}
+
+void system_drop_cached(int descriptor, size_t offset, size_t size) {
+    // Only whole pages go, and they may be huge, so this also covers what the last call left.
+    size_t start = offset - offset % HUGE_PAGE;
+    posix_fadvise(descriptor, (off_t)start, (off_t)(offset + size - start), POSIX_FADV_DONTNEED);
 }
 
 double system_seconds(void) {

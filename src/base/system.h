@@ -18,6 +18,9 @@ size_t system_peak_resident(void);
 // Physical cores that this process may run on, within the container's quota.
 size_t system_core_count(void);
 
+// Takes part of a file out of the page cache, once we hold our own copy of it.
+void system_drop_cached(int descriptor, size_t offset, size_t size);
+
 // Seconds on a clock that never goes back.
 double system_seconds(void);
 // Unpredictable bits, for seeds and ids.
