@@ -36,6 +36,20 @@ pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
+
+# Only the kernels are compiled for an instruction set. Which to run is decided at run time.
+set(AVX2_FLAGS -mavx2 -mfma -mf16c)
+set(AVX512_FLAGS ${AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(kernels src/backend/cpu)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set_property(SOURCE ${kernels}/avx2/kernels.c PROPERTY COMPILE_OPTIONS ${AVX2_FLAGS})
+  set_property(SOURCE ${kernels}/avx512/kernels.c PROPERTY COMPILE_OPTIONS ${AVX512_FLAGS})
+  set_property(SOURCE ${kernels}/avx512/kernels_vnni.c
+               PROPERTY COMPILE_OPTIONS ${AVX512_FLAGS} -mavx512vnni)
+else()
+  list(FILTER library_sources EXCLUDE REGEX "${kernels}/avx")
+endif()
+
 add_library(apus_library STATIC ${library_sources})
 set_target_properties(apus_library PROPERTIES OUTPUT_NAME apus)
 target_include_directories(apus_library PUBLIC include src)

@@ -1,0 +1,82 @@
+#include "backend/cpu/activations.h"
+
+#define ROWS_A_TASK 8
+
+ActivationKind activation_kind(WeightFormat format) {
+    if (format.encoding == ENCODING_FLOAT) {
+        return ACTIVATIONS_FLOAT;
+    }
+    bool small = activation_block(format) == SMALL_BLOCK;
+    return small ? ACTIVATIONS_SMALL_BLOCKS : ACTIVATIONS_LARGE_BLOCKS;
+}
+
+size_t activations_row_size(ActivationKind kind, size_t columns) {
+    if (kind == ACTIVATIONS_FLOAT) {
+        return columns * sizeof(float);
+    }
+    return size_div_up(columns, CHUNK_COLUMNS) * sizeof(Chunk);
+}
+
+void activations_write(const Kernels *kernels, const Activations *activations, size_t row,
+                       size_t column, const float *values, size_t count) {
+    if (activations->kind == ACTIVATIONS_FLOAT) {
+        float *out = activations->data;
+        memcpy(out + row * activations->columns + column, values, count * sizeof *out);
+        return;
+    }
+    size_t block = activations->kind == ACTIVATIONS_SMALL_BLOCKS ? SMALL_BLOCK : LARGE_BLOCK;
+    for (size_t done = 0; done < count;) {
+        size_t index = (column + done) / CHUNK_COLUMNS;
+        size_t at = (column + done) % CHUNK_COLUMNS;
+        size_t length = size_min(count - done, CHUNK_COLUMNS - at);
+        Chunk *chunk = (Chunk *)activations->data + index * activations->rows + row;
+        kernels->quantize(chunk->codes + at, chunk->blocks + at / block, values + done, length,
+                          block);
+        done += length;
+    }
+}
+
+typedef struct {
+    const Cpu *cpu;
+    const Input *input;
+    Activations out;
+} Encoder;
+
+static void encode_rows(const void *context, size_t task, size_t worker) {
+    const Encoder *encoder = context;
+    const Kernels *kernels = encoder->cpu->kernels;
+    Norm norm = encoder->input->norm;
+    size_t columns = encoder->out.columns;
+    size_t end = size_min(encoder->out.rows, (task + 1) * ROWS_A_TASK);
+    for (size_t row = task * ROWS_A_TASK; row < end; row++) {
+        const float *values = encoder->input->values + row * columns;
+        if (norm.weight) {
+            float *normed = cpu_scratch(encoder->cpu, worker);
+            kernels->normalize(normed, values, norm.weight, columns, norm.epsilon);
+            values = normed;
+        }
+        activations_write(kernels, &encoder->out, row, 0, values, columns);
+    }
+}
+
+void activations_encode(Cpu *cpu, const Input *input, const Matrix *const *matrices, size_t count,
+                        Activations encoded[ACTIVATION_KINDS]) {
+    memset(encoded, 0, ACTIVATION_KINDS * sizeof *encoded);
+    for (size_t i = 0; i < count; i++) {
+        ActivationKind kind = activation_kind(matrices[i]->format);
+        if (!encoded[kind].data) {
+            encoded[kind] = (Activations){kind, input->rows, matrices[i]->columns,
+                                          cpu->areas[AREA_INPUTS + kind].memory};
+            Encoder encoder = {cpu, input, encoded[kind]};
+            thread_pool_run(cpu->pool, size_div_up(input->rows, ROWS_A_TASK), encode_rows,
+                            &encoder);
+        }
+    }
+}
+
+void activations_rehearse(Cpu *cpu, const Input *input, const Matrix *matrix) {
+    ActivationKind kind = activation_kind(matrix->format);
+    cpu_need_area(cpu, AREA_INPUTS + kind,
+                  input->rows * activations_row_size(kind, matrix->columns));
+    cpu_need_scratch(cpu, matrix->columns);
+}

@@ -1,0 +1,144 @@
+// The CPU back end's tables, its memory, and the operations that only move numbers.
+#include "backend/cpu/cpu.h"
+
+#include <stdio.h>
+
+#include "backend/cpu/device.h"
+#include "base/system.h"
+
+typedef struct {
+    const Matrix *table;
+    const Row *rows;
+    float *out;
+} Lookup;
+
+static void embed_row(const void *context, size_t row, size_t worker) {
+    (void)worker;
+    const Lookup *lookup = context;
+    matrix_unpack_row(lookup->table, (size_t)lookup->rows[row].token,
+                      lookup->out + row * lookup->table->columns);
+}
+
+static void embed(Backend *backend, const Matrix *table, const Row *rows, size_t count,
+                  float *out) {
+    thread_pool_run(cpu_of(backend)->pool, count, embed_row, &(Lookup){table, rows, out});
+}
+
+static void keep_rows(Backend *backend, float *values, size_t width, const uint32_t *kept,
+                      size_t count) {
+    (void)backend;
+    for (size_t i = 0; i < count; i++) {
+        memmove(values + i * width, values + kept[i] * width, width * sizeof *values);
+    }
+}
+
+static const Operations OPERATIONS = {
+    .embed = embed,
+    .prepare_rotary = cpu_prepare_rotary,
+    .project = cpu_project,
+    .add_mlp = cpu_add_mlp,
+    .store_kv = cpu_store_kv,
+    .attend = cpu_attend,
+    .keep_rows = keep_rows,
+};
+
+static const Operations REHEARSAL = {
+    .project = cpu_rehearse_project,
+    .add_mlp = cpu_rehearse_mlp,
+    .attend = cpu_rehearse_attend,
+};
+
+static bool reserve_workspace(Backend *backend, Error *error) {
+    Cpu *cpu = cpu_of(backend);
+    size_t offset = size_mul(thread_pool_size(cpu->pool), size_add(STAGE_SIZE, cpu->scratch_size));
+    size_t size = offset;
+    for (size_t i = 0; i < AREA_COUNT; i++) {
+        size = size_add(size, cpu->areas[i].size);
+    }
+    cpu->workspace = budget_alloc(cpu->budget, size, error);
+    if (!cpu->workspace) {
+        return false;
+    }
+    for (size_t i = 0; i < AREA_COUNT; i++) {
+        cpu->areas[i].memory = cpu->workspace + offset;
+        offset += cpu->areas[i].size;
+    }
+    return true;
+}
+
+static void *alloc(Backend *backend, size_t size, Error *error) {
+    return budget_alloc(cpu_of(backend)->budget, size, error);
+}
+
+static void release(Backend *backend, void *memory) {
+    (void)backend;
+    budget_free(memory);
+}
+
+static void copy(Backend *backend, void *to, const void *from, size_t size) {
+    (void)backend;
+    memcpy(to, from, size);
+}
+
+static size_t matrix_size(const Matrix *matrix) {
+    return size_mul(strip_count(matrix), strip_size(matrix));
+}
+
+typedef struct {
+    const Matrix *matrix;
+    const StoredRows *rows;
+} Packing;
+
+static void pack_strip(const void *context, size_t task, size_t worker) {
+    (void)worker;
+    const Packing *packing = context;
+    strip_pack(packing->matrix, packing->rows->first / STRIP + task, packing->rows);
+}
+
+static void load_rows(Backend *backend, const Matrix *matrix, const StoredRows *rows) {
+    size_t strips = size_div_up(rows->count, STRIP);
+    thread_pool_run(cpu_of(backend)->pool, strips, pack_strip, &(Packing){matrix, rows});
+}
+
+static size_t kv_page_size(KvFormat format) {
+    return format.heads * kv_head_size(format);
+}
+
+static void destroy(Backend *backend) {
+    Cpu *cpu = cpu_of(backend);
+    thread_pool_free(cpu->pool);
+    budget_free(cpu->workspace);
+    budget_free(cpu);
+}
+
+Backend *cpu_backend_create(Budget *budget, const char *isa, size_t threads, Error *error) {
+    const Kernels *kernels = kernels_select(isa, error);
+    Cpu *cpu = kernels ? budget_alloc(budget, sizeof *cpu, error) : NULL;
+    if (!cpu) {
+        return NULL;
+    }
+    cpu->base = (Backend){
+        .operations = &OPERATIONS,
+        .rehearsal = &REHEARSAL,
+        .reserve_workspace = reserve_workspace,
+        .alloc = alloc,
+        .release = release,
+        .copy = copy,
+        .matrix_size = matrix_size,
+        .load_rows = load_rows,
+        .kv_page_size = kv_page_size,
+        .measure = cpu_measure,
+        .destroy = destroy,
+    };
+    cpu->budget = budget;
+    cpu->kernels = kernels;
+    threads = threads ? threads : size_min(system_core_count(), THREAD_POOL_MAX_THREADS);
+    cpu->pool = thread_pool_create(budget, threads, error);
+    if (!cpu->pool) {
+        destroy(&cpu->base);
+        return NULL;
+    }
+    snprintf(cpu->base.description, sizeof cpu->base.description, "%s, %zu thread%s", kernels->name,
+             threads, threads == 1 ? "" : "s");
+    return &cpu->base;
+}

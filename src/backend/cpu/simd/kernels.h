@@ -1,0 +1,24 @@
+// Every kernel, written once over vectors of 16 lanes. An instruction set's file defines the names
+// below and then includes this one.
+//
+//   Floats, Ints         16 lanes of float and of int32.
+//   floats_*, ints_*     Lane by lane, each rounded as C rounds it. `larger` and `smaller` treat
+//   NaN
+//                        as arithmetic.h does, and floats_sum follows its tree.
+//   floats_keep_first    The first `count` lanes of one vector and the rest of another, for any
+//   count. FLOAT_TILE_VECTORS   How many Floats a product may keep in registers.
+//
+//   dot_begin, dot_add, dot_end
+//                        A run of integer products. dot_add multiplies the four unsigned codes in a
+//                        lane with four signed inputs, and may be called eight times in a run.
+//                        dot_end gives the totals from before the run, plus the run times a factor.
+//   DOT_TAKES_BYTES      Whether codes may pass 15. If so the factor is always 1.
+//   DOT_TILE_ROWS, DOT_TILE_VECTORS
+//                        How many rows, and how many Ints in all, a product may keep in registers.
+#pragma once
+
+#include "backend/cpu/simd/affine_product.h"
+#include "backend/cpu/simd/attention.h"
+#include "backend/cpu/simd/elementwise.h"
+#include "backend/cpu/simd/float_product.h"
+#include "backend/cpu/simd/probes.h"
