@@ -1,0 +1,44 @@
+// The inside of a Model and of a Sequence, for the files of this folder.
+#pragma once
+
+#include "models/model.h"
+#include "models/network.h"
+
+struct Model {
+    Budget *budget;
+    Backend *backend;
+    Arena arena; // Holds the network, and the three arrays below.
+    Network network;
+    ModelInfo info;
+    size_t page_size; // Of one KV page, with every layer in it.
+
+    Row *rows;                // [max_rows]
+    Row *output_rows;         // [max_outputs]
+    uint32_t *output_indexes; // [max_outputs]
+
+    // Device memory.
+    void *weights;
+    void *buffers; // The network's, and then the logits.
+    float *logits;
+};
+
+struct Sequence {
+    Model *model;
+    size_t length;
+    size_t page_count; // May run ahead of `length`.
+    size_t page_capacity;
+    void **pages;        // Device memory.
+    size_t **references; // For each page, how many sequences hold it.
+};
+
+static inline Step model_empty_step(Model *model, const Operations *operations) {
+    return (Step){.backend = model->backend,
+                  .operations = operations,
+                  .rows = model->rows,
+                  .output_rows = model->output_rows,
+                  .output_indexes = model->output_indexes,
+                  .logits = model->logits};
+}
+
+// What the budget is charged for each page of a sequence, its bookkeeping included.
+size_t sequence_page_cost(const Model *model);

@@ -1,0 +1,187 @@
+// Loads a model. Everything but the KV pages is allocated first, untouched; what the budget then
+// has left decides the context. So the plan is the allocation itself, and is known before a weight
+// is read.
+#include "backend/cpu/cpu.h"
+#include "base/checked.h"
+#include "models/loaded.h"
+#include "models/weights.h"
+
+#define DEFAULT_PREFILL_SIZE 512
+#define MAX_PREFILL_SIZE 65536
+#define MAX_OUTPUTS 32
+// Kept from the KV cache for requests and replies: this much, or an eighth of what is left.
+#define MOST_FOR_REQUESTS (256 * MIB)
+
+static bool apply_options(Model *model, const ModelOptions *options, Error *error) {
+    if (options->kv_bits != 0 && options->kv_bits != 16 && options->kv_bits != 32) {
+        return error_set(error, ERROR_INVALID, "KV bits must be 16 or 32, not %zu",
+                         options->kv_bits);
+    }
+    if (options->prefill_size > MAX_PREFILL_SIZE || options->context > NETWORK_MAX_CONTEXT) {
+        return error_set(error, ERROR_INVALID,
+                         "the prefill size may be at most %d, and the context %zu",
+                         MAX_PREFILL_SIZE, NETWORK_MAX_CONTEXT);
+    }
+    Network *network = &model->network;
+    network->kv.scalar = options->kv_bits == 32 ? SCALAR_F32 : SCALAR_F16;
+    model->page_size = network->kv_layers * model->backend->kv_page_size(network->kv);
+    size_t rows = options->prefill_size ? options->prefill_size : DEFAULT_PREFILL_SIZE;
+    model->info =
+        (ModelInfo){.family = network->family,
+                    .device = model->backend->description,
+                    .vocabulary = network->vocabulary,
+                    .context = options->context ? options->context : network->trained_context,
+                    .max_rows = rows,
+                    .max_outputs = size_min(rows, MAX_OUTPUTS),
+                    .weight_bytes = weights_size(network, model->backend)};
+    return true;
+}
+
+static size_t buffer_size(const DeclaredBuffer *buffer, size_t rows) {
+    return size_round_up(buffer->width * rows * sizeof(float), BUDGET_ALIGNMENT);
+}
+
+static bool allocate_buffers(Model *model, Error *error) {
+    const ModelInfo *info = &model->info;
+    model->rows = arena_alloc(&model->arena, info->max_rows * sizeof(Row), error);
+    model->output_rows = arena_alloc(&model->arena, info->max_outputs * sizeof(Row), error);
+    model->output_indexes = arena_alloc(&model->arena, info->max_outputs * sizeof(uint32_t), error);
+    size_t size = info->max_outputs * info->vocabulary * sizeof(float);
+    for (const DeclaredBuffer *buffer = model->network.buffers; buffer; buffer = buffer->next) {
+        size += buffer_size(buffer, info->max_rows);
+    }
+    model->buffers = model->backend->alloc(model->backend, size, error);
+    if (!model->rows || !model->output_rows || !model->output_indexes || !model->buffers) {
+        return false;
+    }
+    uint8_t *next = model->buffers;
+    for (const DeclaredBuffer *buffer = model->network.buffers; buffer; buffer = buffer->next) {
+        *buffer->buffer = (float *)next;
+        next += buffer_size(buffer, info->max_rows);
+    }
+    model->logits = (float *)next;
+    return true;
+}
+
+// Rehearses the largest step: the most rows and outputs, all at the end of the context.
+static bool allocate_workspace(Model *model, Error *error) {
+    Step step = model_empty_step(model, model->backend->rehearsal);
+    Row last = {.last_visible = (uint32_t)(model->info.context - 1)};
+    while (step.row_count < model->info.max_rows) {
+        model->rows[step.row_count++] = last;
+    }
+    while (step.output_count < model->info.max_outputs) {
+        model->output_rows[step.output_count++] = last;
+    }
+    model->network.forward(&model->network, &step);
+    return model->backend->reserve_workspace(model->backend, error);
+}
+
+static bool allocate(Model *model, Error *error) {
+    size_t size = model->info.weight_bytes;
+    model->weights = model->backend->alloc(model->backend, size, error);
+    if (!model->weights) {
+        return error_set(error, ERROR_MEMORY,
+                         "the weights take %zu MiB, and %zu MiB of the %zu MiB limit are free; "
+                         "use a quantized checkpoint, or raise --mem-limit",
+                         size_div_up(size, MIB), budget_left(model->budget) / MIB,
+                         model->budget->limit / MIB);
+    }
+    if (!allocate_buffers(model, error) || !allocate_workspace(model, error)) {
+        return error_prefix(
+            error, "no room for steps of %zu rows; lower --prefill-size or raise --mem-limit",
+            model->info.max_rows);
+    }
+    return true;
+}
+
+static bool choose_context(Model *model, size_t wanted, const Log *log, Error *error) {
+    size_t left = budget_left(model->budget);
+    size_t room = left - size_min(MOST_FOR_REQUESTS, left / 8);
+    size_t fitting = size_mul(room / sequence_page_cost(model), KV_PAGE_TOKENS);
+    size_t trained = model->network.trained_context;
+    if (fitting < size_max(wanted, 1)) {
+        size_t pages = size_div_up(size_max(wanted, 1), KV_PAGE_TOKENS);
+        return error_set(
+            error, ERROR_MEMORY,
+            "a context of %zu tokens takes %zu MiB, and the %zu MiB limit leaves room for %zu tokens; "
+            "lower --ctx-size or raise --mem-limit",
+            wanted ? wanted : KV_PAGE_TOKENS,
+            size_div_up(size_mul(pages, sequence_page_cost(model)), MIB),
+            model->budget->limit / MIB, fitting);
+    }
+    model->info.context = wanted ? wanted : size_min(trained, fitting);
+    if (wanted > trained) {
+        log_printf(log, LOG_WARNING, "the model was trained for %zu tokens of context, not %zu",
+                   trained, wanted);
+    } else if (!wanted && fitting < trained) {
+        log_printf(log, LOG_WARNING, "memory limits the context to %zu of the model's %zu tokens",
+                   fitting, trained);
+    }
+    return true;
+}
+
+static void log_plan(const Model *model, const Log *log) {
+    const ModelInfo *info = &model->info;
+    size_t used = model->budget->limit - budget_left(model->budget);
+    size_t cache = size_div_up(info->context, KV_PAGE_TOKENS) * sequence_page_cost(model);
+    log_printf(log, LOG_INFO, "%s on the CPU: %s", info->family, info->device);
+    log_printf(
+        log, LOG_INFO,
+        "memory: weights %zu + working %zu + context of %zu tokens %zu = %zu MiB; the limit is %zu MiB",
+        info->weight_bytes / MIB, used / MIB - info->weight_bytes / MIB, info->context,
+        size_div_up(cache, MIB), used / MIB + size_div_up(cache, MIB), model->budget->limit / MIB);
+}
+
+static bool load(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
+                 const Log *log, Error *error) {
+    if (!network_declare(&model->network, &model->arena, checkpoint_config(checkpoint), error)) {
+        return false;
+    }
+    const Binding *bindings = bind_weights(&model->network, checkpoint, error);
+    if (!bindings) {
+        return false;
+    }
+    model->backend = cpu_backend_create(model->budget, options->isa, options->threads, error);
+    if (!model->backend || !apply_options(model, options, error) || !allocate(model, error) ||
+        !choose_context(model, options->context, log, error)) {
+        return false;
+    }
+    log_plan(model, log);
+    return weights_read(&model->network, bindings, model->backend, model->weights, log, error);
+}
+
+Model *model_load(Budget *budget, const char *folder, const ModelOptions *options, const Log *log,
+                  Error *error) {
+    Checkpoint *checkpoint = checkpoint_open(budget, folder, error);
+    if (!checkpoint) {
+        return NULL;
+    }
+    Model *model = budget_alloc(budget, sizeof *model, error);
+    if (model) {
+        *model = (Model){.budget = budget, .arena = {.budget = budget}};
+    }
+    if (model && !load(model, checkpoint, options, log, error)) {
+        model_free(model);
+        model = NULL;
+    }
+    checkpoint_close(checkpoint);
+    return model;
+}
+
+void model_free(Model *model) {
+    if (!model) {
+        return;
+    }
+    if (model->backend) {
+        model->backend->release(model->backend, model->weights);
+        model->backend->release(model->backend, model->buffers);
+        model->backend->destroy(model->backend);
+    }
+    arena_free(&model->arena);
+    budget_free(model);
+}
+
+const ModelInfo *model_info(const Model *model) {
+    return &model->info;
+}

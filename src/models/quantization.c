@@ -1,0 +1,70 @@
+#include "models/quantization.h"
+
+#include "base/checked.h"
+
+// mlx-lm writes both. Other tools write the second alone.
+static const char *const KEYS[] = {"quantization", "quantization_config"};
+
+#define DEFAULT_BITS 4
+#define DEFAULT_GROUP 64
+
+static void check_settings(Config settings) {
+    const char *mode = config_text(settings, "mode", "affine");
+    if (strcmp(mode, "affine") != 0) {
+        config_fail(settings, ERROR_UNSUPPORTED, "mode",
+                    "\"%.100s\" is not supported; Apus reads affine", mode);
+    }
+    size_t bits = config_size(settings, "bits", DEFAULT_BITS);
+    if (!affine_bits_supported(bits)) {
+        config_fail(settings, ERROR_UNSUPPORTED, "bits", "%zu is not supported; Apus reads 4 and 8",
+                    bits);
+    }
+    size_t group = config_size(settings, "group_size", DEFAULT_GROUP);
+    if (!affine_group_supported(group)) {
+        config_fail(settings, ERROR_UNSUPPORTED, "group_size",
+                    "%zu is not supported; Apus reads 32, 64 and 128", group);
+    }
+}
+
+void quantization_check_config(Config config) {
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
+        Config settings = config_object(config, KEYS[i]);
+        if (config_has(settings, "quant_method")) {
+            config_fail(settings, ERROR_UNSUPPORTED, "quant_method",
+                        "\"%.100s\" is not supported; use an unquantized or an MLX checkpoint",
+                        config_text(settings, "quant_method", NULL));
+        }
+        check_settings(settings);
+        for (size_t j = 0; json_is(settings.object, JSON_OBJECT) && j < settings.object->count;
+             j++) {
+            const JsonMember *member = &settings.object->members[j];
+            if (json_is(&member->value, JSON_OBJECT)) {
+                check_settings((Config){&member->value, member->key.bytes, config.error});
+            }
+        }
+    }
+    config_refuse(config, "quantize_activations");
+}
+
+static bool settings_match(const Json *settings, WeightFormat format) {
+    int64_t bits = DEFAULT_BITS;
+    int64_t group = DEFAULT_GROUP;
+    json_to_int(json_get(settings, "bits"), &bits);
+    json_to_int(json_get(settings, "group_size"), &group);
+    return json_is(settings, JSON_OBJECT) && (size_t)bits == format.bits &&
+           (size_t)group == format.group;
+}
+
+bool quantization_allows(const Json *config, const char *module, WeightFormat format) {
+    const Json *settings = json_get(config, KEYS[json_is_set(json_get(config, KEYS[0])) ? 0 : 1]);
+    const Json *override = json_get(settings, module);
+    if (json_is(override, JSON_OBJECT)) {
+        return settings_match(override, format);
+    }
+    // Some tools key their overrides by other paths, so any of them may be this module's.
+    bool allowed = settings_match(settings, format);
+    for (size_t i = 0; !allowed && json_is(settings, JSON_OBJECT) && i < settings->count; i++) {
+        allowed = settings_match(&settings->members[i].value, format);
+    }
+    return allowed;
+}

@@ -1,0 +1,62 @@
+// From spans of tokens to the rows of one forward pass.
+#include "base/checked.h"
+#include "models/loaded.h"
+
+static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, Error *error) {
+    size_t rows = 0;
+    size_t outputs = 0;
+    for (const Span *span = spans; span < spans + count; span++) {
+        if (span->outputs > span->count) {
+            return error_set(error, ERROR_INVALID,
+                             "a span asks for more logits than it has tokens");
+        }
+        for (size_t i = 0; i < span->count; i++) {
+            if (span->tokens[i] < 0 || (size_t)span->tokens[i] >= info->vocabulary) {
+                return error_set(error, ERROR_INVALID, "token %d is outside the vocabulary of %zu",
+                                 span->tokens[i], info->vocabulary);
+            }
+        }
+        rows += span->count;
+        outputs += span->outputs;
+    }
+    if (rows == 0 || rows > info->max_rows || outputs > info->max_outputs) {
+        return error_set(error, ERROR_INVALID,
+                         "a step takes 1 to %zu rows and %zu outputs, not %zu and %zu",
+                         info->max_rows, info->max_outputs, rows, outputs);
+    }
+    return true;
+}
+
+static void add_rows(Model *model, Step *step, const Span *span) {
+    for (size_t i = 0; i < span->count; i++) {
+        uint32_t slot = (uint32_t)(span->sequence->length + i);
+        Row row = {.token = span->tokens[i],
+                   .position = slot,
+                   .slot = slot,
+                   .last_visible = slot,
+                   .pages = span->sequence->pages};
+        if (i >= span->count - span->outputs) {
+            model->output_rows[step->output_count] = row;
+            model->output_indexes[step->output_count++] = (uint32_t)step->row_count;
+        }
+        model->rows[step->row_count++] = row;
+    }
+}
+
+float *model_step(Model *model, const Span *spans, size_t span_count, Error *error) {
+    if (!check_spans(&model->info, spans, span_count, error)) {
+        return NULL;
+    }
+    Step step = model_empty_step(model, model->backend->operations);
+    for (size_t i = 0; i < span_count; i++) {
+        if (!sequence_reserve(spans[i].sequence, spans[i].count, error)) {
+            return NULL;
+        }
+        add_rows(model, &step, &spans[i]);
+    }
+    model->network.forward(&model->network, &step);
+    for (size_t i = 0; i < span_count; i++) {
+        spans[i].sequence->length += spans[i].count;
+    }
+    return model->logits;
+}
