@@ -21,6 +21,12 @@ typedef struct {
 static bool command_help(const Invocation *invocation, Error *error);
 
 static const Command commands[] = {
+    {"quantize", COMMAND_QUANTIZE, command_quantize, NULL,
+     "Write a float checkpoint again at 4 or 8 bits, in MLX's format",
+     "--model " EXAMPLE_MODEL " --bits 4 --out smollm2-4bit"},
+    {"synth", COMMAND_SYNTH, command_synth, "CONFIG",
+     "Write a checkpoint of random weights from a config.json",
+     "config.json --bits 4 --layers 8 --out synthetic"},
     {"help", COMMAND_HELP, command_help, "[COMMAND]", "Show the commands, or the flags of one",
      "serve"},
 };
