@@ -75,7 +75,7 @@ static bool keep_text(Parser *parser, Slice text, Slice *kept) {
         *kept = (Slice){copy, text.length};
         return copy != NULL;
     }
-    if (text.length >= parser->text_room) {
+    if (!parser->text_block || text.length >= parser->text_room) {
         parser->text_room = size_min(TEXT_BLOCK, text.length + 1 + rest(parser).length);
         parser->text_block = arena_alloc(parser->arena, parser->text_room, parser->error);
         if (!parser->text_block) {
