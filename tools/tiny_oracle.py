@@ -42,7 +42,7 @@ def build_model(config: Config, weights: dict[str, NDArray[np.float32]]) -> Any:
     """A float32 model, which must have exactly these tensors."""
     settings = {key: value for key, value in config.items() if not key.startswith("quantization")}
     parsed = AutoConfig.for_model(**json.loads(json.dumps(settings)))
-    model = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call, unused-ignore]
+    model = AutoModelForCausalLM.from_config(
         parsed, dtype=torch.float32, attn_implementation="eager"
     )
     state = {name: torch.tensor(values) for name, values in weights.items()}
@@ -81,7 +81,7 @@ def write_with_mlx(case: Case, source: Path, folder: Path) -> None:
             quantize=case.format is not None,
             q_bits=bits,
             q_group_size=group_size,
-            quant_predicate=recipe if case.exceptions else None,  # type: ignore[arg-type, unused-ignore]
+            quant_predicate=recipe if case.exceptions else None,
         )
 
 
@@ -207,7 +207,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--apus", type=Path, help="the program whose output mlx-lm must load")
     apus = parser.parse_args().apus
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
+    transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
 
     records, logprobs = {}, {}

@@ -78,6 +78,7 @@ LLAMA3: Config = {
         "original_max_position_embeddings": 64,
     }
 }
+LINEAR: Config = {"rope_scaling": {"rope_type": "linear", "factor": 2.5}}
 MIXED: dict[str, Format | None] = {
     "embed_tokens": (8, 32),
     "v_proj": (8, 64),
@@ -92,6 +93,7 @@ CASES = [
     Case("llama", family("llama", 64, 176, 4, 4, num_hidden_layers=3), "F32"),
     Case("llama-biased", family("llama", 72, 101, 3, 1, **BIASED, **TIED), "F32", sharded=True),
     Case("llama-wide-eps", family("llama", 60, 90, 6, 2, rms_norm_eps=0.01), "F16"),
+    Case("llama-linear", family("llama", 48, 64, 2, 2, **LINEAR), "BF16"),
     Case("llama3", family("llama", 96, 200, 3, 1, **LLAMA3), "F32", tokens=1150),
     Case("llama3-old", family("llama", 64, 96, 2, 1, **LLAMA3, **TIED), "BF16", old_spelling=True),
     Case("qwen2", family("qwen2", 112, 150, 7, 1), "F32", sharded=True),
