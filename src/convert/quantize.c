@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "checkpoint/checkpoint.h"
 #include "convert/config_edit.h"
 #include "convert/shards.h"
+#include "models/binding.h"
 
 #define LARGEST_COMPANION (256 * MIB)
 
@@ -27,8 +27,8 @@ typedef struct {
     Arena arena;
     Checkpoint *checkpoint;
     Inventory inventory;
-    const Tensor **tensors; // One for each weight of the inventory.
-    void *room;             // For one piece.
+    const Binding *bindings; // One for each weight of the inventory.
+    void *room;              // For one piece.
 } Source;
 
 static bool check_not_quantized(const Checkpoint *checkpoint, Error *error) {
@@ -42,55 +42,28 @@ static bool check_not_quantized(const Checkpoint *checkpoint, Error *error) {
     return true;
 }
 
-static const Tensor *find_weight(Source *source, const WeightSpec *spec, Error *error) {
-    const char *name = arena_printf(&source->arena, error, "%s.%s", spec->module,
-                                    spec->role == WEIGHT_BIAS ? "bias" : "weight");
-    if (!name) {
-        return NULL;
-    }
-    const Tensor *tensor = checkpoint_find(source->checkpoint, name);
-    if (!tensor) {
-        error_format(error, ERROR_INVALID, "%s has no tensor %s",
-                     checkpoint_folder(source->checkpoint), name);
-        return NULL;
-    }
-    if (!tensor_is_float(tensor)) {
-        error_format(error, ERROR_UNSUPPORTED, "%s: %s is %s, not F32, F16 or BF16", tensor->path,
-                     name, tensor->type_name);
-        return NULL;
-    }
-    bool is_vector = spec->role == WEIGHT_NORM || spec->role == WEIGHT_BIAS;
-    if (tensor->rank != (is_vector ? 1 : 2) || tensor->shape[tensor->rank - 1] != spec->columns ||
-        (!is_vector && tensor->shape[0] != spec->rows)) {
-        error_format(error, ERROR_INVALID, "%s: %s is not %zu by %zu, as config.json has it",
-                     tensor->path, name, spec->rows, spec->columns);
-        return NULL;
-    }
-    return tensor;
-}
-
+// Binding checks the tensors as loading does, so what cannot be served is not quantized either.
 static bool open_source(Source *source, const char *folder, Error *error) {
     Arena *arena = &source->arena;
     source->checkpoint = checkpoint_open(arena->budget, folder, error);
-    if (!source->checkpoint || !check_not_quantized(source->checkpoint, error) ||
-        !inventory_from_config(arena, checkpoint_config(source->checkpoint), &source->inventory,
-                               error)) {
+    if (!source->checkpoint || !check_not_quantized(source->checkpoint, error)) {
         return false;
     }
-    size_t count = source->inventory.count;
-    source->tensors = arena_alloc(arena, size_mul(count, sizeof *source->tensors), error);
-    source->room = arena_alloc(arena, PIECE_ELEMENTS * sizeof(float), error);
-    bool ok = source->tensors && source->room;
-    for (size_t i = 0; ok && i < count; i++) {
-        source->tensors[i] = find_weight(source, &source->inventory.specs[i], error);
-        ok = source->tensors[i] != NULL;
+    const Json *config = checkpoint_config(source->checkpoint);
+    Network network;
+    if (!network_declare(&network, arena, config, error) ||
+        !inventory_from_config(arena, config, &source->inventory, error)) {
+        return false;
     }
-    return ok;
+    source->bindings = bind_weights(&network, source->checkpoint, error);
+    source->room =
+        source->bindings ? arena_alloc(arena, PIECE_ELEMENTS * sizeof(float), error) : NULL;
+    return source->room != NULL;
 }
 
 static ScalarType source_type(void *context, size_t index) {
     const Source *source = context;
-    return (ScalarType)source->tensors[index]->type;
+    return (ScalarType)source->bindings[index].values->type;
 }
 
 // False if a value is not finite.
@@ -112,7 +85,7 @@ static bool quantize_group(const void *floats, const Piece *piece, size_t group)
 
 static bool fill_piece(void *context, const Piece *piece, Error *error) {
     const Source *source = context;
-    const Tensor *tensor = source->tensors[piece->index];
+    const Tensor *tensor = source->bindings[piece->index].values;
     size_t scalar = scalar_size(piece->type);
     void *floats = piece->format.bits ? source->room : piece->values;
     if (!tensor_read(tensor, piece->first * scalar, piece->count * scalar, floats, error)) {

@@ -17,33 +17,43 @@ static float deviation(const WeightSpec *spec) {
     return 1 / sqrtf((float)spec->columns);
 }
 
-// Uniform within `spread` of `centre`. One draw gives four values, and a piece has room for the
-// last draw's extra ones.
-static inline void draw_floats(Random *random, const Piece *piece, ScalarType type, float centre,
-                               float spread) {
-    void *values = piece->values;
-    float step = spread / 32768;
-    for (size_t first = 0, count = piece->count; first < count; first += 4) {
-        uint64_t bits = random_next(random);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < 4; i++) {
-            float lane = (float)(uint16_t)(bits >> (16 * i)) - 32767.5F;
-            scalar_store(type, values, first + i, centre + lane * step);
+// Each random byte picks one of 256 scalars. A piece has room for the last draw's extra ones.
+static inline void pick_scalars(Random random, const char *levels, size_t size, char *out,
+                                size_t count) {
+    for (size_t first = 0; first < count; first += 8) {
+        uint64_t bits = random_next(&random);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < 8; i++) {
+            memcpy(out + (first + i) * size, levels + (bits >> (8 * i) & 0xFF) * size, size);
         }
     }
 }
 
+// Uniform within `spread` of `centre`.
+static void draw_floats(Random random, const Piece *piece, float centre, float spread) {
+    char levels[256 * sizeof(float)];
+    for (size_t i = 0; i < 256; i++) {
+        scalar_store(piece->type, levels, i, centre + spread * ((float)i - 127.5F) / 128);
+    }
+    // With a constant size, each copy is one move.
+    if (piece->type == SCALAR_F32) {
+        pick_scalars(random, levels, 4, piece->values, piece->count);
+    } else {
+        pick_scalars(random, levels, 2, piece->values, piece->count);
+    }
+}
+
 // Random bits are uniform codes, so no float is ever made and quantized.
-static void draw_packed(Random *random, const Piece *piece) {
+static void draw_packed(Random random, const Piece *piece) {
     AffineFormat format = piece->format;
     uint64_t *words = piece->values;
     for (size_t i = 0, count = size_div_up(piece->count * format.bits, 64); i < count; i++) {
-        words[i] = random_next(random);
+        words[i] = random_next(&random);
     }
     float levels = (float)(1U << format.bits);
     float typical = deviation(piece->spec) / sqrtf((levels * levels - 1) / 12);
     for (size_t group = 0; group < piece->count / format.group_size; group++) {
-        float draw = random_signed(random);
+        float draw = random_signed(&random);
         float scale = typical * (copysignf(1 - SCALE_SPREAD, draw) + 2 * SCALE_SPREAD * draw);
         scalar_store(piece->type, piece->scales, group, scale);
         float stored = scalar_load(piece->type, piece->scales, group);
@@ -57,13 +67,13 @@ static bool fill_piece(void *context, const Piece *piece, Error *error) {
     const WeightSpec *spec = piece->spec;
     Random random = {.seed = random_at(random_at(synth->seed, piece->index), piece->first)};
     if (piece->format.bits) {
-        draw_packed(&random, piece);
+        draw_packed(random, piece);
     } else if (spec->role == WEIGHT_NORM) {
-        draw_floats(&random, piece, piece->type, 1, NORM_SPREAD);
+        draw_floats(random, piece, 1, NORM_SPREAD);
     } else if (spec->role == WEIGHT_BIAS) {
-        draw_floats(&random, piece, piece->type, 0, BIAS_SPREAD);
+        draw_floats(random, piece, 0, BIAS_SPREAD);
     } else {
-        draw_floats(&random, piece, piece->type, 0, sqrtf(3) * deviation(spec));
+        draw_floats(random, piece, 0, sqrtf(3) * deviation(spec));
     }
     return true;
 }
