@@ -1,4 +1,4 @@
-"""bench_tokenizer_peer.py TOKENIZER_JSON TEXT_FILE times `tokenizers` as bench_tokenizer times Apus."""
+"""Given TOKENIZER_JSON and TEXT_FILE, times `tokenizers` as bench_tokenizer times Apus."""
 
 import os
 import sys

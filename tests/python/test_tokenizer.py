@@ -134,7 +134,7 @@ def test_every_character_is_classed_alike(driver, splitter):
 
 @pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD", "Lowercase"])
 def test_every_character_is_normalized_alike(driver, form):
-    """utf8proc knows compositions and marks that the library does not, such as U+11938 and U+1DF6."""
+    """utf8proc knows compositions and marks that the library lacks, such as U+11938 and U+1DF6."""
     changing = [c for c in CHARACTERS if unicodedata.decomposition(c) or c.lower() != c]
     marks = [
         c for c in CHARACTERS if unicodedata.category(c) in ("Mn", "Mc", "Cn") and c < "\U0001f000"

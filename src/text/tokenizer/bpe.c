@@ -201,11 +201,8 @@ static bool add_unknown(WordEncoder *encoder, Error *error) {
                          "the text needs the tokenizer's unk_token, which is not in its vocab");
     }
     Slice spelling = token_texts_get(&bpe->vocabulary->spellings, bpe->unknown);
-    size_t start = 0;
-    size_t end = spelling.length;
-    int32_t first = spelling.length ? character_next(spelling, &start) : 0;
-    int32_t last = spelling.length ? character_previous(spelling, &end) : 0;
-    return add_symbol(encoder, bpe->unknown, first, last, error);
+    return add_symbol(encoder, bpe->unknown, character_first(spelling), character_last(spelling),
+                      error);
 }
 
 static bool can_fall_back(const Bpe *bpe, Slice character) {

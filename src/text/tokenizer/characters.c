@@ -8,6 +8,16 @@ int32_t character_previous(Slice text, size_t *at) {
     return character_next(text, &start);
 }
 
+int32_t character_first(Slice text) {
+    size_t at = 0;
+    return text.length > 0 ? character_next(text, &at) : 0;
+}
+
+int32_t character_last(Slice text) {
+    size_t at = text.length;
+    return text.length > 0 ? character_previous(text, &at) : 0;
+}
+
 // `records` lie `stride` bytes apart, and each begins with a CodeRange.
 static bool ranges_hold(const void *records, size_t count, size_t stride, int32_t code) {
     size_t low = 0;

@@ -26,6 +26,10 @@ static inline int32_t character_next(Slice text, size_t *at) {
 // Reads the character before `*at` and moves to its start.
 int32_t character_previous(Slice text, size_t *at);
 
+// These are 0 for an empty text.
+int32_t character_first(Slice text);
+int32_t character_last(Slice text);
+
 bool character_is_in(const CodeSet *set, int32_t code);
 // Whether the text has a character that Unicode 14 lacks or puts in another category.
 bool text_has_recent_character(Slice text);

@@ -26,9 +26,13 @@ static inline uint64_t merges_key(int32_t left, int32_t right) {
     return (uint64_t)left << ID_BITS | (uint64_t)right;
 }
 
+static inline size_t merges_home(const Merges *merges, uint64_t key) {
+    return (random_at(merges->seed, key) >> 32) * merges->slot_count >> 32;
+}
+
 // The slot that holds the pair, or the empty one where it belongs.
 static inline uint64_t *merges_slot(const Merges *merges, uint64_t key) {
-    size_t at = (random_at(merges->seed, key) >> 32) * merges->slot_count >> 32;
+    size_t at = merges_home(merges, key);
     while (merges->slots[at] && merges->slots[at] >> RANK_BITS != key) {
         at = at + 1 == merges->slot_count ? 0 : at + 1;
     }

@@ -32,14 +32,20 @@ static int32_t slot_id(uint32_t slot) {
     return (int32_t)(slot & SLOT_ID_MASK) - 1;
 }
 
+static uint64_t hash_of(const Vocabulary *vocabulary, Slice spelling) {
+    return XXH3_64bits_withSeed(spelling.bytes, spelling.length, vocabulary->seed);
+}
+
+static uint32_t tag_of(uint64_t hash) {
+    return (uint32_t)(hash >> 32) & ~SLOT_ID_MASK;
+}
+
 // The slot that holds the spelling, or the empty one where it belongs.
-static uint32_t *find_slot(const Vocabulary *vocabulary, Slice spelling, uint32_t *tag) {
-    uint64_t hash = XXH3_64bits_withSeed(spelling.bytes, spelling.length, vocabulary->seed);
-    *tag = (uint32_t)(hash >> 32) & ~SLOT_ID_MASK;
-    for (;; hash++) {
-        uint32_t *slot = &vocabulary->slots[hash & vocabulary->slot_mask];
+static uint32_t *find_slot(const Vocabulary *vocabulary, Slice spelling, uint64_t hash) {
+    for (size_t at = hash;; at++) {
+        uint32_t *slot = &vocabulary->slots[at & vocabulary->slot_mask];
         if (!*slot ||
-            ((*slot & ~SLOT_ID_MASK) == *tag &&
+            ((*slot & ~SLOT_ID_MASK) == tag_of(hash) &&
              slice_equal(token_texts_get(&vocabulary->spellings, slot_id(*slot)), spelling))) {
             return slot;
         }
@@ -47,8 +53,29 @@ static uint32_t *find_slot(const Vocabulary *vocabulary, Slice spelling, uint32_
 }
 
 int32_t vocabulary_find(const Vocabulary *vocabulary, Slice spelling) {
-    uint32_t tag;
-    return slot_id(*find_slot(vocabulary, spelling, &tag));
+    return slot_id(*find_slot(vocabulary, spelling, hash_of(vocabulary, spelling)));
+}
+
+// A search is a chain of three cache misses: slot, place, bytes. Each link is fetched for all the
+// searches together.
+void vocabulary_find_batch(const Vocabulary *vocabulary, const Slice *spellings, size_t count,
+                           int32_t *ids) {
+    uint64_t hashes[FIND_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        hashes[i] = hash_of(vocabulary, spellings[i]);
+        __builtin_prefetch(&vocabulary->slots[hashes[i] & vocabulary->slot_mask]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint32_t likely = vocabulary->slots[hashes[i] & vocabulary->slot_mask];
+        ids[i] = likely ? slot_id(likely) : 0;
+        __builtin_prefetch(&vocabulary->spellings.places[ids[i]]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(token_texts_get(&vocabulary->spellings, ids[i]).bytes);
+    }
+    for (size_t i = 0; i < count; i++) {
+        ids[i] = slot_id(*find_slot(vocabulary, spellings[i], hashes[i]));
+    }
 }
 
 bool vocabulary_add(Vocabulary *vocabulary, Slice spelling, int32_t id, Error *error) {
@@ -62,9 +89,8 @@ bool vocabulary_add(Vocabulary *vocabulary, Slice spelling, int32_t id, Error *e
     if (!token_texts_assign(&vocabulary->spellings, id, start, error)) {
         return false;
     }
-    uint32_t tag;
-    uint32_t *slot = find_slot(vocabulary, spelling, &tag);
-    *slot = tag | (uint32_t)(id + 1);
+    uint64_t hash = hash_of(vocabulary, spelling);
+    *find_slot(vocabulary, spelling, hash) = tag_of(hash) | (uint32_t)(id + 1);
     vocabulary->flags[id] = TOKEN_EXISTS;
     vocabulary->size = size_max(vocabulary->size, (size_t)id + 1);
     return true;

@@ -52,6 +52,12 @@ void vocabulary_free(Vocabulary *vocabulary);
 bool vocabulary_add(Vocabulary *vocabulary, Slice spelling, int32_t id, Error *error);
 int32_t vocabulary_find(const Vocabulary *vocabulary, Slice spelling);
 
+#define FIND_BATCH 96
+
+// The same for up to FIND_BATCH spellings, and faster.
+void vocabulary_find_batch(const Vocabulary *vocabulary, const Slice *spellings, size_t count,
+                           int32_t *ids);
+
 // Accepts any id.
 static inline bool vocabulary_has(const Vocabulary *vocabulary, int64_t id, uint8_t flag) {
     return id >= 0 && (uint64_t)id < vocabulary->size && (vocabulary->flags[id] & flag);
