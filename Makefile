@@ -28,7 +28,7 @@ all:
 run:
 	@scripts/install-packages.sh build
 	@$(MAKE) --no-print-directory all
-	exec build/apus serve --model "$(MODEL)" $(ARGS)
+	exec build/apus serve --model "$(MODEL:~/%=$(HOME)/%)" $(ARGS)
 
 test:
 	@scripts/install-packages.sh build test

@@ -319,6 +319,14 @@ def test_server_that_ignores_range(hub, user):
     assert len(ranges(hub)) == 2
 
 
+def test_silent_transfer_is_tried_again(hub, user):
+    proceed = threading.Event()
+    hub.faults[WEIGHTS] = [pause_after(0, threading.Event(), proceed)]
+    assert contents(user.get(HF_HUB_DOWNLOAD_TIMEOUT=1)) == SINGLE
+    proceed.set()
+    assert len(ranges(hub)) > 1
+
+
 def test_shows_progress(hub, user):
     process, proceed = user.start_and_hold(hub)
     time.sleep(0.3)  # Longer than the pause between lines.
