@@ -27,6 +27,11 @@ static const Command commands[] = {
     {"synth", COMMAND_SYNTH, command_synth, "CONFIG",
      "Write a checkpoint of random weights from a config.json",
      "config.json --bits 4 --layers 8 --out synthetic"},
+    {"score", COMMAND_SCORE, command_score, "[FILE]",
+     "Measure a text's perplexity, or the divergence between two settings",
+     "--model " EXAMPLE_MODEL " --max-tokens 512 book.txt"},
+    {"bench", COMMAND_BENCH, command_bench, NULL, "Measure speed, beside the machine's limits",
+     "--model " EXAMPLE_MODEL},
     {"help", COMMAND_HELP, command_help, "[COMMAND]", "Show the commands, or the flags of one",
      "serve"},
 };

@@ -31,14 +31,9 @@ struct Sequence {
     size_t **references; // For each page, how many sequences hold it.
 };
 
-static inline Step model_empty_step(Model *model, const Operations *operations) {
-    return (Step){.backend = model->backend,
-                  .operations = operations,
-                  .rows = model->rows,
-                  .output_rows = model->output_rows,
-                  .output_indexes = model->output_indexes,
-                  .logits = model->logits};
-}
+// A step over the model's own arrays of rows, which model_add_row fills.
+Step model_empty_step(Model *model, const Operations *operations);
+void model_add_row(Model *model, Step *step, Row row, bool wants_logits);
 
 // What the budget is charged for each page of a sequence, its bookkeeping included.
 size_t sequence_page_cost(const Model *model);

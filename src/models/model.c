@@ -67,11 +67,8 @@ static bool allocate_buffers(Model *model, Error *error) {
 static bool allocate_workspace(Model *model, Error *error) {
     Step step = model_empty_step(model, model->backend->rehearsal);
     Row last = {.last_visible = (uint32_t)(model->info.context - 1)};
-    while (step.row_count < model->info.max_rows) {
-        model->rows[step.row_count++] = last;
-    }
-    while (step.output_count < model->info.max_outputs) {
-        model->output_rows[step.output_count++] = last;
+    for (size_t i = 0; i < model->info.max_rows; i++) {
+        model_add_row(model, &step, last, i < model->info.max_outputs);
     }
     model->network.forward(&model->network, &step);
     return model->backend->reserve_workspace(model->backend, error);

@@ -53,7 +53,6 @@ struct Network {
 
     KvFormat kv; // The scalar is the user's choice, filled in later.
     size_t kv_layers;
-    size_t attention_heads; // Of the queries.
 
     DeclaredWeight *weights;
     DeclaredWeight *last_weight;

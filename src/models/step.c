@@ -2,6 +2,23 @@
 #include "base/checked.h"
 #include "models/loaded.h"
 
+Step model_empty_step(Model *model, const Operations *operations) {
+    return (Step){.backend = model->backend,
+                  .operations = operations,
+                  .rows = model->rows,
+                  .output_rows = model->output_rows,
+                  .output_indexes = model->output_indexes,
+                  .logits = model->logits};
+}
+
+void model_add_row(Model *model, Step *step, Row row, bool wants_logits) {
+    if (wants_logits) {
+        model->output_rows[step->output_count] = row;
+        model->output_indexes[step->output_count++] = (uint32_t)step->row_count;
+    }
+    model->rows[step->row_count++] = row;
+}
+
 static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, Error *error) {
     size_t rows = 0;
     size_t outputs = 0;
@@ -35,11 +52,7 @@ static void add_rows(Model *model, Step *step, const Span *span) {
                    .slot = slot,
                    .last_visible = slot,
                    .pages = span->sequence->pages};
-        if (i >= span->count - span->outputs) {
-            model->output_rows[step->output_count] = row;
-            model->output_indexes[step->output_count++] = (uint32_t)step->row_count;
-        }
-        model->rows[step->row_count++] = row;
+        model_add_row(model, step, row, i + span->outputs >= span->count);
     }
 }
 

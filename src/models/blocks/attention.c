@@ -24,7 +24,6 @@ AttentionShape attention_read_shape(Config config, size_t hidden, size_t default
 
 void attention_declare_buffers(Network *network, AttentionBuffers *buffers, AttentionShape shape) {
     network->kv = (KvFormat){.heads = shape.kv_heads, .head_size = shape.head_size};
-    network->attention_heads = shape.heads;
     network_add_buffer(network, &buffers->queries, shape.heads * shape.head_size);
     network_add_buffer(network, &buffers->keys, shape.kv_heads * shape.head_size);
     network_add_buffer(network, &buffers->values, shape.kv_heads * shape.head_size);

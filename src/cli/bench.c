@@ -1,0 +1,87 @@
+// apus bench: prefill and decode speed, beside the machine's limits.
+#include <inttypes.h>
+
+#include "cli/model_flags.h"
+#include "cli/report.h"
+#include "cli/terminal.h"
+#include "engine/benchmark.h"
+
+#define GIGA 1e9
+
+static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *phase) {
+    json_begin_object(writer, key);
+    json_write_int(writer, "tokens", (int64_t)phase->tokens);
+    json_write_double(writer, "tokens_per_second", phase->median);
+    json_write_double(writer, "slowest", phase->slowest);
+    json_write_double(writer, "fastest", phase->fastest);
+    json_write_double(writer, "bytes_per_second", phase->rate.bytes);
+    json_write_double(writer, "int8_ops_per_second", phase->rate.integer_ops);
+    json_write_double(writer, "float_ops_per_second", phase->rate.float_ops);
+    json_write_double(writer, "share_of_compute", phase->share_of_compute);
+    json_write_double(writer, "share_of_bandwidth", phase->share_of_bandwidth);
+    json_end_object(writer);
+}
+
+static bool print_json(const Invocation *invocation, const ModelInfo *info,
+                       const BenchmarkResult *result, Error *error) {
+    Buffer buffer = {.budget = invocation->budget};
+    JsonWriter writer = report_begin(&buffer);
+    json_write_text(&writer, "model", flag_text(invocation->flags, FLAG_MODEL));
+    json_write_text(&writer, "device", info->device);
+    json_write_int(&writer, "weight_bytes", (int64_t)info->weight_bytes);
+    write_phase(&writer, "prefill", &result->prefill);
+    write_phase(&writer, "decode", &result->decode);
+    json_begin_object(&writer, "limits");
+    json_write_double(&writer, "bytes_per_second", result->limits.read_bytes);
+    json_write_double(&writer, "int8_ops_per_second", result->limits.integer_ops);
+    json_write_double(&writer, "float_ops_per_second", result->limits.float_ops);
+    json_end_object(&writer);
+    report_write_hash(&writer, "logit_hash", result->logit_hash);
+    return report_print(&writer, error);
+}
+
+static void print_phase(const char *name, const PhaseResult *phase) {
+    if (phase->tokens > 0) {
+        printf("%-8s %7zu %9.1f %9.1f %9.1f %8.0f%% %9.0f%%\n", name, phase->tokens, phase->median,
+               phase->slowest, phase->fastest, 100 * phase->share_of_compute,
+               100 * phase->share_of_bandwidth);
+    }
+}
+
+static void print_table(const ModelInfo *info, const BenchmarkResult *result) {
+    printf("%-8s %7s %9s %9s %9s %9s %10s\n", "", "tokens", "tokens/s", "slowest", "fastest",
+           "compute", "bandwidth");
+    print_phase("prefill", &result->prefill);
+    print_phase("decode", &result->decode);
+    printf("\nlimits      %.1f GB/s read, %.0f Gop/s int8, %.0f GFLOP/s (%s)\n",
+           result->limits.read_bytes / GIGA, result->limits.integer_ops / GIGA,
+           result->limits.float_ops / GIGA, info->device);
+    printf("logit hash  %016" PRIx64 "\n", result->logit_hash);
+}
+
+bool command_bench(const Invocation *invocation, Error *error) {
+    const Flags *flags = invocation->flags;
+    Path folder;
+    if (!model_flags_resolve(invocation, flag_text(flags, FLAG_MODEL), &folder, error)) {
+        return false;
+    }
+    ModelOptions model_options = model_flags_options(flags);
+    Model *model =
+        model_load(invocation->budget, folder.text, &model_options, &invocation->log, error);
+    if (!model) {
+        return false;
+    }
+    BenchmarkOptions options = {.prompt_tokens = flag_integer(flags, FLAG_PROMPT_TOKENS),
+                                .decode_tokens = flag_integer(flags, FLAG_DECODE_TOKENS),
+                                .repeats = flag_integer(flags, FLAG_REPEAT)};
+    BenchmarkResult result;
+    bool ok = benchmark_run(invocation->budget, model, options, &result, error);
+    terminal_clear_progress();
+    if (ok && flag_given(flags, FLAG_JSON)) {
+        ok = print_json(invocation, model_info(model), &result, error);
+    } else if (ok) {
+        print_table(model_info(model), &result);
+    }
+    model_free(model);
+    return ok;
+}

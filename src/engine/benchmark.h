@@ -1,0 +1,32 @@
+// Times prefill and decode on a fixed run of tokens, and sets them beside the machine's limits.
+#pragma once
+
+#include "models/work.h"
+
+typedef struct {
+    size_t prompt_tokens; // At least 1.
+    size_t decode_tokens; // They follow the prompt, one a step.
+    size_t repeats;       // Not counting a short run to warm up.
+} BenchmarkOptions;
+
+typedef struct {
+    size_t tokens;
+    // Tokens a second.
+    double median;
+    double slowest;
+    double fastest;
+    Work rate; // A second, at the median.
+    // The time that the limits allow, as a share of the time taken.
+    double share_of_compute;
+    double share_of_bandwidth;
+} PhaseResult;
+
+typedef struct {
+    PhaseResult prefill;
+    PhaseResult decode;
+    Roofline limits;
+    uint64_t logit_hash; // Of the prompt's last row and of every decoded one.
+} BenchmarkResult;
+
+bool benchmark_run(Budget *budget, Model *model, BenchmarkOptions options, BenchmarkResult *result,
+                   Error *error);
