@@ -17,6 +17,9 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                    .help = "The address to listen on"},
     [FLAG_PORT] = {"--port", "N", COMMAND_SERVE, VALUE_INTEGER, 0, 65535, .fallback = "5413",
                    .help = "The port to listen on; 0 picks a free one"},
+    [FLAG_HTTP_TIMEOUT] = {"--http-timeout", "SECONDS", COMMAND_SERVE, VALUE_INTEGER, 1, 86400,
+                           .fallback = "120",
+                           .help = "Close a connection whose client is silent for this long"},
 
     [FLAG_SYSTEM] = {"--system", "TEXT", COMMAND_RUN, VALUE_TEXT, .help = "A system message"},
     [FLAG_RAW] = {"--raw", "", COMMAND_RUN, VALUE_NONE,

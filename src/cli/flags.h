@@ -23,6 +23,7 @@ typedef enum {
     FLAG_MODEL,
     FLAG_HOST,
     FLAG_PORT,
+    FLAG_HTTP_TIMEOUT,
     FLAG_SYSTEM,
     FLAG_RAW,
     FLAG_STOP,

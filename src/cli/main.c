@@ -21,6 +21,10 @@ typedef struct {
 static bool command_help(const Invocation *invocation, Error *error);
 
 static const Command commands[] = {
+    {"serve", COMMAND_SERVE, command_serve, NULL, "Serve a model over HTTP, with OpenAI's API",
+     "--model " EXAMPLE_MODEL " --port 8080"},
+    {"run", COMMAND_RUN, command_run, "[PROMPT]", "Reply to one prompt, which may also be piped in",
+     "--model " EXAMPLE_MODEL " \"Why is the sky blue?\""},
     {"quantize", COMMAND_QUANTIZE, command_quantize, NULL,
      "Write a float checkpoint again at 4 or 8 bits, in MLX's format",
      "--model " EXAMPLE_MODEL " --bits 4 --out smollm2-4bit"},

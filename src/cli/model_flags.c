@@ -2,21 +2,30 @@
 
 #include "base/checked.h"
 #include "base/system.h"
-
-// Left for the system and for other programs: a tenth of what is free, up to this.
-#define LARGEST_RESERVE (2 * GIB)
+#include "chat/assistant.h"
 
 void model_flags_budget(const Flags *flags, const Log *log, Budget *budget) {
+    if (!flag_given(flags, FLAG_MEM_LIMIT)) {
+        budget_init(budget, assistant_default_memory_limit());
+        return;
+    }
+    budget_init(budget, size_mul(flag_integer(flags, FLAG_MEM_LIMIT), MIB));
     size_t available = system_free_memory();
-    size_t limit = available - size_min(available / 10, LARGEST_RESERVE);
-    if (flag_given(flags, FLAG_MEM_LIMIT)) {
-        limit = size_mul(flag_integer(flags, FLAG_MEM_LIMIT), MIB);
-    }
-    if (limit > available) {
+    if (budget->limit > available) {
         log_printf(log, LOG_WARNING, "--mem-limit is %zu MiB, but only %zu MiB are free",
-                   limit / MIB, available / MIB);
+                   budget->limit / MIB, available / MIB);
     }
-    budget_init(budget, limit);
+}
+
+bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
+                         Error *error) {
+    HubOptions options = {
+        .budget = invocation->budget,
+        .log = invocation->log,
+        .update = flag_given(invocation->flags, FLAG_UPDATE),
+        .check_config = model_check_config,
+    };
+    return hub_resolve(name, &options, folder, error);
 }
 
 ModelOptions model_flags_options(const Flags *flags) {

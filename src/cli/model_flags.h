@@ -10,13 +10,5 @@ void model_flags_budget(const Flags *flags, const Log *log, Budget *budget);
 ModelOptions model_flags_options(const Flags *flags);
 
 // Finds a model's folder, and downloads the model if need be. `name` is usually --model's value.
-static inline bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
-                                       Error *error) {
-    HubOptions options = {
-        .budget = invocation->budget,
-        .log = invocation->log,
-        .update = flag_given(invocation->flags, FLAG_UPDATE),
-        .check_config = model_check_config,
-    };
-    return hub_resolve(name, &options, folder, error);
-}
+bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
+                         Error *error);

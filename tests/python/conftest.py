@@ -57,3 +57,11 @@ def smollm2():
 
     files = ["*.json", "model.safetensors"]
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def byte_model(apus, tmp_path_factory):
+    """The folder of a tiny random checkpoint with a byte tokenizer and a chat template."""
+    from serving import write_tiny_model
+
+    return write_tiny_model(apus, tmp_path_factory.mktemp("byte_model"))

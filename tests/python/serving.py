@@ -1,5 +1,6 @@
 """Starts `apus serve` on a free loopback port for the length of a test."""
 
+import json
 import re
 import signal
 import subprocess
@@ -9,6 +10,30 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PATIENCE = 180  # Seconds: a sanitizer build on a busy machine is slow to load a model.
+
+TINY_CONFIG = {
+    "model_type": "llama",
+    "hidden_size": 128,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "vocab_size": 320,
+    "max_position_embeddings": 131072,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 10000.0,
+    "tie_word_embeddings": False,
+}
+# In a synthetic checkpoint ids 0 to 255 are the bytes, and these follow.
+END_OF_TEXT, START_OF_TURN, END_OF_TURN = 256, 257, 258
+
+
+def write_tiny_model(apus, parent):
+    """A checkpoint of random weights, in a new folder under `parent`."""
+    config, folder = parent / "tiny.json", parent / "tiny"
+    config.write_text(json.dumps(TINY_CONFIG))
+    subprocess.run([apus, "synth", config, "--bits", "8", "--out", folder], check=True)
+    return folder
 
 
 class Server:
@@ -22,11 +47,12 @@ class Server:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
-    def wait_for_log(self, pattern):
+    def wait_for_log(self, pattern, after=0):
+        """`after` is how many characters of the log to pass over."""
         deadline = time.monotonic() + PATIENCE
         while True:
             ended = self.process.poll() is not None
-            if match := re.search(pattern, self.log()):
+            if match := re.search(pattern, self.log()[after:]):
                 return match
             assert not ended, f"the server exited with {self.process.returncode}:\n{self.log()}"
             assert time.monotonic() < deadline, f"no {pattern!r} in the log:\n{self.log()}"

@@ -1,0 +1,43 @@
+#include "cli/assistant_flags.h"
+
+#include "base/checked.h"
+#include "cli/flag_table.h"
+#include "cli/model_flags.h"
+
+static const FlagId setting_flags[SETTING_COUNT] = {
+    [SETTING_TEMPERATURE] = FLAG_TEMP,
+    [SETTING_TOP_K] = FLAG_TOP_K,
+    [SETTING_TOP_P] = FLAG_TOP_P,
+    [SETTING_MIN_P] = FLAG_MIN_P,
+    [SETTING_REPETITION_PENALTY] = FLAG_REPEAT_PENALTY,
+    [SETTING_PRESENCE_PENALTY] = FLAG_PRESENCE_PENALTY,
+    [SETTING_FREQUENCY_PENALTY] = FLAG_FREQUENCY_PENALTY,
+    [SETTING_MAX_TOKENS] = FLAG_MAX_TOKENS,
+};
+
+static bool read_settings(const Flags *flags, Settings *settings, Error *error) {
+    for (Setting setting = 0; setting < SETTING_COUNT; setting++) {
+        FlagId id = setting_flags[setting];
+        bool is_real = flag_table[id].type == VALUE_REAL;
+        double value = is_real ? flag_real(flags, id) : (double)flag_integer(flags, id);
+        if (flag_given(flags, id) && !settings_set(settings, setting, value, error)) {
+            return error_prefix(error, "%s", flag_table[id].name);
+        }
+    }
+    settings->has_seed = flag_given(flags, FLAG_SEED);
+    settings->seed = flag_integer(flags, FLAG_SEED);
+    return true;
+}
+
+Assistant *assistant_flags_open(const Invocation *invocation, Error *error) {
+    const Flags *flags = invocation->flags;
+    AssistantOptions options = {
+        .name = flag_text(flags, FLAG_MODEL),
+        .update = flag_given(flags, FLAG_UPDATE),
+        .chat_template_file = flag_text(flags, FLAG_CHAT_TEMPLATE_FILE),
+        .memory_limit = size_max(1, budget_left(invocation->budget)),
+        .model = model_flags_options(flags),
+        .log = invocation->log,
+    };
+    return read_settings(flags, &options.settings, error) ? assistant_open(&options, error) : NULL;
+}

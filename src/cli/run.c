@@ -1,0 +1,148 @@
+// `apus run`: streams one reply to standard output.
+#include <math.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+#include "base/file.h"
+#include "base/utf8.h"
+#include "chat/reply.h"
+#include "cli/assistant_flags.h"
+#include "cli/terminal.h"
+
+#define MAX_PIPED_PROMPT (100 * MIB)
+
+static bool check_utf8(const char *text, const char *what, Error *error) {
+    return !text || utf8_valid_length(slice_of(text)) == strlen(text) ||
+           error_set(error, ERROR_INVALID, "%s is not UTF-8", what);
+}
+
+// The newline that ends a piped message belongs to the pipe, but a raw prompt is taken exactly.
+static bool read_piped_prompt(bool raw, Buffer *prompt, Error *error) {
+    if (!file_read_text("/dev/stdin", MAX_PIPED_PROMPT, prompt, error)) {
+        return false;
+    }
+    Slice text = buffer_slice(prompt);
+    if (!raw && slice_ends_with(text, "\n")) {
+        buffer_truncate(prompt, text.length - (slice_ends_with(text, "\r\n") ? 2 : 1));
+    }
+    return true;
+}
+
+static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
+    bool raw = flag_given(flags, FLAG_RAW);
+    if (raw && (flag_given(flags, FLAG_SYSTEM) || flag_given(flags, FLAG_CHAT_TEMPLATE_FILE))) {
+        return error_set(error, ERROR_INVALID,
+                         "--raw uses no chat template, so no --system or --chat-template-file");
+    }
+    if (!check_utf8(flags->argument, "the prompt", error) ||
+        !check_utf8(flag_text(flags, FLAG_SYSTEM), "--system", error)) {
+        return false;
+    }
+    if (flags->argument && strcmp(flags->argument, "-") != 0) {
+        buffer_append_text(prompt, flags->argument);
+    } else if ((flags->argument || !isatty(STDIN_FILENO)) &&
+               !read_piped_prompt(raw, prompt, error)) {
+        return false;
+    }
+    return buffer_check(prompt, error) &&
+           (prompt->length > 0 ||
+            error_set(error, ERROR_INVALID, "give a prompt as an argument or on standard input"));
+}
+
+static Json make_message(JsonMember members[2], const char *role, Slice content) {
+    members[0] = (JsonMember){slice_of("role"), {.type = JSON_STRING, .text = slice_of(role)}};
+    members[1] = (JsonMember){slice_of("content"), {.type = JSON_STRING, .text = content}};
+    return (Json){.type = JSON_OBJECT, .count = 2, .members = members};
+}
+
+static bool encode_prompt(const Assistant *assistant, const Flags *flags, Slice prompt,
+                          TokenList *tokens, Error *error) {
+    if (flag_given(flags, FLAG_RAW)) {
+        return assistant_encode_text(assistant, prompt, true, tokens, error);
+    }
+    JsonMember system[2];
+    JsonMember user[2];
+    Json items[2];
+    Json messages = {.type = JSON_ARRAY, .items = items};
+    if (flag_given(flags, FLAG_SYSTEM)) {
+        Slice instructions = slice_of(flag_text(flags, FLAG_SYSTEM));
+        items[messages.count++] = make_message(system, "system", instructions);
+    }
+    items[messages.count++] = make_message(user, "user", prompt);
+    Conversation conversation = {.messages = &messages, .add_generation_prompt = true};
+    return assistant_encode_chat(assistant, &conversation, tokens, error);
+}
+
+static void log_usage(const Log *log, ReplyUsage usage, FinishReason finish) {
+    // The first token comes from the prompt's step.
+    double rate = usage.completion_seconds > 0
+                      ? (double)(usage.completion_tokens - 1) / usage.completion_seconds
+                      : 0;
+    log_printf(log, LOG_INFO, "%zu prompt tokens in %.2f s, %zu generated at %.1f a second%s",
+               usage.prompt_tokens, usage.prompt_seconds, usage.completion_tokens, rate,
+               finish == FINISH_LENGTH ? ", cut short by the token limit" : "");
+}
+
+static bool print_text(Slice text, Error *error) {
+    return (fwrite(text.bytes, 1, text.length, stdout) == text.length && fflush(stdout) == 0) ||
+           error_from_errno(error, "cannot write to standard output");
+}
+
+static bool print_reply(Reply *reply, const Log *log, Error *error) {
+    terminal_clear_progress();
+    bool line_is_open = false;
+    FinishReason finish = FINISH_STOP_TOKEN;
+    ReplyEvent event;
+    ReplyEventKind kind;
+    while ((kind = reply_next(reply, INFINITY, &event, error)) != REPLY_DONE) {
+        if (kind == REPLY_FAILED) {
+            fputs(line_is_open ? "\n" : "", stdout);
+            fflush(stdout);
+            return false;
+        }
+        if (kind == REPLY_FINISH) {
+            finish = event.finish;
+        } else if (kind == REPLY_TEXT && event.text.length > 0) {
+            line_is_open = !slice_ends_with(event.text, "\n");
+            if (!print_text(event.text, error)) {
+                return false;
+            }
+        }
+    }
+    if (line_is_open && !print_text(slice_of("\n"), error)) {
+        return false;
+    }
+    log_usage(log, reply_usage(reply), finish);
+    return true;
+}
+
+static bool answer(const Invocation *invocation, Assistant *assistant, Slice prompt, Error *error) {
+    const Flags *flags = invocation->flags;
+    Slice stops[FLAG_MAX_REPEATS];
+    ReplyRequest request = {.raw = flag_given(flags, FLAG_RAW), .stops = stops};
+    for (size_t i = 0; i < flags->repeat_count; i++) {
+        if (flags->repeats[i].id == FLAG_STOP) {
+            stops[request.stop_count++] = slice_of(flags->repeats[i].text);
+        }
+    }
+    TokenList tokens = {.budget = assistant_budget(assistant)};
+    bool ok = encode_prompt(assistant, flags, prompt, &tokens, error);
+    request.prompt = tokens.ids;
+    request.prompt_length = tokens.count;
+    Reply *reply = ok ? reply_start(assistant, &request, error) : NULL;
+    token_list_free(&tokens);
+    ok = reply && print_reply(reply, &invocation->log, error);
+    reply_free(reply);
+    return ok;
+}
+
+bool command_run(const Invocation *invocation, Error *error) {
+    Buffer prompt = {.budget = invocation->budget};
+    Assistant *assistant = read_prompt(invocation->flags, &prompt, error)
+                               ? assistant_flags_open(invocation, error)
+                               : NULL;
+    bool ok = assistant && answer(invocation, assistant, buffer_slice(&prompt), error);
+    assistant_close(assistant);
+    buffer_free(&prompt);
+    return ok;
+}

@@ -1,0 +1,289 @@
+#include "server/http.h"
+
+#include <poll.h>
+#include <strings.h>
+
+#include "base/system.h"
+#include "server/http_framing.h"
+
+// Holds the headers, and the pieces of a body on their way in or out.
+#define CONNECTION_MEMORY (64 * KIB)
+#define STREAM_BLOCK (16 * KIB)
+// Past its own limit the library closes a socket without a word. These get a 503 first.
+#define SPARE_CONNECTIONS 256
+// A client that is still sending when its connection closes sees a broken pipe, not the refusal.
+// So this much of a refused body is read and dropped first.
+#define MAX_DRAINED (4 * HTTP_MAX_BODY)
+#define GRACE_SECONDS 3.0
+#define GRACE_POLL_MILLISECONDS 5
+
+struct HttpServer {
+    HttpOptions options;
+    struct MHD_Daemon *daemon;
+    atomic_size_t connections; // Those that were admitted.
+    atomic_size_t transfers;
+};
+
+typedef struct {
+    HttpExchange exchange;
+    size_t received;
+    size_t sent; // Of what the stream has put in the exchange's response.
+    bool stream_ended;
+} Transfer;
+
+// Stands for the Transfer of a request that there is no room for.
+static char turned_away;
+
+// A connection is admitted if its context is set.
+static void on_connection(void *context, struct MHD_Connection *connection, void **admitted,
+                          enum MHD_ConnectionNotificationCode change) {
+    (void)connection;
+    HttpServer *server = context;
+    size_t cost = server->options.stack_size + CONNECTION_MEMORY;
+    Error ignored;
+    if (change == MHD_CONNECTION_NOTIFY_STARTED) {
+        if (server->connections < HTTP_MAX_CONNECTIONS &&
+            budget_charge(server->options.budget, cost, &ignored)) {
+            server->connections++;
+            *admitted = server;
+        }
+    } else if (*admitted) {
+        budget_refund(server->options.budget, cost);
+        server->connections--;
+    }
+}
+
+static ssize_t read_stream(void *context, uint64_t position, char *out, size_t room) {
+    (void)position;
+    Transfer *transfer = context;
+    HttpStream *stream = &transfer->exchange.stream;
+    Buffer *pending = &transfer->exchange.response;
+    while (transfer->sent == pending->length) {
+        if (transfer->stream_ended) {
+            return MHD_CONTENT_READER_END_OF_STREAM;
+        }
+        buffer_truncate(pending, 0);
+        transfer->sent = 0;
+        transfer->stream_ended = !stream->read(stream->state, pending);
+        if (pending->failed) {
+            return MHD_CONTENT_READER_END_WITH_ERROR;
+        }
+    }
+    size_t size = size_min(room, pending->length - transfer->sent);
+    memcpy(out, pending->bytes + transfer->sent, size);
+    transfer->sent += size;
+    return (ssize_t)size;
+}
+
+// `headers` holds names and values in turn, up to a NULL name. A NULL value is left out.
+static enum MHD_Result queue(struct MHD_Connection *connection, unsigned status,
+                             struct MHD_Response *response, const char *const *headers) {
+    if (!response) {
+        return MHD_NO;
+    }
+    bool ok = true;
+    for (; *headers; headers += 2) {
+        ok = ok && (!headers[1] || MHD_add_response_header(response, headers[0], headers[1]));
+    }
+    ok = ok && MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return ok ? MHD_YES : MHD_NO;
+}
+
+static enum MHD_Result queue_json(struct MHD_Connection *connection, unsigned status, Slice body,
+                                  const char *allow, bool close) {
+    const char *headers[] = {
+        "Content-Type", "application/json",     "Allow", allow,
+        "Connection",   close ? "close" : NULL, NULL,
+    };
+    return queue(
+        connection, status,
+        MHD_create_response_from_buffer(body.length, (void *)body.bytes, MHD_RESPMEM_PERSISTENT),
+        headers);
+}
+
+static enum MHD_Result queue_stream(struct MHD_Connection *connection, Transfer *transfer) {
+    // The last keeps nginx from holding events back.
+    static const char *const headers[] = {
+        "Content-Type", "text/event-stream", "Cache-Control", "no-cache", "X-Accel-Buffering", "no",
+        NULL,
+    };
+    return queue(connection, transfer->exchange.status,
+                 MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream,
+                                                   transfer, NULL),
+                 headers);
+}
+
+static enum MHD_Result queue_busy(const HttpServer *server, struct MHD_Connection *connection) {
+    return queue_json(connection, HTTP_UNAVAILABLE, slice_of(server->options.busy_response), NULL,
+                      true);
+}
+
+static enum MHD_Result respond(const HttpServer *server, struct MHD_Connection *connection,
+                               Transfer *transfer) {
+    HttpExchange *exchange = &transfer->exchange;
+    server->options.handle(server->options.context, exchange);
+    if (exchange->response.failed) {
+        return queue_busy(server, connection);
+    }
+    if (exchange->stream.read) {
+        return queue_stream(connection, transfer);
+    }
+    return queue_json(connection, exchange->status, buffer_slice(&exchange->response),
+                      exchange->allow, exchange->refusal != 0);
+}
+
+static void refuse_size(HttpExchange *exchange) {
+    exchange->refusal = HTTP_CONTENT_TOO_LARGE;
+    error_format(&exchange->refusal_reason, ERROR_INVALID,
+                 "the body is larger than the limit of %zu MiB", HTTP_MAX_BODY / MIB);
+}
+
+// False if the answer should not wait for the body.
+static bool accept_headers(struct MHD_Connection *connection, HttpExchange *exchange) {
+    size_t length;
+    if (!http_framing_check(connection, exchange->path, &length, &exchange->refusal_reason)) {
+        exchange->refusal = HTTP_BAD_REQUEST;
+        return false;
+    }
+    if (length <= HTTP_MAX_BODY) {
+        return true;
+    }
+    refuse_size(exchange);
+    const char *expect = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Expect");
+    bool asks_first = expect && strcasecmp(expect, "100-continue") == 0;
+    return !asks_first && length <= MAX_DRAINED;
+}
+
+// False once too much has been drained. The library cannot answer in the middle of an upload.
+static bool receive(Transfer *transfer, const char *bytes, size_t size) {
+    HttpExchange *exchange = &transfer->exchange;
+    transfer->received = size_add(transfer->received, size);
+    if (transfer->received > HTTP_MAX_BODY) {
+        refuse_size(exchange);
+    }
+    if (!exchange->refusal) {
+        buffer_append(&exchange->body, bytes, size);
+        if (!buffer_check(&exchange->body, &exchange->refusal_reason)) {
+            exchange->refusal = HTTP_UNAVAILABLE;
+        }
+    }
+    if (exchange->refusal) {
+        buffer_free(&exchange->body);
+    }
+    return transfer->received <= MAX_DRAINED;
+}
+
+static Transfer *transfer_create(HttpServer *server, struct MHD_Connection *connection,
+                                 const char *method, const char *path) {
+    Budget *budget = server->options.budget;
+    Error ignored;
+    bool admitted =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    Transfer *transfer = admitted ? budget_alloc(budget, sizeof *transfer, &ignored) : NULL;
+    if (!transfer) {
+        return NULL;
+    }
+    transfer->exchange = (HttpExchange){
+        .method = method,
+        .path = path,
+        .body = {.budget = budget},
+        .arena = {.budget = budget},
+        .socket =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .response = {.budget = budget},
+    };
+    server->transfers++;
+    return transfer;
+}
+
+// Called for the headers, then for each piece of the body, then once more with none.
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
+                                  const char *path, const char *method, const char *version,
+                                  const char *upload, size_t *upload_size, void **state) {
+    (void)version;
+    HttpServer *server = context;
+    if (!*state) {
+        Transfer *transfer = transfer_create(server, connection, method, path);
+        *state = transfer ? (void *)transfer : &turned_away;
+        bool waits = !transfer || accept_headers(connection, &transfer->exchange);
+        return waits ? MHD_YES : respond(server, connection, transfer);
+    }
+    size_t size = *upload_size;
+    *upload_size = 0;
+    if (*state == &turned_away) {
+        return size > 0 ? MHD_YES : queue_busy(server, connection);
+    }
+    if (size > 0) {
+        return receive(*state, upload, size) ? MHD_YES : MHD_NO;
+    }
+    return respond(server, connection, *state);
+}
+
+static void on_completed(void *context, struct MHD_Connection *connection, void **state,
+                         enum MHD_RequestTerminationCode how) {
+    (void)connection;
+    (void)how;
+    HttpServer *server = context;
+    if (*state && *state != &turned_away) {
+        HttpExchange *exchange = &((Transfer *)*state)->exchange;
+        if (exchange->stream.close) {
+            exchange->stream.close(exchange->stream.state);
+        }
+        buffer_free(&exchange->body);
+        buffer_free(&exchange->response);
+        arena_free(&exchange->arena);
+        budget_free(*state);
+        server->transfers--;
+    }
+    *state = NULL;
+}
+
+HttpServer *http_start(const HttpOptions *options, Error *error) {
+    HttpServer *server = budget_alloc(options->budget, sizeof *server, error);
+    if (!server) {
+        return NULL;
+    }
+    server->options = *options;
+    // clang-format off
+    server->daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
+        0, NULL, NULL, on_request, server,
+        MHD_OPTION_LISTEN_SOCKET, options->socket,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
+        MHD_OPTION_UNESCAPE_CALLBACK, http_framing_unescape, NULL,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(HTTP_MAX_CONNECTIONS + SPARE_CONNECTIONS),
+        MHD_OPTION_CONNECTION_TIMEOUT, options->idle_seconds,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
+        MHD_OPTION_THREAD_STACK_SIZE, options->stack_size,
+        MHD_OPTION_END);
+    // clang-format on
+    if (!server->daemon) {
+        error_format_errno(error, "cannot start the HTTP server");
+        budget_free(server);
+        return NULL;
+    }
+    return server;
+}
+
+void http_stop_accepting(HttpServer *server) {
+    MHD_quiesce_daemon(server->daemon);
+    shutdown(server->options.socket, SHUT_RDWR);
+}
+
+void http_free(HttpServer *server) {
+    // Stopping the daemon cuts off what is still being sent.
+    double deadline = system_seconds() + GRACE_SECONDS;
+    while (server->transfers > 0 && system_seconds() < deadline) {
+        poll(NULL, 0, GRACE_POLL_MILLISECONDS);
+    }
+    MHD_stop_daemon(server->daemon);
+    budget_free(server);
+}
+
+// Peeking for the end of input would miss it behind bytes that are still unread.
+bool http_client_left(const HttpExchange *exchange) {
+    struct pollfd watch = {.fd = exchange->socket, .events = POLLRDHUP};
+    return poll(&watch, 1, 0) > 0;
+}

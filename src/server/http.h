@@ -1,0 +1,71 @@
+// HTTP transport on libmicrohttpd. Each connection has a thread, so a handler may block.
+// It knows no route and no JSON.
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "base/checked.h"
+
+#define HTTP_MAX_BODY (100 * MIB)
+#define HTTP_MAX_CONNECTIONS 512
+
+enum {
+    HTTP_OK = 200,
+    HTTP_BAD_REQUEST = 400,
+    HTTP_NOT_FOUND = 404,
+    HTTP_METHOD_NOT_ALLOWED = 405,
+    HTTP_CONTENT_TOO_LARGE = 413,
+    HTTP_CLIENT_LEFT = 499, // For the log, as in nginx.
+    HTTP_SERVER_ERROR = 500,
+    HTTP_UNAVAILABLE = 503,
+};
+
+// A body of server-sent events, written while it is being sent.
+typedef struct {
+    // Waits until it has appended something. False if that was the last of it.
+    bool (*read)(void *state, Buffer *out);
+    // Called once, however the exchange ends.
+    void (*close)(void *state);
+    void *state;
+} HttpStream;
+
+// One request and its response.
+typedef struct {
+    const char *method;
+    const char *path; // Decoded, without the query.
+    Buffer body;      // The handler may free it early.
+    // If the transport refuses the request: the status, and why. The handler puts it into words.
+    unsigned refusal;
+    Error refusal_reason;
+    Arena arena; // Lives until the response has been sent.
+    int socket;
+
+    // The handler sets these.
+    unsigned status;
+    const char *allow; // With 405, the methods that the path takes.
+    Buffer response;   // JSON, or the first bytes of the stream.
+    HttpStream stream;
+} HttpExchange;
+
+typedef struct {
+    Budget *budget;    // Pays for stacks, headers and bodies.
+    int socket;        // Listening already. It stays the caller's.
+    size_t stack_size; // Of a connection's thread.
+    // A connection on which nothing moves for this long is closed. Time in a handler is free, but
+    // a stream must write more often.
+    unsigned idle_seconds;
+    void (*handle)(void *context, HttpExchange *exchange);
+    void *context;
+    // The body of a 503, for when there is no room to run the handler or to hold its answer.
+    const char *busy_response;
+} HttpOptions;
+
+typedef struct HttpServer HttpServer;
+
+HttpServer *http_start(const HttpOptions *options, Error *error);
+// Refuses new connections. The next step is to make the handlers and streams end.
+void http_stop_accepting(HttpServer *server);
+// Gives the responses under way a few seconds to reach their clients, then closes everything.
+void http_free(HttpServer *server);
+
+bool http_client_left(const HttpExchange *exchange);

@@ -1,0 +1,47 @@
+// OpenAI's error object.
+#include "server/openai.h"
+
+const char openai_busy_response[] =
+    "{\"error\":{\"message\":\"the server is at its limit of connections or memory\","
+    "\"type\":\"server_error\",\"param\":null,\"code\":\"overloaded\"}}";
+
+static const char *code_of(const Failure *failure) {
+    switch (failure->status) {
+    case HTTP_METHOD_NOT_ALLOWED:
+        return "method_not_allowed";
+    case HTTP_CONTENT_TOO_LARGE:
+        return "request_too_large";
+    default:
+        break;
+    }
+    switch (failure->error.code) {
+    case ERROR_INVALID:
+        return *failure->field ? "invalid_value" : "invalid_request";
+    case ERROR_UNSUPPORTED:
+        return "unsupported_value";
+    case ERROR_NOT_FOUND:
+        return strcmp(failure->field, "model") == 0 ? "model_not_found" : "not_found";
+    case ERROR_CONTEXT_FULL:
+        return "context_length_exceeded";
+    case ERROR_MEMORY:
+        return "overloaded";
+    case ERROR_CANCELLED:
+        return "cancelled";
+    default:
+        return "internal_error";
+    }
+}
+
+void openai_write_error(JsonWriter *json, const Failure *failure) {
+    bool is_ours = failure_status(failure) >= HTTP_SERVER_ERROR;
+    json_begin_object(json, "error");
+    json_write_text(json, "message", failure->error.message);
+    json_write_text(json, "type", is_ours ? "server_error" : "invalid_request_error");
+    if (*failure->field) {
+        json_write_text(json, "param", failure->field);
+    } else {
+        json_write_null(json, "param");
+    }
+    json_write_text(json, "code", code_of(failure));
+    json_end_object(json);
+}

@@ -1,0 +1,126 @@
+#include "server/openai_options.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+
+#define MAX_BIAS 100
+
+// The settings' messages begin with the name of the one at fault.
+static bool read_settings(const Field *body, Settings *settings) {
+    Error error;
+    if (!settings_read(settings, body->value, &error)) {
+        char *complaint = error.message;
+        Field field = field_get(body, strsep(&complaint, " "));
+        return field_invalid(&field, "%s", complaint);
+    }
+    Field limit = field_get(body, "max_completion_tokens");
+    return settings_set_json(settings, SETTING_MAX_TOKENS, limit.value, &error) ||
+           field_invalid(&limit, "%s", strchr(error.message, ' ') + 1);
+}
+
+static bool read_stops(Call *call, ReplyRequest *request) {
+    Field stop = field_get(&call->body, "stop");
+    if (json_is(stop.value, JSON_STRING)) {
+        request->stops = &stop.value->text;
+        request->stop_count = 1;
+        return true;
+    }
+    if (!json_is(stop.value, JSON_ARRAY)) {
+        return !stop.value || field_mismatch(&stop, "a string or an array of strings");
+    }
+    size_t count = field_count(&stop);
+    if (count > REPLY_MAX_STOPS) {
+        return field_invalid(&stop, "has %zu strings, and the limit is %d", count, REPLY_MAX_STOPS);
+    }
+    Slice *stops = arena_alloc(call->arena, count * sizeof *stops, &call->failure.error);
+    if (!stops) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        Field item = field_item(&stop, i);
+        if (!field_expect(&item, JSON_STRING)) {
+            return false;
+        }
+        stops[i] = item.value->text;
+    }
+    request->stops = stops;
+    request->stop_count = count;
+    return true;
+}
+
+static bool read_bias(const Field *table, size_t index, size_t vocabulary, LogitBias *bias) {
+    Slice key = table->value->members[index].key;
+    char *end;
+    size_t token = strtoull(key.bytes, &end, 10);
+    if (!isdigit((unsigned char)*key.bytes) || end != key.bytes + key.length ||
+        token >= vocabulary) {
+        return field_invalid(table, "must have token ids from 0 to %zu as keys, not '%.*s'",
+                             vocabulary - 1, SLICE_ARGS(key));
+    }
+    double value;
+    if (!json_to_double(&table->value->members[index].value, &value) || fabs(value) > MAX_BIAS) {
+        return field_invalid(table, "must give token %zu a number from -%d to %d", token, MAX_BIAS,
+                             MAX_BIAS);
+    }
+    *bias = (LogitBias){(int32_t)token, (float)value};
+    return true;
+}
+
+static bool read_biases(Call *call, ReplyRequest *request) {
+    Field table = field_get(&call->body, "logit_bias");
+    if (!field_allow(&table, JSON_OBJECT)) {
+        return false;
+    }
+    size_t count = field_count(&table);
+    size_t vocabulary = assistant_model_info(call->service->assistant)->vocabulary;
+    LogitBias *biases = arena_alloc(call->arena, count * sizeof *biases, &call->failure.error);
+    if (!biases) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!read_bias(&table, i, vocabulary, &biases[i])) {
+            return false;
+        }
+    }
+    request->biases = biases;
+    request->bias_count = count;
+    return true;
+}
+
+// Ignoring one of these would give another reply than the one asked for.
+static bool refuse_unsupported(const Field *body, size_t choices) {
+    Field format = field_get(body, "response_format");
+    if (!field_allow(&format, JSON_OBJECT)) {
+        return false;
+    }
+    if (field_count(&format) > 0 && !json_is_text(json_get(format.value, "type"), "text")) {
+        return field_unsupported(&format, "is not supported with any type but 'text'");
+    }
+    size_t candidates = choices;
+    if (!field_read_size(body, "best_of", 1, ENGINE_MAX_CHOICES, &candidates)) {
+        return false;
+    }
+    Field best_of = field_get(body, "best_of");
+    if (candidates > choices) {
+        return field_unsupported(&best_of, "is not supported above n");
+    }
+    Field kv_bits = field_get(body, "kv_bits");
+    return !kv_bits.value ||
+           field_unsupported(&kv_bits, "is not supported in a request; the server has --kv-bits");
+}
+
+bool openai_read_options(Call *call, OpenAiOptions *options) {
+    *options = (OpenAiOptions){.request.choices = 1};
+    ReplyRequest *request = &options->request;
+    const Field *body = &call->body;
+    Field model = field_get(body, "model");
+    Field stream_options = field_get(body, "stream_options");
+    return field_allow(&model, JSON_STRING) && read_settings(body, &request->settings) &&
+           field_read_size(body, "n", 1, ENGINE_MAX_CHOICES, &request->choices) &&
+           field_read_bool(body, "ignore_eos", &request->ignore_eos) && read_stops(call, request) &&
+           read_biases(call, request) && field_read_bool(body, "stream", &options->stream) &&
+           field_allow(&stream_options, JSON_OBJECT) &&
+           field_read_bool(&stream_options, "include_usage", &options->include_usage) &&
+           refuse_unsupported(body, request->choices);
+}
