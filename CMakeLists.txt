@@ -61,6 +61,9 @@ if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
   target_link_libraries(apus PRIVATE apus_library PkgConfig::SERVER_DEPS)
 endif()
 
+add_executable(example_chat examples/chat.c)
+target_link_libraries(example_chat PRIVATE apus_library)
+
 if(APUS_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,39 @@
+"""The example program, and the public header from C++."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+INCLUDE = Path(__file__).resolve().parents[2] / "include"
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def test_the_example_answers(build, smollm2):
+    done = run(build / "example_chat", smollm2, "What is the capital of France? One word.")
+    assert done.returncode == 0, done.stderr
+    assert "Paris" in done.stdout
+
+
+def test_the_example_reports_a_bad_model(build, tmp_path):
+    done = run(build / "example_chat", tmp_path, "Hello")
+    assert done.returncode == 1
+    assert str(tmp_path) in done.stderr
+    assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(("compiler", "standard"), [("cc", "c99"), ("c++", "c++11")])
+def test_the_header_stands_alone(compiler, standard):
+    if not shutil.which(compiler):
+        pytest.skip(f"there is no {compiler}")
+    language = standard.rstrip("0123456789")
+    flags = [f"-std={standard}", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-S", "-o-"]
+    program = "#include <apus.h>\nint main(void) { return !apus_version(); }\n"
+    done = run(compiler, *flags, "-I", INCLUDE, "-x", language, "-", input=program)
+    assert done.returncode == 0, done.stderr
+    assert "apus_version" in done.stdout
+    assert "_Z12apus_version" not in done.stdout
