@@ -16,8 +16,8 @@ enum {
 
 typedef struct {
     const char *name;
-    float temperature;
     size_t top_k;
+    float temperature;
     float top_p;
     float min_p;
     bool penalties;
@@ -26,12 +26,12 @@ typedef struct {
 
 static const Case cases[] = {
     {"greedy", 0, 0, 1, 0, false, false},
-    {"temperature 1", 1, 0, 1, 0, false, false},
-    {"top-k 64", 1, 64, 1, 0, false, false},
-    {"top-k 64, top-p 0.95", 1, 64, 0.95F, 0, false, false},
-    {"top-k 64, top-p 0.95, penalties", 1, 64, 0.95F, 0, true, false},
-    {"top-p 0.95", 1, 0, 0.95F, 0, false, false},
-    {"min-p 0.05", 1, 0, 1, 0.05F, false, false},
+    {"temperature 1", 0, 1, 1, 0, false, false},
+    {"top-k 64", 64, 1, 1, 0, false, false},
+    {"top-k 64, top-p 0.95", 64, 1, 0.95F, 0, false, false},
+    {"top-k 64, top-p 0.95, penalties", 64, 1, 0.95F, 0, true, false},
+    {"top-p 0.95", 0, 1, 0.95F, 0, false, false},
+    {"min-p 0.05", 0, 1, 1, 0.05F, false, false},
     {"greedy, 20 logprobs", 0, 0, 1, 0, false, true},
 };
 

@@ -71,7 +71,7 @@ static bool scan_row(Sampler *sampler, const float *logits, Error *error) {
 
 // Quickselect among distinct ranks, with no branch on their values. `place` 0 is the largest.
 static Rank select_rank(Rank *ranks, size_t count, size_t place) {
-    while (true) {
+    while (count > 1) {
         size_t pivot_at = random_at(place, count) % count;
         Rank pivot = ranks[pivot_at];
         ranks[pivot_at] = ranks[--count];
@@ -93,6 +93,7 @@ static Rank select_rank(Rank *ranks, size_t count, size_t place) {
             place -= above + 1;
         }
     }
+    return ranks[0];
 }
 
 // The rank of the k-th best token.
