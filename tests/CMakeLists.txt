@@ -17,3 +17,5 @@ foreach(source IN LISTS unit_sources driver_sources)
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
+
+add_subdirectory(kernels)

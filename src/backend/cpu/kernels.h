@@ -70,8 +70,8 @@ typedef struct {
     void (*multiply_affine)(const AffineProduct *product, void *stage);
     void (*attend)(const AttentionTile *tile, void *stage);
 
-    // Probes of the machine's limits. The first returns the exclusive or of a multiple of 4 KiB, as
-    // 32-bit words; the others do nothing but arithmetic, and return how many operations.
+    // Probes of the machine's limits. The first returns the exclusive or of a multiple of 64 bytes,
+    // as 32-bit words; the others do nothing but arithmetic, and return how many operations.
     uint32_t (*probe_read)(const void *memory, size_t size);
     double (*probe_integer)(size_t rounds);
     double (*probe_float)(size_t rounds);

@@ -2,16 +2,24 @@
 // registers only when every loop over them has a constant count and is unrolled.
 #pragma once
 
-#define INLINE static inline __attribute__((always_inline))
-#define NOINLINE static __attribute__((noinline))
-#define UNROLL _Pragma("GCC unroll 32")
+#include <stddef.h>
 
 #define CACHE_LINE ((size_t)64)
 
+#define NOINLINE static __attribute__((noinline))
+
+#ifndef EMULATED_VECTORS
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
 // Keeps a value in its register at this point. Without it gcc regroups long integer sums, and
-// spills. An emulated vector has no register.
-#ifdef EMULATED_VECTORS
-#define PIN(vector) (void)(vector)
-#else
+// spills.
 #define PIN(vector) __asm__ volatile("" : "+v"(vector))
+
+#else // An emulated vector has no register, and unrolling it takes minutes.
+
+#define INLINE static inline
+#define UNROLL
+#define PIN(vector) (void)(vector)
+
 #endif

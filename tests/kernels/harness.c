@@ -1,0 +1,140 @@
+// Checks every variant of every kernel, bit for bit, against the portable one. With --time it then
+// times them, on one thread and with the data in cache.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/budget.h"
+#include "base/processor.h"
+#include "base/system.h"
+#include "kernels/cases.h"
+
+#define TRIALS 150
+#define MAX_VARIANTS 8
+#define MAX_QUERIES 96
+#define TIMING_ROUNDS 40
+#define ROUND_SECONDS 1e-3
+
+extern const Kernels EMULATED_AVX512;
+extern const Kernels EMULATED_AVX512_VNNI;
+
+typedef struct {
+    const Kernels *kernels;
+    bool emulated;
+} Variant;
+
+typedef struct {
+    _Alignas(BUDGET_ALIGNMENT) uint8_t memory[TRIAL_MEMORY];
+    uint8_t stage[STAGE_SIZE];
+    float scores[MAX_QUERIES * KV_PAGE_TOKENS];
+} Room;
+
+static Room expected_room;
+static Room actual_room;
+
+// The portable one comes first. Emulation runs even where it need not, so that it stays in order.
+static size_t list_variants(Variant variants[MAX_VARIANTS]) {
+    const char *names[] = {"portable", "avx2", "avx512", "avx512-vnni"};
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        Error error;
+        const Kernels *kernels = kernels_select(names[i], &error);
+        if (kernels) {
+            variants[count++] = (Variant){kernels, false};
+        } else {
+            printf("not run natively: %s\n", error.message);
+        }
+    }
+#if defined(__x86_64__)
+    if (count > 1) {
+        variants[count++] = (Variant){&EMULATED_AVX512, true};
+        variants[count++] = (Variant){&EMULATED_AVX512_VNNI, true};
+    }
+#endif
+    return count;
+}
+
+static Trial draw_trial(const KernelCase *test, Room *room, uint64_t seed, bool typical) {
+    Trial trial = {.memory = room->memory,
+                   .stage = room->stage,
+                   .scores = room->scores,
+                   .random = {seed, 0},
+                   .typical = typical};
+    memset(room->stage, 0xFF, sizeof room->stage);
+    memset(room->scores, 0xFF, sizeof room->scores);
+    test->draw(&trial, test);
+    return trial;
+}
+
+// Returns a bit for each variant that differs.
+static unsigned check_case(const KernelCase *test, const Variant *variants, size_t count) {
+    unsigned failed = 0;
+    for (uint64_t seed = 0; seed < TRIALS; seed++) {
+        Trial expected = draw_trial(test, &expected_room, random_at(0, seed), false);
+        test->call(&expected, variants[0].kernels);
+        for (size_t i = 1; i < count; i++) {
+            Trial actual = draw_trial(test, &actual_room, random_at(0, seed), false);
+            test->call(&actual, variants[i].kernels);
+            if (!(failed >> i & 1) && memcmp(actual.memory, expected.memory, actual.used) != 0) {
+                printf("FAILED: %s on %s%s, trial %d\n", test->name,
+                       variants[i].emulated ? "emulated " : "", variants[i].kernels->name,
+                       (int)seed);
+                failed |= 1U << i;
+            }
+        }
+    }
+    return failed;
+}
+
+// The best round, because whatever else the machine does can only slow one down.
+static double time_case(const KernelCase *test, const Kernels *kernels) {
+    Trial trial = draw_trial(test, &actual_room, 1, true);
+    double best = 0;
+    for (int round = 0; round < TIMING_ROUNDS; round++) {
+        double start = system_seconds();
+        double seconds = 0;
+        double work = 0;
+        for (size_t calls = 1; seconds < ROUND_SECONDS; calls *= 2) {
+            for (size_t i = 0; i < calls; i++) {
+                test->call(&trial, kernels);
+            }
+            work += trial.work * (double)calls;
+            seconds = system_seconds() - start;
+        }
+        best = work / seconds > best ? work / seconds : best;
+    }
+    return best;
+}
+
+static void print_times(const Variant *variants, size_t count) {
+    printf("%-28s", "G operations or numbers / s");
+    for (size_t i = 0; i < count && !variants[i].emulated; i++) {
+        printf(" %12s", variants[i].kernels->name);
+    }
+    for (size_t test = 0; test < KERNEL_CASE_COUNT; test++) {
+        printf("\n%-28s", KERNEL_CASES[test].name);
+        for (size_t i = 0; i < count && !variants[i].emulated; i++) {
+            printf(" %12.1f", time_case(&KERNEL_CASES[test], variants[i].kernels) / 1e9);
+        }
+    }
+    printf("\n");
+}
+
+int main(int argc, char **argv) {
+    bool timed = argc == 2 && strcmp(argv[1], "--time") == 0;
+    if (argc > 1 && !timed) {
+        fprintf(stderr, "usage: %s [--time]\n", argv[0]);
+        return 2;
+    }
+    processor_swap_float_mode(FLOAT_MODE_KERNELS);
+    Variant variants[MAX_VARIANTS];
+    size_t count = list_variants(variants);
+    size_t failed = 0;
+    for (size_t test = 0; test < KERNEL_CASE_COUNT; test++) {
+        failed += (size_t)__builtin_popcount(check_case(&KERNEL_CASES[test], variants, count));
+    }
+    printf("%zu passed, %zu failed\n", KERNEL_CASE_COUNT * (count - 1) - failed, failed);
+    if (timed) {
+        print_times(variants, count);
+    }
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
