@@ -159,7 +159,7 @@ static void cut_and_mutated_files_fail_cleanly(void **state) {
     static const char syntax[] = "0123456789-e.,:[]{}\"\\ ";
     Path path = write_sample();
     Buffer file = {.budget = &budget};
-    assert_ok(file_read_all(path.text, KIB, &file, &error), &error);
+    assert_ok(file_read_all(path.text, KIB, &file, &error) && file.length > 0, &error);
     for (size_t length = 0; length < file.length; length++) {
         assert_false(opens(path.text, (Slice){file.bytes, length}));
     }

@@ -1,0 +1,209 @@
+"""`apus quantize` against mlx-lm's recorded output, and `apus synth`."""
+
+import json
+import resource
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from commands import assert_refused, attempt, succeed
+from openai import OpenAI
+from safetensors import safe_open
+from serving import PATIENCE, serve
+from tensor_files import SINGLE, Tensor, dequantize, digest, read_folder
+from tiny_models import (
+    BY_NAME,
+    CASES,
+    draw_weights,
+    family,
+    rebuild,
+    record_of,
+    shapes,
+    write_checkpoint,
+)
+from tokenizers import Tokenizer
+
+SMALL = family("qwen2", 128, 192, 4, 2, vocab_size=1000)
+UP = "model.layers.1.mlp.up_proj.weight"
+
+
+def read_config(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+def write_config(folder, config):
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder / "config.json"
+
+
+def synth(apus, tmp_path, config, *flags, name="out"):
+    succeed(apus, "synth", write_config(tmp_path, config), "--out", tmp_path / name, *flags)
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c.format and not c.exceptions], ids=lambda case: case.name
+)
+def test_quantize_writes_what_mlx_lm_does(apus, case, tmp_path):
+    record = record_of(case)
+    config = {key: value for key, value in record["config"].items() if "quantization" not in key}
+    source = write_checkpoint(tmp_path / "source", config, draw_weights(case))
+    (source / "chat_template.jinja").write_bytes(b"{{ messages }}\r\n")
+    (source / "generation_config.json").write_text('{"eos_token_id": [1, 2]}')
+    out = tmp_path / "new" / "out"
+    bits, group_size = case.format
+    flags = ["--bits", bits, "--group-size", group_size, "--mem-limit", 8]
+    succeed(apus, "quantize", "--model", source, "--out", out, *flags)
+
+    assert digest(read_folder(out)) == record["digest"]
+    assert read_config(out) == record["config"]
+    with safe_open(out / SINGLE, "numpy") as file:
+        assert file.metadata() == {"format": "mlx"}
+    names = {path.name for path in source.iterdir()}
+    assert {path.name for path in out.iterdir()} == names
+    for name in names - {SINGLE, "config.json"}:
+        assert (out / name).read_bytes() == (source / name).read_bytes()
+
+
+def test_quantize_refuses_a_quantized_source(apus, tmp_path):
+    source = rebuild(BY_NAME["mlx-qwen2-4-32"], tmp_path / "source")
+    result = attempt(apus, "quantize", "--model", source, "--out", tmp_path / "out")
+    assert_refused(result, source, "already quantized")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_quantize_refuses_weights_that_are_not_finite(apus, value, tmp_path):
+    case = BY_NAME["llama"]
+    tensors = draw_weights(case)
+    tensors[UP].stored[100, 9] = value
+    source = write_checkpoint(tmp_path / "source", case.config, tensors)
+    assert_refused(attempt(apus, "quantize", "--model", source, "--out", tmp_path / "out"), UP)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(params=["quantize", "synth"])
+def writer(request, tmp_path):
+    """The words of a command that lacks only --out."""
+    source = rebuild(BY_NAME["llama"], tmp_path / "source")
+    return ["synth", source] if request.param == "synth" else ["quantize", "--model", source]
+
+
+def test_an_occupied_out_is_left_alone(apus, writer, tmp_path):
+    source = tmp_path / "source"
+    before = {path: path.read_bytes() for path in source.iterdir()}
+    assert_refused(attempt(apus, *writer, "--out", source), source, "not empty")
+    assert_refused(attempt(apus, *writer, "--out", source / SINGLE), SINGLE)
+    assert {path: path.read_bytes() for path in source.iterdir()} == before
+
+
+def test_a_failed_write_leaves_nothing(apus, writer, tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    result = attempt(apus, *writer, "--out", tmp_path / "out", preexec_fn=limit_files)
+    assert_refused(result, "cannot write", SINGLE)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_interrupt_leaves_nothing(apus, tmp_path):
+    config = write_config(tmp_path, family("llama", 1024, 4096, 8, 8, num_hidden_layers=32))
+    out = tmp_path / "out"
+    with subprocess.Popen([apus, "synth", config, "--bits", "16", "--out", out]) as process:
+        while process.poll() is None and not out.exists():
+            time.sleep(0.001)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 1
+    assert not out.exists()
+
+
+def test_synth_checks_the_disk_first(apus, tmp_path):
+    config = write_config(tmp_path, family("llama", 65536, 262144, 512, 8, num_hidden_layers=1000))
+    result = attempt(apus, "synth", config, "--bits", 32, "--out", tmp_path / "out")
+    assert_refused(result, "the disk has")
+    assert not (tmp_path / "out").exists()
+
+
+def test_synth_refuses_what_it_cannot_honour(apus, tmp_path):
+    words = ["synth", tmp_path, "--out", tmp_path / "out"]
+    assert_refused(attempt(apus, *words), "config.json")
+    write_config(tmp_path, SMALL | {"vocab_size": 258})
+    assert_refused(attempt(apus, *words), "vocab_size")
+    assert_refused(attempt(apus, *words, "--bits", 16, "--group-size", 32), "--group-size")
+    write_config(tmp_path, SMALL | {"model_type": "mamba"})
+    assert_refused(attempt(apus, *words), "mamba")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("bits", [4, 8, 16, 32])
+def test_synth_weights_are_centred_and_keep_sizes(apus, bits, tmp_path):
+    out = synth(apus, tmp_path, SMALL | {"quantization": {"bits": 3}}, "--bits", bits)
+    tensors = read_folder(out)
+    packed = {"group_size": 64, "bits": bits, "mode": "affine"} if bits < 16 else None
+    assert read_config(out).get("quantization") == packed
+    assert tensors["model.norm.weight"].dtype == ("F32" if bits == 32 else "BF16")
+    for name, shape in shapes(SMALL).items():
+        module = name.removesuffix(".weight")
+        if len(shape) == 2 and packed:
+            tensors[name] = Tensor("F32", dequantize(tensors, module, bits))
+            assert 0.3 < np.mean(tensors.pop(f"{module}.scales").floats() < 0) < 0.7
+            del tensors[f"{module}.biases"]
+        values = tensors.pop(name).floats()
+        assert values.shape == shape
+        if len(shape) == 2:
+            assert abs(values.mean()) < 0.05 * values.std()
+            assert values.std() * np.sqrt(shape[1]) == pytest.approx(1, abs=0.06)
+    assert not tensors
+
+
+def test_synth_follows_its_seed(apus, tmp_path):
+    runs = [synth(apus, tmp_path, SMALL, "--seed", s, name=n) for s, n in ["1a", "1b", "2c"]]
+    first, again, other = (digest(read_folder(folder)) for folder in runs)
+    assert first == again != other
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_synth_resizes_only_the_lists_of_layers(apus, layers, tmp_path):
+    lists = {"layer_types": ["full_attention"] * 2, "architectures": ["Qwen2ForCausalLM"] * 2}
+    out = synth(apus, tmp_path, SMALL | lists, "--layers", layers, "--bits", 16)
+    config = read_config(out)
+    assert config["layer_types"] == ["full_attention"] * layers
+    assert config["architectures"] == lists["architectures"]
+    assert read_folder(out).keys() == shapes(SMALL | {"num_hidden_layers": layers}).keys()
+
+
+def test_synth_tokenizer_is_bytes_then_words(apus, tmp_path):
+    out = synth(apus, tmp_path, SMALL | {"vocab_size": 7000, "eos_token_id": 6999})
+    tokenizer = Tokenizer.from_file(str(out / "tokenizer.json"))
+    text = "".join(map(chr, range(0x800))) + " ba 語 🐦"
+    assert tokenizer.encode(text).ids == list(text.encode())
+    words = {tokenizer.decode([id]).strip() for id in range(259, 7000)}
+    assert len(words) == 7000 - 259 and all(word.isalpha() for word in words)
+    end = tokenizer.token_to_id("<|im_end|>")
+    assert read_config(out)["eos_token_id"] == end
+    assert end in json.loads((out / "generation_config.json").read_text())["eos_token_id"]
+
+
+@pytest.mark.parametrize("kind, bits", [("llama", 16), ("qwen2", 8), ("qwen3", 4)])
+def test_synth_serves_at_depth(apus, kind, bits, tmp_path):
+    config = SMALL | {"model_type": kind, "head_dim": 32, "tie_word_embeddings": kind == "qwen3"}
+    out = synth(apus, tmp_path, config, "--layers", 80, "--bits", bits)
+    with (
+        serve(apus, out, "--threads", 1) as url,
+        OpenAI(base_url=f"{url}/v1", api_key="none") as client,
+    ):
+        reply = client.chat.completions.create(
+            model="synth",
+            messages=[{"role": "user", "content": "Hi"}],
+            max_tokens=8,
+            seed=1,
+            logprobs=True,
+            top_logprobs=1,
+        )
+    assert reply.usage.prompt_tokens == len("<user\nHi>\n<assistant\n")
+    assert reply.choices[0].message.content.strip()
+    # The best of 1,000 logits of unit variance has a logprob near -4.2. Flat ones would give -6.9.
+    for token in reply.choices[0].logprobs.content:
+        assert -5.5 < token.top_logprobs[0].logprob < -2
