@@ -8,21 +8,27 @@
 #include "convert/synth.h"
 #include "support/unit.h"
 
-static const char config[] =
+static const char llama_config[] =
     "{\"model_type\": \"llama\", \"vocab_size\": 300, \"max_position_embeddings\": 512,"
     " \"hidden_size\": 64, \"intermediate_size\": 64, \"num_hidden_layers\": 2,"
     " \"num_attention_heads\": 2, \"num_key_value_heads\": 2, \"head_dim\": 64,"
     " \"rms_norm_eps\": 1e-5, \"tie_word_embeddings\": false}";
 
 void tiny_checkpoint_create(TinyCheckpoint *tiny) {
+    tiny_checkpoint_create_from(tiny, llama_config, SCALAR_F32, 0, 0);
+}
+
+void tiny_checkpoint_create_from(TinyCheckpoint *tiny, const char *config, ScalarType type,
+                                 size_t bits, size_t group) {
     Error error;
     Path config_path;
     Budget budget;
     budget_init(&budget, GIB);
     assert_ok(path_format(&tiny->root, &error, "%s/apus-XXXXXX", P_tmpdir), &error);
     assert_non_null(mkdtemp(tiny->root.text));
-    SynthOptions synth = {.type = SCALAR_F32, .seed = 1};
-    OutputOptions output = {.budget = &budget, .folder = tiny->folder.text};
+    SynthOptions synth = {.type = type, .seed = 1};
+    OutputOptions output = {
+        .budget = &budget, .folder = tiny->folder.text, .format = {bits, group}};
     assert_ok(path_format(&tiny->folder, &error, "%s/model", tiny->root.text) &&
                   path_format(&config_path, &error, "%s/config.json", tiny->root.text) &&
                   file_write_atomically(config_path.text, slice_of(config), &error) &&
