@@ -40,8 +40,6 @@ def refusal(driver, result):
 REFUSED = [
     ({"model": None}, "model: expected an object"),
     ({"version": "2.0"}, "version"),
-    ({"truncation": {"max_length": 8}}, "truncation"),
-    ({"padding": {"strategy": {"Fixed": 8}}}, "padding"),
     (model(type="Unigram"), 'model: type: "Unigram"'),
     (model(dropout=0.1), "model: dropout"),
     (model(continuing_subword_prefix="##"), "model: continuing_subword_prefix"),

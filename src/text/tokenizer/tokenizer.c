@@ -2,15 +2,9 @@
 #include "base/checked.h"
 #include "text/tokenizer/pipeline.h"
 
+// "truncation" and "padding" shape training batches. Like transformers, we do not apply them.
 static bool check_root(const Json *root, Error *error) {
     static const char *const versions[] = {"1.0", NULL};
-    static const char *const batch_settings[] = {"truncation", "padding"};
-    for (size_t i = 0; i < COUNT_OF(batch_settings); i++) {
-        if (json_is_set(json_get(root, batch_settings[i]))) {
-            return error_set(error, ERROR_UNSUPPORTED, "%s is not supported; set it to null",
-                             batch_settings[i]);
-        }
-    }
     return !json_get(root, "version") || field_choice(root, "version", versions, error) >= 0;
 }
 
