@@ -8,4 +8,6 @@ cores=$(nproc)
 cmake --build "$folder" --parallel "$cores"
 ctest --test-dir "$folder" --parallel "$cores" --output-on-failure --no-tests=error
 # A file's tests stay in one worker, so that its servers and checkpoints are made once.
-build/venv/bin/pytest -q -n "$cores" --maxprocesses 8 --dist loadfile --build="$folder" "$@"
+# Each worker has one core, which numpy's threads would only fight over.
+OPENBLAS_NUM_THREADS=1 \
+    build/venv/bin/pytest -q -n "$cores" --maxprocesses 8 --dist loadfile --build="$folder" "$@"

@@ -5,7 +5,7 @@
 // Well past the last-level cache, if the budget allows.
 #define MOST_READ (512 * MIB)
 #define READ_TASK MIB
-#define ROUNDS_A_TASK 20000
+#define ROUNDS_A_TASK 10000
 #define TASKS_A_THREAD 64
 #define TRIALS 5
 
