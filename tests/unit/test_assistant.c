@@ -1,5 +1,6 @@
 // A checkpoint's defaults, and replies from end to end. A large bias makes the tokens known.
 #include <math.h>
+#include <stdio.h>
 
 #include "base/checked.h"
 #include "chat/reply.h"
@@ -234,6 +235,29 @@ static void replies_differ_unless_seeded(void **state) {
     }
 }
 
+static void nan_weights_fail_the_reply(void **state) {
+    (void)state;
+    Path path;
+    assert_ok(path_format(&path, &error, "%s/model.safetensors", tiny.folder.text), &error);
+    FILE *file = fopen(path.text, "r+");
+    assert_ok(file || error_from_errno(&error, "%s", path.text), &error);
+    const float nan = NAN;
+    assert_int_equal(fseek(file, -(long)sizeof nan, SEEK_END), 0);
+    assert_int_equal(fwrite(&nan, sizeof nan, 1, file), 1);
+    assert_int_equal(fclose(file), 0);
+
+    open_plainly();
+    ReplyRequest request = repeating(NULL, 5);
+    Reply *reply = reply_start(assistant, &request, &error);
+    assert_ok(reply, &error);
+    for (int repeat = 0; repeat < 2; repeat++) {
+        ReplyEvent event;
+        assert_int_equal(reply_next(reply, INFINITY, &event, &error), REPLY_FAILED);
+        assert_non_null(strstr(error.message, "NaN"));
+    }
+    reply_free(reply);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -246,6 +270,7 @@ int main(void) {
         TEST(replies_end_for_each_reason),
         TEST(echo_gives_the_prompt_with_scores_and_offsets),
         TEST(replies_differ_unless_seeded),
+        TEST(nan_weights_fail_the_reply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
