@@ -12,6 +12,9 @@ import pytest
 from serving import END_OF_TURN, START_OF_TURN, serve
 from wire import HELLO, events, official_client, open_connection, post, refusal, send
 
+# The SDK warns about /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 CONTEXT = 256
 HELLO_PROMPT = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
 HELLO_TOKENS = [START_OF_TURN, *b"user\nHello", END_OF_TURN, 10, START_OF_TURN, *b"assistant\n"]

@@ -3,10 +3,12 @@
 import itertools
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -26,6 +28,9 @@ from wire import (
     request_bytes,
     send,
 )
+
+# The SDK warns about /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 MIB = 1 << 20
 MAX_BODY = 100 * MIB
@@ -150,6 +155,27 @@ def test_a_client_that_leaves_cancels_its_job(server, work, stream):
     server.wait_for_log("the client left", after=logged)
     wait_until(lambda: not is_computing(server))
     post(server.url, COMPLETE, QUICK)
+
+
+def test_a_crowd_of_which_a_third_leaves(server):
+    def body(seed):
+        return {"prompt": "a", "max_tokens": 8, "ignore_eos": True, "seed": seed % 4}
+
+    def visit(seed):
+        draw = random.Random(seed)
+        with open_socket(server.url) as sock:
+            if seed % 3 == 0:
+                sock.sendall(request_bytes(CHAT, LONG_DECODE | {"stream": draw.random() < 0.5}))
+                time.sleep(draw.random() / 20)
+                return
+            sock.sendall(request_bytes(COMPLETE, body(seed) | {"stream": True}))
+            *chunks, _ = events(read_response(sock))
+        assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == expected[seed % 4]
+
+    expected = [post(server.url, COMPLETE, body(seed))["choices"][0]["text"] for seed in range(4)]
+    with ThreadPoolExecutor(200) as pool:
+        list(pool.map(visit, range(200)))
+    wait_until(lambda: not is_computing(server))
 
 
 @pytest.mark.parametrize("path", [CHAT, COMPLETE])

@@ -47,14 +47,14 @@ def test_messages_take_the_shape_that_templates_expect(url):
     messages = [
         {"role": "developer", "content": "Be brief"},
         {"name": "Ann", "role": "user", "content": parts},
-        {"role": "assistant", "tool_calls": [], "refusal": None, "reasoning_content": "hm"},
+        {"role": "assistant", "tool_calls": [], "refusal": None, "weight": 1},
         {"role": "assistant", "content": None, "tool_calls": None},
         {"role": "tool", "tool_call_id": "1", "content": []},
     ]
     assert shown(url, messages=messages)["messages"] == [
         {"role": "system", "content": "Be brief"},
         {"name": "Ann", "role": "user", "content": "one\ntwo"},
-        {"role": "assistant", "reasoning_content": "hm", "content": ""},
+        {"role": "assistant", "weight": 1, "content": ""},
         {"role": "assistant", "content": ""},
         {"role": "tool", "tool_call_id": "1", "content": ""},
     ]
