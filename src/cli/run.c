@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "base/checked.h"
-#include "base/file.h"
 #include "base/utf8.h"
 #include "chat/reply.h"
 #include "cli/assistant_flags.h"
@@ -11,15 +10,32 @@
 
 #define MAX_PIPED_PROMPT (100 * MIB)
 
-static bool check_utf8(const char *text, const char *what, Error *error) {
-    return !text || utf8_valid_length(slice_of(text)) == strlen(text) ||
+static bool check_utf8(Slice text, const char *what, Error *error) {
+    return utf8_valid_length(text) == text.length ||
            error_set(error, ERROR_INVALID, "%s is not UTF-8", what);
 }
 
-// The newline that ends a piped message belongs to the pipe, but a raw prompt is taken exactly.
+// Opening /dev/stdin would fail on the socket that Node gives a child as its pipe.
+static bool read_standard_input(Buffer *text, Error *error) {
+    char block[16 * KIB];
+    size_t size;
+    while (!text->failed && (size = fread(block, 1, sizeof block, stdin)) > 0) {
+        if (text->length + size > MAX_PIPED_PROMPT) {
+            return error_set(error, ERROR_INVALID, "the prompt is longer than %zu MiB",
+                             MAX_PIPED_PROMPT / MIB);
+        }
+        buffer_append(text, block, size);
+    }
+    return !ferror(stdin) || error_from_errno(error, "cannot read standard input");
+}
+
+// The newline that ends a piped message belongs to the pipe, but a raw prompt keeps it.
 static bool read_piped_prompt(bool raw, Buffer *prompt, Error *error) {
-    if (!file_read_text("/dev/stdin", MAX_PIPED_PROMPT, prompt, error)) {
+    if (!read_standard_input(prompt, error)) {
         return false;
+    }
+    if (slice_starts_with(buffer_slice(prompt), UTF8_BYTE_ORDER_MARK)) {
+        buffer_consume(prompt, strlen(UTF8_BYTE_ORDER_MARK));
     }
     Slice text = buffer_slice(prompt);
     if (!raw && slice_ends_with(text, "\n")) {
@@ -34,8 +50,8 @@ static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
         return error_set(error, ERROR_INVALID,
                          "--raw uses no chat template, so no --system or --chat-template-file");
     }
-    if (!check_utf8(flags->argument, "the prompt", error) ||
-        !check_utf8(flag_text(flags, FLAG_SYSTEM), "--system", error)) {
+    const char *system = flag_text(flags, FLAG_SYSTEM);
+    if (system && !check_utf8(slice_of(system), "--system", error)) {
         return false;
     }
     if (flags->argument && strcmp(flags->argument, "-") != 0) {
@@ -44,7 +60,7 @@ static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
                !read_piped_prompt(raw, prompt, error)) {
         return false;
     }
-    return buffer_check(prompt, error) &&
+    return buffer_check(prompt, error) && check_utf8(buffer_slice(prompt), "the prompt", error) &&
            (prompt->length > 0 ||
             error_set(error, ERROR_INVALID, "give a prompt as an argument or on standard input"));
 }

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import socket
 import subprocess
 from pathlib import Path
 
@@ -85,6 +86,7 @@ def test_run_refuses_before_it_loads(apus, byte_model, tmp_path):
     start = ["run", "--model", byte_model]
     assert_fails(run(apus, *start), 1, "give a prompt")
     assert_fails(run(apus, *start, b"\xff"), 1, "the prompt is not UTF-8")
+    assert_fails(run(apus, *start, stdin=b"a\xff"), 1, "the prompt is not UTF-8")
     assert_fails(run(apus, *start, "--raw", "--system", "a", "b"), 1, "--raw")
     assert_fails(
         run(apus, *start, "--chat-template-file", tmp_path / "no.jinja", "a"), 1, "no.jinja"
@@ -125,11 +127,21 @@ def test_run_prints_the_servers_reply_and_nothing_else(apus, byte_model):
 
     expected = as_lines(chat["choices"][0]["message"]["content"])
     assert output(apus, *start, "--system", "Be brief", "--", "--hi") == expected
-    assert output(apus, *start, "--system", "Be brief", stdin=b"--hi\n") == expected
+    assert output(apus, *start, "--system", "Be brief", stdin=b"\xef\xbb\xbf--hi\r\n") == expected
     assert output(apus, *start, "--raw", "-", stdin=b"hi\n") == as_lines(raw)
     stop = next(letter for letter in raw if letter.isalpha() and letter not in raw[:2])
     cut = output(apus, *start, "--raw", "hi\n", "--stop", stop, "--stop", "never")
     assert cut == as_lines(raw[: raw.index(stop)])
+
+
+def test_run_reads_a_prompt_from_a_socket(apus, byte_model):
+    words = ["run", "--model", byte_model, "--seed", "1", "--max-tokens", "9"]
+    ours, theirs = socket.socketpair()
+    with ours:
+        ours.sendall(b"hi")
+    with theirs:
+        piped = subprocess.run([apus, *words], stdin=theirs, capture_output=True, check=True)
+    assert piped.stdout.decode() == output(apus, *words, "hi")
 
 
 def test_a_full_disk_is_a_failure(apus, byte_model):
