@@ -81,13 +81,12 @@ static bool load(Assistant *assistant, const AssistantOptions *options, Error *e
                              &assistant->stop_tokens, error)) {
         return false;
     }
-    assistant->model =
-        model_load(&assistant->budget, folder.text, &options->model, &assistant->log, error);
+    assistant->model = model_prepare(&assistant->budget, folder.text, &options->model, error);
     if (!assistant->model || !check_vocabulary(assistant, folder.text, error)) {
         return false;
     }
     assistant->engine = engine_create(&assistant->budget, assistant->model, error);
-    return assistant->engine != NULL;
+    return assistant->engine && model_finish(assistant->model, &assistant->log, error);
 }
 
 Assistant *assistant_open(const AssistantOptions *options, Error *error) {

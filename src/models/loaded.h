@@ -1,16 +1,21 @@
 // The inside of a Model and of a Sequence, for the files of this folder.
 #pragma once
 
+#include "models/binding.h"
 #include "models/model.h"
-#include "models/network.h"
 
 struct Model {
     Budget *budget;
     Backend *backend;
-    Arena arena; // Holds the network, and the three arrays below.
+    Arena arena; // Holds the network, the bindings and the arrays of rows.
     Network network;
     ModelInfo info;
     size_t page_size; // Of one KV page, with every layer in it.
+
+    // Until the weights are read.
+    Checkpoint *checkpoint;
+    const Binding *bindings;
+    size_t wanted_context; // 0 leaves the choice to us.
 
     Row *rows;                // [max_rows]
     Row *output_rows;         // [max_outputs]

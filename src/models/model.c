@@ -92,7 +92,8 @@ static bool allocate(Model *model, Error *error) {
     return true;
 }
 
-static bool choose_context(Model *model, size_t wanted, const Log *log, Error *error) {
+static bool choose_context(Model *model, const Log *log, Error *error) {
+    size_t wanted = model->wanted_context;
     size_t left = budget_left(model->budget);
     size_t room = left - size_min(MOST_FOR_REQUESTS, left / 8);
     size_t fitting = size_mul(room / sequence_page_cost(model), KV_PAGE_TOKENS);
@@ -130,39 +131,55 @@ static void log_plan(const Model *model, const Log *log) {
         size_div_up(cache, MIB), used / MIB + size_div_up(cache, MIB), model->budget->limit / MIB);
 }
 
-static bool load(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
-                 const Log *log, Error *error) {
-    if (!network_declare(&model->network, &model->arena, checkpoint_config(checkpoint), error)) {
+static bool prepare(Model *model, const char *folder, const ModelOptions *options, Error *error) {
+    model->checkpoint = checkpoint_open(model->budget, folder, error);
+    if (!model->checkpoint || !network_declare(&model->network, &model->arena,
+                                               checkpoint_config(model->checkpoint), error)) {
         return false;
     }
-    const Binding *bindings = bind_weights(&model->network, checkpoint, error);
-    if (!bindings) {
+    model->bindings = bind_weights(&model->network, model->checkpoint, error);
+    if (!model->bindings) {
         return false;
     }
     model->backend = cpu_backend_create(model->budget, options->isa, options->threads, error);
-    if (!model->backend || !apply_options(model, options, error) || !allocate(model, error) ||
-        !choose_context(model, options->context, log, error)) {
+    return model->backend && apply_options(model, options, error) && allocate(model, error);
+}
+
+Model *model_prepare(Budget *budget, const char *folder, const ModelOptions *options,
+                     Error *error) {
+    Model *model = budget_alloc(budget, sizeof *model, error);
+    if (!model) {
+        return NULL;
+    }
+    *model =
+        (Model){.budget = budget, .arena = {.budget = budget}, .wanted_context = options->context};
+    if (!prepare(model, folder, options, error)) {
+        model_free(model);
+        return NULL;
+    }
+    return model;
+}
+
+bool model_finish(Model *model, const Log *log, Error *error) {
+    if (!choose_context(model, log, error)) {
         return false;
     }
     log_plan(model, log);
-    return weights_read(&model->network, bindings, model->backend, model->weights, log, error);
+    bool ok =
+        weights_read(&model->network, model->bindings, model->backend, model->weights, log, error);
+    checkpoint_close(model->checkpoint);
+    model->checkpoint = NULL;
+    model->bindings = NULL;
+    return ok;
 }
 
 Model *model_load(Budget *budget, const char *folder, const ModelOptions *options, const Log *log,
                   Error *error) {
-    Checkpoint *checkpoint = checkpoint_open(budget, folder, error);
-    if (!checkpoint) {
+    Model *model = model_prepare(budget, folder, options, error);
+    if (model && !model_finish(model, log, error)) {
+        model_free(model);
         return NULL;
     }
-    Model *model = budget_alloc(budget, sizeof *model, error);
-    if (model) {
-        *model = (Model){.budget = budget, .arena = {.budget = budget}};
-    }
-    if (model && !load(model, checkpoint, options, log, error)) {
-        model_free(model);
-        model = NULL;
-    }
-    checkpoint_close(checkpoint);
     return model;
 }
 
@@ -175,6 +192,7 @@ void model_free(Model *model) {
         model->backend->release(model->backend, model->buffers);
         model->backend->destroy(model->backend);
     }
+    checkpoint_close(model->checkpoint);
     arena_free(&model->arena);
     budget_free(model);
 }

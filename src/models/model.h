@@ -45,6 +45,10 @@ bool model_check_config(const Json *config, Budget *budget, Error *error);
 // Logs the plan before it reads any weights, and refuses what does not fit the budget.
 Model *model_load(Budget *budget, const char *folder, const ModelOptions *options, const Log *log,
                   Error *error);
+// The same in two halves. What the caller takes from the budget between them is part of the plan.
+// After the first, the model's information is there, but its context may still shrink.
+Model *model_prepare(Budget *budget, const char *folder, const ModelOptions *options, Error *error);
+bool model_finish(Model *model, const Log *log, Error *error);
 // Its sequences must be freed first.
 void model_free(Model *model);
 const ModelInfo *model_info(const Model *model);
