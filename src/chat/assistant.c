@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "base/utf8.h"
 #include "chat/model_defaults.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/hub.h"
 
 // The default limit leaves a tenth of the free memory, up to this, to other programs.
@@ -34,6 +35,15 @@ static bool find_folder(Assistant *assistant, const AssistantOptions *options, P
                       .update = options->update,
                       .check_config = model_check_config};
     return hub_resolve(options->name, &hub, folder, error);
+}
+
+// A folder that holds no usable checkpoint should be reported as that, not as a missing tokenizer.
+static bool check_folder(Assistant *assistant, const char *folder, Error *error) {
+    Checkpoint *checkpoint = checkpoint_open(&assistant->budget, folder, error);
+    bool ok =
+        checkpoint && model_check_config(checkpoint_config(checkpoint), &assistant->budget, error);
+    checkpoint_close(checkpoint);
+    return ok;
 }
 
 static bool load_tokenizer(Assistant *assistant, const char *folder, Error *error) {
@@ -75,6 +85,7 @@ static bool check_vocabulary(const Assistant *assistant, const char *folder, Err
 static bool load(Assistant *assistant, const AssistantOptions *options, Error *error) {
     Path folder;
     if (!find_folder(assistant, options, &folder, error) ||
+        !check_folder(assistant, folder.text, error) ||
         !load_tokenizer(assistant, folder.text, error) ||
         !load_template(assistant, folder.text, options->chat_template_file, error) ||
         !model_defaults_read(folder.text, assistant->tokenizer, &assistant->settings,

@@ -4,7 +4,7 @@
 
 #include "convert/config_edit.h"
 #include "convert/shards.h"
-#include "models/binding.h"
+#include "models/tied_head.h"
 
 #define LARGEST_COMPANION (256 * MIB)
 
@@ -56,8 +56,11 @@ static bool open_source(Source *source, const char *folder, Error *error) {
         return false;
     }
     source->bindings = bind_weights(&network, source->checkpoint, error);
-    source->room =
-        source->bindings ? arena_alloc(arena, PIECE_ELEMENTS * sizeof(float), error) : NULL;
+    if (!source->bindings ||
+        !tied_head_check(&network, source->bindings, source->checkpoint, error)) {
+        return false;
+    }
+    source->room = arena_alloc(arena, PIECE_ELEMENTS * sizeof(float), error);
     return source->room != NULL;
 }
 

@@ -4,6 +4,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/checked.h"
 #include "models/loaded.h"
+#include "models/tied_head.h"
 #include "models/weights.h"
 
 #define DEFAULT_PREFILL_SIZE 512
@@ -138,7 +139,8 @@ static bool prepare(Model *model, const char *folder, const ModelOptions *option
         return false;
     }
     model->bindings = bind_weights(&model->network, model->checkpoint, error);
-    if (!model->bindings) {
+    if (!model->bindings ||
+        !tied_head_check(&model->network, model->bindings, model->checkpoint, error)) {
         return false;
     }
     model->backend = cpu_backend_create(model->budget, options->isa, options->threads, error);

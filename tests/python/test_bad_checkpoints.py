@@ -121,7 +121,6 @@ def test_folder_without_safetensors(apus, run, folder, name, cause):
     folder.mkdir()
     (folder / name).write_bytes(bytes(64))
     assert_refused(attempt(apus, "bench", "--model", folder), folder, cause)
-    (rebuild(BY_NAME["llama"], folder) / SINGLE).unlink()
     assert_refused(run(), folder, cause)
 
 
@@ -262,6 +261,17 @@ def test_leftovers_that_change_nothing(apus, run, folder):
     out = folder.parent / "out"
     assert attempt(apus, "quantize", "--model", folder, "--out", out).returncode == 0
     assert not read_folder(out).keys() & leftovers.keys()
+
+
+def test_a_tied_head_that_differs_from_the_embedding(apus, run, folder):
+    rebuild(BY_NAME["qwen3"], folder)
+    head = read_folder(folder)[EMBEDDING]
+    head.stored = head.stored.copy()
+    head.stored[-1, -1] += 1
+    edit_tensors(folder, {"lm_head.weight": head})
+    assert_refused(run(), "lm_head.weight", "tie_word_embeddings")
+    quantized = attempt(apus, "quantize", "--model", folder, "--out", folder.parent / "out")
+    assert_refused(quantized, "lm_head.weight", "tie_word_embeddings")
 
 
 def scaling(**changes):
