@@ -48,6 +48,8 @@ static inline Value list_part(Value list, size_t from, size_t to) {
     return list;
 }
 
+// Empty, with room for `capacity` items.
+Value list_with_room(Vm *vm, size_t capacity);
 void list_append(Vm *vm, Value *list, Value item);
 void list_extend(Vm *vm, Value *list, Value tail);
 Value list_reversed(Vm *vm, Value list);

@@ -46,8 +46,9 @@ static uint64_t hash_of(Vm *vm, Value key, uint64_t seed) {
 
 static bool is_key(Vm *vm, Value dict, size_t entry, Value key) {
     Value candidate = dict_key(dict, entry);
-    if (key.type == TYPE_STRING && candidate.length != key.length) {
-        return false;
+    if (key.type == TYPE_STRING) {
+        return candidate.length == key.length && candidate.type == TYPE_STRING &&
+               slice_equal(string_slice(candidate), string_slice(key));
     }
     return value_equals(vm, candidate, key);
 }
@@ -73,6 +74,7 @@ static size_t find_entry(Vm *vm, Value dict, Value key) {
     if (is_present(dict.dict->index)) {
         return *find_slot(vm, dict, key);
     }
+    vm_spend_bytes(vm, key.type == TYPE_STRING ? key.length : 0);
     for (size_t i = 0; i < dict_count(dict); i++) {
         if (is_key(vm, dict, i, key)) {
             return i + 1;

@@ -62,7 +62,7 @@ static void append_time(Vm *vm, Value *out, Value directive, const struct tm *lo
         length = strftime(text, sizeof text, format, local);
     }
     string_append_bytes(vm, out, (Slice){text, length}, string_origin(directive));
-    vm_spend(vm, 20);
+    vm_spend(vm, 20 + directive.length);
 }
 
 static Value function_strftime_now(Vm *vm, const Call *call) {

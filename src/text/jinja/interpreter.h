@@ -54,4 +54,4 @@ Value call_value(Vm *vm, Value callee, const Arguments *arguments);
 void loop_run(Vm *vm, Frame *frame, const Node *definition, Value iterable, int64_t depth);
 size_t loop_length(Vm *vm, Loop *loop);
 // Absent if there is none of that name.
-Value loop_attribute(Vm *vm, Value loop, Value name);
+Value loop_attribute(Vm *vm, Value value, Value name);

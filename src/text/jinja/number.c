@@ -20,6 +20,7 @@ int digit_value(char digit) {
 // The stripped text with every script's digits in ASCII. It is empty if it cannot be a number.
 static char *normalize(Vm *vm, Value string) {
     string = string_strip(vm, string, ABSENT, SIDE_BOTH);
+    vm_spend(vm, string.length);
     Buffer *text = vm_scratch(vm);
     for (size_t at = 0; at < string.length;) {
         Character character = string_character_at(string, at);

@@ -20,7 +20,7 @@ static Node *parse_name(Parser *parser) {
 
 static Node *parse_collection(Parser *parser, NodeKind kind, const char *closer) {
     Node *node = node_new(parser, kind, NULL);
-    for (Node **link = &node->items; parser_has_item(parser, closer, !node->items);) {
+    for (Node **link = &node->items; parser_has_item(parser, closer, link == &node->items);) {
         *link = parse_expression(parser);
         link = &(*link)->next;
         if (kind == NODE_DICT) {
@@ -82,7 +82,7 @@ static Node *parse_argument(Parser *parser) {
 // From just after the opening parenthesis.
 static Node *parse_arguments(Parser *parser, Node *call) {
     bool positions_ended = false;
-    for (Node **link = &call->items; parser_has_item(parser, ")", !call->items);) {
+    for (Node **link = &call->items; parser_has_item(parser, ")", link == &call->items);) {
         *link = parse_argument(parser);
         bool is_positional = (*link)->kind < NODE_KEYWORD || (*link)->kind > NODE_SPREAD_DICT;
         if (is_positional && positions_ended) {

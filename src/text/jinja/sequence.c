@@ -4,14 +4,18 @@
 #include "text/jinja/interpreter.h"
 #include "text/jinja/text.h"
 
+Value list_with_room(Vm *vm, size_t capacity) {
+    return value_object(TYPE_LIST, heap_alloc(vm, sizeof(Items) + capacity * sizeof(Value), 0));
+}
+
 static Value *make_room(Vm *vm, Value *list, size_t count) {
     Items *items = list->items;
     size_t needed = (size_t)list->length + count;
     if (!items || items->object.is_frozen ||
         list->start + list->length != items->object.value_count ||
         sizeof *items + (list->start + needed) * sizeof(Value) > items->object.size) {
-        size_t capacity = size_max(needed + list->length / 2, 4);
-        items = heap_alloc(vm, sizeof *items + capacity * sizeof(Value), list->length);
+        items = list_with_room(vm, size_max(needed + list->length / 2, 4)).items;
+        items->object.value_count = list->length;
         for (size_t i = 0; i < list->length; i++) {
             items->values[i] = list_at(*list, i);
         }

@@ -27,8 +27,8 @@ static void compile(Vm *vm, void *context) {
 
 JinjaTemplate *jinja_compile(Budget *budget, Slice source, Error *error) {
     if (source.length > JINJA_MAX_SOURCE) {
-        error_format(error, ERROR_INVALID, "a template can have at most %zu MiB",
-                     JINJA_MAX_SOURCE / MIB);
+        error_format(error, ERROR_INVALID, "a template can have at most %zu KiB",
+                     JINJA_MAX_SOURCE / KIB);
         return NULL;
     }
     JinjaTemplate *template = budget_alloc(budget, sizeof *template, error);

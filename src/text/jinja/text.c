@@ -48,7 +48,7 @@ static void copy_into(Text *text, Value source) {
         Run run = *run_at(from, i);
         begin_run(text, text->length + (i == first ? 0 : run.start - source.start), run.origin);
     }
-    memcpy(text->bytes + text->length, from->bytes + source.start, source.length);
+    memcpy(text->bytes + text->length, string_slice(source).bytes, source.length);
     text->length += source.length;
     text->has_wide_characters |= from->has_wide_characters;
 }
@@ -255,9 +255,13 @@ size_t string_find_last(Vm *vm, Value string, Slice needle) {
 void string_append_escaped(Vm *vm, Value *string, Value source,
                            bool (*escape)(int32_t code, Escape *spelling)) {
     vm_spend(vm, source.length / 2);
+    const char *bytes = string_slice(source).bytes;
     size_t copied = 0;
     for (size_t at = 0; at < source.length;) {
-        Character character = string_character_at(source, at);
+        Character character = {(uint8_t)bytes[at], 1};
+        if (character.code >= 0x80) {
+            character = string_character_at(source, at);
+        }
         Escape spelling;
         if (escape(character.code, &spelling)) {
             string_append(vm, string, string_part(source, copied, at));

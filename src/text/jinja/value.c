@@ -111,13 +111,14 @@ static Value from_json(Vm *vm, const Json *json, JinjaOrigin origin,
         value = string_new(vm, json->text, origin);
         break;
     case JSON_ARRAY:
-        value = EMPTY_LIST;
+        value = list_with_room(vm, json->count);
         for (size_t i = 0; i < json->count; i++) {
             list_append(vm, &value, from_json(vm, &json->items[i], origin, NULL));
         }
         break;
     case JSON_OBJECT:
         value = dict_new(vm);
+        value.dict->entries = list_with_room(vm, 2 * json->count);
         for (size_t i = 0; i < json->count; i++) {
             const JsonMember *member = &json->members[i];
             bool trusted = vouches_for && vouches_for(member);

@@ -19,7 +19,7 @@ struct Object {
     bool is_frozen; // Never written to or collected again.
 };
 
-#define HEAP_POOL_COUNT 7
+#define HEAP_POOL_COUNT 4
 
 // A mark-and-sweep heap that collects only between statements. A new object is pinned until the
 // statement that made it ends, so code that holds values in C variables needs no bookkeeping.
