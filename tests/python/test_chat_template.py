@@ -70,12 +70,17 @@ def test_published_templates_match_jinja2(build, templates, tmp_path):
     assert rendered > 20 * len(paths) > 0
 
 
-def test_a_long_agent_conversation_is_within_the_limits(build, templates, tmp_path):
+def test_long_agent_conversations(build, templates, tmp_path):
+    """Jinja2 takes seconds over the longer one, so it only has to be within the limits."""
     folder = write_files(tmp_path, {"tokenizer_config.json": TOKENS})
-    case = agent_conversation(random.Random(1), message_count=2000, tool_count=100)
+    rng = random.Random(1)
+    long, longer = (agent_conversation(rng, count, tool_count=100) for count in (200, 2000))
     paths = sorted(templates.rglob("*.jinja"))
-    sample = random.Random(1).sample(paths, min(len(paths), 4))
-    assert [fault for path in sample for fault in compare(build, folder, path, [case])[0]] == []
+    for path in paths[:: len(paths) // 2 + 1]:
+        faults, rendered = compare(build, folder, path, [long])
+        assert not faults
+        answer = run_one(build, folder=folder, replacement=str(path), cases=[longer])
+        assert ("text" in answer) == bool(rendered), answer["error"]
 
 
 def config(**members):
