@@ -48,7 +48,8 @@ RULES = {
         '{0[b]}{{}}{1:{2}}'.format(D, S, K)  ('<{}>'|safe).format(A)  S|default(S, B)
     """,
     "I": """
-        I + I  I - I  I * I  I // I  I % I  (u or I) ** 2  -I  +I  I|abs  A|length  A|int  S|int(K, 16)
+        I + I  I - I  I * I  I // I  I % I  (u or I) ** 2  -I  +I  I|abs  A|length  A|int
+        S|int(K, 16)
         S.find(S)  S.rfind(S, K)  S.index(S)  S.count(S, K, K)  S|wordcount  L|sum  L|max  L[I]
         L.count(I)  L.index(I)  m|sum('n', I)  I|round(K)  G|first  D.get(S, I)
     """,
@@ -65,12 +66,14 @@ RULES = {
         S.isdigit()  S.isalpha()  S.isspace()  S.istitle()  S.isalnum()
     """,
     "L": """
-        [A, A]  (A, A)  L + L  L * K  (u or L)[K:]  (u or L)[K:K:K]  G|list  L|sort(B)  range(K, K, K)
+        [A, A]  (A, A)  L + L  L * K  (u or L)[K:]  (u or L)[K:K:K]  G|list  L|sort(B)
+        range(K, K, K)
         D|dictsort  D|dictsort(B, 'value', B)  D.items()  D.values()  m|sort(attribute='n,role')
         m|groupby('role', case_sensitive=B)  m|groupby('x', default=0)|map(attribute='list')|list
     """,
     "W": """
-        [S, S]  S.split()  S.split(S)  S.split(none, K)  S.rsplit(S, K)  S.rsplit(maxsplit=K)  S|list
+        [S, S]  S.split()  S.split(S)  S.split(none, K)  S.rsplit(S, K)  S.rsplit(maxsplit=K)
+        S|list
         S.splitlines()  S.splitlines(true)  S.partition(S)  S.rpartition(S)  W|sort(B, B)  W + W
         D.keys()  W|map('upper')|list
     """,
