@@ -12,7 +12,7 @@ INLINE Ints dot_begin(Ints totals) {
 INLINE Ints dot_add(Ints sums, Ints codes, Ints inputs) {
 #ifdef __AVX512VNNI__
     // With the intrinsic, gcc 12 copies each sum to another register and back.
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
     return sums;
 #else
     return _mm512_dpbusd_epi32(sums, codes, inputs); // The tests' emulation.

@@ -54,6 +54,9 @@ INLINE void add_run(DotTile *dots, TileShape tile, CodeLayout layout, const uint
     UNROLL
     for (size_t step = 0; step < RUN_STEPS; step++) {
         Ints codes[STRIP_VECTORS];
+        if (layout == CODES_STAGED) {
+            FENCE();
+        }
         UNROLL
         for (size_t v = 0; v < tile.width; v++) {
             codes[v] = load_codes(layout, run, plane, step, tile.first + v * LANES);
@@ -83,6 +86,7 @@ INLINE void add_scaled_dots(float *sums, const DotTile *dots, TileShape tile, We
     UNROLL
     for (size_t v = 0; v < tile.width; v++) {
         size_t lane = tile.first + v * LANES;
+        FENCE();
         Floats scales = floats_widen(weights.scalar, weights.scales, lane);
         Floats biases = floats_widen(weights.scalar, weights.scales, STRIP + lane);
         UNROLL
@@ -111,6 +115,7 @@ INLINE void add_block_tile(float *sums, TileShape tile, CodeLayout layout, Weigh
     // A block is two runs, or one run in one plane or two, so this loop is one or two long.
     size_t parts = weights.runs * weights.planes;
     size_t part = 0;
+    UNROLL_TWICE
     do {
         size_t plane = !DOT_TAKES_BYTES && layout != CODES_4_BIT && weights.planes > 1 ? part : 0;
         size_t run = part - plane;
@@ -224,7 +229,14 @@ INLINE void add_staged_rows(float *sums, const StagedChunk *stage, WeightBlock s
 
 NOINLINE void add_staged_tile(float *sums, const StagedChunk *stage, const WeightBlock *shape,
                               size_t blocks, const Chunk *input, size_t rows) {
-    WITH_CONSTANT_ROWS(rows, DOT_TILE_ROWS, add_staged_rows, sums, stage, *shape, blocks, input)
+    // A loop of unknown length over runs makes gcc move every sum between registers: 10% slower.
+    if (shape->runs == 2) {
+        WeightBlock large = {.runs = 2, .planes = 1};
+        WITH_CONSTANT_ROWS(rows, DOT_TILE_ROWS, add_staged_rows, sums, stage, large, blocks, input)
+    } else {
+        WeightBlock small = {.runs = 1, .planes = DOT_TAKES_BYTES ? 1 : shape->planes};
+        WITH_CONSTANT_ROWS(rows, DOT_TILE_ROWS, add_staged_rows, sums, stage, small, blocks, input)
+    }
 }
 
 NOINLINE void add_affine_staged(const AffineProduct *product, StagedChunk *stage) {

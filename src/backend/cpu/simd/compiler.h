@@ -12,14 +12,20 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
+#define UNROLL_TWICE _Pragma("GCC unroll 2")
 // Keeps a value in its register at this point. Without it gcc regroups long integer sums, and
 // spills.
 #define PIN(vector) __asm__ volatile("" : "+v"(vector))
+
+// Stops gcc from carrying values across this point in registers that it does not have.
+#define FENCE() __asm__ volatile("" : : : "memory")
 
 #else // An emulated vector has no register, and unrolling it takes minutes.
 
 #define INLINE static inline
 #define UNROLL
+#define UNROLL_TWICE
+#define FENCE()
 #define PIN(vector) (void)(vector)
 
 #endif
