@@ -4,18 +4,24 @@
 
 #include "base/json.h"
 
+// Names and shapes are those of an MLX checkpoint.
 typedef enum {
-    WEIGHT_MATRIX,    // MODULE.weight [rows][columns], which may be quantized.
-    WEIGHT_EMBEDDING, // The same, looked up by token.
-    WEIGHT_NORM,      // MODULE.weight [columns].
-    WEIGHT_BIAS,      // MODULE.bias [columns].
+    WEIGHT_MATRIX,      // MODULE.weight [rows][columns], which may be quantized.
+    WEIGHT_EMBEDDING,   // The same, looked up by token.
+    WEIGHT_EXPERTS,     // The same, as [stack][rows][columns].
+    WEIGHT_NORM,        // MODULE.weight [columns].
+    WEIGHT_BIAS,        // MODULE.bias [columns].
+    WEIGHT_PARAMETER,   // MODULE itself [columns].
+    WEIGHT_CONVOLUTION, // MODULE.weight [rows: channels][columns: taps][1].
 } WeightRole;
 
 typedef struct {
     const char *module; // For example "model.layers.0.mlp.up_proj".
     WeightRole role;
-    size_t rows; // 1 for a norm or a bias.
+    size_t rows; // 1 for a vector.
     size_t columns;
+    size_t stack;   // The number of experts, or 1.
+    bool is_router; // It chooses or weighs experts, so converters keep it at 8 bits.
 } WeightSpec;
 
 typedef struct {

@@ -28,24 +28,26 @@ static void add_weight(Network *network, DeclaredWeight weight) {
 void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows,
                            size_t columns) {
     *table = (Matrix){.rows = rows, .columns = columns};
-    add_weight(network,
-               (DeclaredWeight){{module, WEIGHT_EMBEDDING, rows, columns}, .matrix = table});
+    add_weight(network, (DeclaredWeight){{module, WEIGHT_EMBEDDING, rows, columns, .stack = 1},
+                                         .matrix = table});
 }
 
 void network_add_linear(Network *network, Matrix *matrix, const char *module, size_t rows,
                         size_t columns, bool has_bias) {
     *matrix = (Matrix){.rows = rows, .columns = columns};
-    add_weight(network, (DeclaredWeight){{module, WEIGHT_MATRIX, rows, columns}, .matrix = matrix});
+    add_weight(network, (DeclaredWeight){{module, WEIGHT_MATRIX, rows, columns, .stack = 1},
+                                         .matrix = matrix});
     if (has_bias) {
-        add_weight(network,
-                   (DeclaredWeight){{module, WEIGHT_BIAS, 1, rows}, .vector = &matrix->bias});
+        add_weight(network, (DeclaredWeight){{module, WEIGHT_BIAS, 1, rows, .stack = 1},
+                                             .vector = &matrix->bias});
     }
 }
 
 void network_add_norm(Network *network, Norm *norm, const char *module, size_t width,
                       float epsilon) {
     norm->epsilon = epsilon;
-    add_weight(network, (DeclaredWeight){{module, WEIGHT_NORM, 1, width}, .vector = &norm->weight});
+    add_weight(network, (DeclaredWeight){{module, WEIGHT_NORM, 1, width, .stack = 1},
+                                         .vector = &norm->weight});
 }
 
 void network_add_buffer(Network *network, float **buffer, size_t width) {

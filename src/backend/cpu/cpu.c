@@ -85,6 +85,7 @@ static size_t matrix_size(const Matrix *matrix) {
 }
 
 typedef struct {
+    const Kernels *kernels;
     const Matrix *matrix;
     const StoredRows *rows;
 } Packing;
@@ -92,12 +93,14 @@ typedef struct {
 static void pack_strip(const void *context, size_t task, size_t worker) {
     (void)worker;
     const Packing *packing = context;
-    strip_pack(packing->matrix, packing->rows->first / STRIP + task, packing->rows);
+    packing->kernels->pack_strip(packing->matrix, packing->rows->first / STRIP + task,
+                                 packing->rows);
 }
 
 static void load_rows(Backend *backend, const Matrix *matrix, const StoredRows *rows) {
     size_t strips = size_div_up(rows->count, STRIP);
-    thread_pool_run(cpu_of(backend)->pool, strips, pack_strip, &(Packing){matrix, rows});
+    thread_pool_run(cpu_of(backend)->pool, strips, pack_strip,
+                    &(Packing){cpu_of(backend)->kernels, matrix, rows});
 }
 
 static size_t kv_page_size(KvFormat format) {

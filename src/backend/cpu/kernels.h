@@ -2,34 +2,8 @@
 // compute the same faster. A kernel runs on one thread and knows nothing of models.
 #pragma once
 
-#include "backend/cpu/layout.h"
+#include "backend/cpu/product_kernels.h"
 #include "base/error.h"
-
-// Per-thread room for a kernel to unpack weights into, aligned to 64 bytes.
-#define STAGE_SIZE (40 * KIB)
-
-// sums[row][lane] += input[row][column] * strip[column][lane], a fused step a column, in order.
-typedef struct {
-    const void *strip;
-    ScalarType scalar;
-    size_t columns;
-    const float *input;
-    size_t input_stride;
-    size_t rows;
-    float *sums;
-    size_t sums_stride;
-} FloatProduct;
-
-// The same for an affine strip and quantized activations.
-typedef struct {
-    const uint8_t *strip;
-    WeightFormat format;
-    size_t columns;
-    const Chunk *input;
-    size_t chunk_stride; // Records from a row's chunk to its next.
-    size_t rows;
-    float *sums; // [rows][STRIP]
-} AffineProduct;
 
 // The state of one query's online softmax.
 typedef struct {
@@ -66,6 +40,8 @@ typedef struct {
     void (*rotate)(float *head, const float *turns, size_t pairs);
     void (*narrow_to_f16)(uint16_t *out, const float *x, size_t count);
 
+    // Writes one strip of the matrix from `rows`, which must hold all of that strip's rows.
+    void (*pack_strip)(const Matrix *matrix, size_t strip, const StoredRows *rows);
     void (*multiply_float)(const FloatProduct *product, void *stage);
     void (*multiply_affine)(const AffineProduct *product, void *stage);
     void (*attend)(const AttentionTile *tile, void *stage);
@@ -78,13 +54,13 @@ typedef struct {
 } Kernels;
 
 // A table of the functions in scope that have the members' names.
-#define KERNEL_TABLE(table_name)                                                              \
-    {                                                                                         \
-        .name = (table_name), .normalize = normalize, .quantize = quantize, .swiglu = swiglu, \
-        .scale = scale, .add_scaled = add_scaled, .rotate = rotate,                           \
-        .narrow_to_f16 = narrow_to_f16, .multiply_float = multiply_float,                     \
-        .multiply_affine = multiply_affine, .attend = attend, .probe_read = probe_read,       \
-        .probe_integer = probe_integer, .probe_float = probe_float,                           \
+#define KERNEL_TABLE(table_name)                                                                \
+    {                                                                                           \
+        .name = (table_name), .normalize = normalize, .quantize = quantize, .swiglu = swiglu,   \
+        .scale = scale, .add_scaled = add_scaled, .rotate = rotate,                             \
+        .narrow_to_f16 = narrow_to_f16, .pack_strip = pack_strip,                               \
+        .multiply_float = multiply_float, .multiply_affine = multiply_affine, .attend = attend, \
+        .probe_read = probe_read, .probe_integer = probe_integer, .probe_float = probe_float,   \
     }
 
 extern const Kernels KERNELS_PORTABLE;

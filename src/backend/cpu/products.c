@@ -1,6 +1,6 @@
 // Divides products among threads. A task is one strip of outputs for one band of rows, summed over
 // every column, so no sum is ever split.
-#include "backend/cpu/activations.h"
+#include "backend/cpu/strip_product.h"
 
 // A band's activations should stay in the second-level cache while the strips pass over them, but
 // each band reads all the weights again, so it must not be too short either.
@@ -8,11 +8,6 @@
 #define MIN_BAND_ROWS ((size_t)96)
 #define MAX_BAND_ROWS ((size_t)264)
 #define BAND_ROWS_MULTIPLE 12 // Whole tiles for every kernel.
-
-typedef struct {
-    size_t first;
-    size_t rows;
-} Band;
 
 static size_t choose_band_rows(const Activations *input) {
     size_t fitting = BAND_BYTES / activations_row_size(input->kind, input->columns);
@@ -23,41 +18,6 @@ static size_t choose_band_rows(const Activations *input) {
 
 static Band band_at(size_t index, size_t band_rows, size_t rows) {
     return (Band){index * band_rows, size_min(band_rows, rows - index * band_rows)};
-}
-
-static size_t strip_outputs(const Matrix *matrix, size_t strip) {
-    return size_min(STRIP, matrix->rows - strip * STRIP);
-}
-
-// sums: [band.rows][STRIP]
-static void multiply_strip(const Cpu *cpu, size_t worker, const Matrix *matrix, size_t strip,
-                           const Activations inputs[ACTIVATION_KINDS], Band band, float *sums) {
-    memset(sums, 0, band.rows * STRIP * sizeof *sums);
-    for (size_t row = 0; matrix->bias && row < band.rows; row++) {
-        memcpy(sums + row * STRIP, matrix->bias + strip * STRIP,
-               strip_outputs(matrix, strip) * sizeof *sums);
-    }
-    const Activations *input = &inputs[activation_kind(matrix->format)];
-    if (input->kind == ACTIVATIONS_FLOAT) {
-        FloatProduct product = {.strip = strip_at(matrix, strip),
-                                .scalar = matrix->format.scalar,
-                                .columns = matrix->columns,
-                                .input = (const float *)input->data + band.first * input->columns,
-                                .input_stride = input->columns,
-                                .rows = band.rows,
-                                .sums = sums,
-                                .sums_stride = STRIP};
-        cpu->kernels->multiply_float(&product, cpu_stage(cpu, worker));
-    } else {
-        AffineProduct product = {.strip = strip_at(matrix, strip),
-                                 .format = matrix->format,
-                                 .columns = matrix->columns,
-                                 .input = (const Chunk *)input->data + band.first,
-                                 .chunk_stride = input->rows,
-                                 .rows = band.rows,
-                                 .sums = sums};
-        cpu->kernels->multiply_affine(&product, cpu_stage(cpu, worker));
-    }
 }
 
 typedef struct {

@@ -276,3 +276,7 @@ static void multiply_affine(const AffineProduct *product, void *stage) {
         add_affine_staged(product, stage);
     }
 }
+
+static void pack_strip(const Matrix *matrix, size_t strip, const StoredRows *rows) {
+    strip_pack(matrix, strip, rows);
+}

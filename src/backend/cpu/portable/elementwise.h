@@ -1,0 +1,75 @@
+// Kernels that make one pass or two over a row.
+#pragma once
+
+#include "backend/cpu/arithmetic.h"
+#include "backend/cpu/kernels.h"
+
+static float sum_lanes(float lanes[LANES]) {
+    for (size_t width = LANES / 2; width > 0; width /= 2) {
+        for (size_t i = 0; i < width; i++) {
+            lanes[i] += lanes[i + width];
+        }
+    }
+    return lanes[0];
+}
+
+static void normalize(float *out, const float *x, const float *weight, size_t count,
+                      float epsilon) {
+    float squares[LANES] = {0};
+    for (size_t i = 0; i < count; i++) {
+        squares[i % LANES] = fmaf(x[i], x[i], squares[i % LANES]);
+    }
+    float inverse = inverse_rms(sum_lanes(squares), count, epsilon);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = x[i] * inverse * weight[i];
+    }
+}
+
+static void quantize(int8_t *codes, BlockScale *blocks, const float *x, size_t count,
+                     size_t block) {
+    for (size_t start = 0; start < count; start += block) {
+        uint32_t largest = 0;
+        for (size_t i = start; i < start + block; i++) {
+            uint32_t magnitude = f32_to_bits(x[i]) & MAGNITUDE_MASK;
+            largest = magnitude > largest ? magnitude : largest;
+        }
+        float step = block_scale(largest);
+        float inverse = 1.0F / step;
+        int32_t sum = 0;
+        for (size_t i = start; i < start + block; i++) {
+            codes[i] = (int8_t)f32_to_bits(fmaf(x[i], inverse, INTEGER_MAGIC));
+            sum += codes[i];
+        }
+        blocks[start / block] = block_summary(step, sum);
+    }
+}
+
+static void swiglu(float *gate, const float *up, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        gate[i] = gate[i] / (1.0F + power_of_two(gate[i] * -LOG2_E)) * up[i];
+    }
+}
+
+static void scale(float *out, const float *x, float factor, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        out[i] = x[i] * factor;
+    }
+}
+
+static void add_scaled(float *out, const float *x, float factor, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        out[i] = fmaf(x[i], factor, out[i]);
+    }
+}
+
+static void rotate(float *head, const float *turns, size_t pairs) {
+    for (size_t i = 0; i < pairs; i++) {
+        rotate_pair(head + i, turns + i, pairs);
+    }
+}
+
+static void narrow_to_f16(uint16_t *out, const float *x, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        out[i] = saturate_to_f16(x[i]);
+    }
+}

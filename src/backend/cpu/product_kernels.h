@@ -1,0 +1,30 @@
+// What the product kernels are given.
+#pragma once
+
+#include "backend/cpu/layout.h"
+
+// Per-thread room for a kernel to unpack weights into, aligned to 64 bytes.
+#define STAGE_SIZE (40 * KIB)
+
+// sums[row][lane] += input[row][column] * strip[column][lane], a fused step a column, in order.
+typedef struct {
+    const void *strip;
+    ScalarType scalar;
+    size_t columns;
+    const float *input;
+    size_t input_stride;
+    size_t rows;
+    float *sums;
+    size_t sums_stride;
+} FloatProduct;
+
+// The same for an affine strip and quantized activations.
+typedef struct {
+    const uint8_t *strip;
+    WeightFormat format;
+    size_t columns;
+    const Chunk *input;
+    size_t chunk_stride; // Records from a row's chunk to its next.
+    size_t rows;
+    float *sums; // [rows][STRIP]
+} AffineProduct;

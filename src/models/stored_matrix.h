@@ -1,0 +1,21 @@
+// A matrix as a checkpoint stores it: its format, and where its bytes are.
+#pragma once
+
+#include "backend/formats.h"
+#include "checkpoint/checkpoint.h"
+
+typedef struct {
+    const Tensor *values;
+    const Tensor *scales; // NULL for floats.
+    const Tensor *biases; // NULL unless the format has them.
+    size_t first_row;     // Within those tensors, counting through their leading axes.
+} StoredMatrix;
+
+// Checks the tensors, whose unpacked shape should be `shape`, and derives their format. `module` is
+// the name under which config.json may override the quantization.
+bool stored_matrix_check(const StoredMatrix *stored, const size_t *shape, size_t rank,
+                         const Json *config, const char *module, WeightFormat *format,
+                         Error *error);
+
+// Checks a tensor that is never quantized.
+bool stored_floats_check(const Tensor *tensor, const size_t *shape, size_t rank, Error *error);
