@@ -48,17 +48,21 @@ typedef struct {
     const void *biases;  // The same.
 } StoredRows;
 
+// The bytes of one row in each of the three tensors.
 static inline size_t stored_weight_bytes(const Matrix *matrix) {
     WeightFormat format = matrix->format;
     size_t bits = format.encoding == ENCODING_FLOAT ? 8 * scalar_size(format.scalar) : format.bits;
     return matrix->columns * bits / 8;
 }
 
-// Of one row's scales, and again of its biases.
 static inline size_t stored_scale_bytes(const Matrix *matrix) {
     WeightFormat format = matrix->format;
     size_t groups = format.encoding == ENCODING_FLOAT ? 0 : matrix->columns / format.group;
     return groups * scalar_size(format.scalar);
+}
+
+static inline size_t stored_bias_bytes(const Matrix *matrix) {
+    return matrix->format.encoding == ENCODING_AFFINE ? stored_scale_bytes(matrix) : 0;
 }
 
 // A page holds the keys and values of this many positions, for every layer.

@@ -46,17 +46,29 @@ void quantization_check_config(Config config) {
     config_refuse(config, "quantize_activations");
 }
 
-static bool settings_match(const Json *settings, WeightFormat format) {
+static const Json *global_settings(const Json *config) {
+    return json_get(config, KEYS[json_is_set(json_get(config, KEYS[0])) ? 0 : 1]);
+}
+
+// Floats, unless `settings` is an object.
+static WeightFormat settings_format(const Json *settings, ScalarType scalar) {
+    if (!json_is(settings, JSON_OBJECT)) {
+        return (WeightFormat){.scalar = scalar};
+    }
     int64_t bits = DEFAULT_BITS;
     int64_t group = DEFAULT_GROUP;
     json_to_int(json_get(settings, "bits"), &bits);
     json_to_int(json_get(settings, "group_size"), &group);
-    return json_is(settings, JSON_OBJECT) && (size_t)bits == format.bits &&
-           (size_t)group == format.group;
+    return (WeightFormat){ENCODING_AFFINE, scalar, (size_t)bits, (size_t)group};
+}
+
+static bool settings_match(const Json *settings, WeightFormat format) {
+    WeightFormat set = settings_format(settings, format.scalar);
+    return set.encoding == format.encoding && set.bits == format.bits && set.group == format.group;
 }
 
 bool quantization_allows(const Json *config, const char *module, WeightFormat format) {
-    const Json *settings = json_get(config, KEYS[json_is_set(json_get(config, KEYS[0])) ? 0 : 1]);
+    const Json *settings = global_settings(config);
     const Json *override = json_get(settings, module);
     if (json_is(override, JSON_OBJECT)) {
         return settings_match(override, format);
@@ -67,4 +79,15 @@ bool quantization_allows(const Json *config, const char *module, WeightFormat fo
         allowed = settings_match(&settings->members[i].value, format);
     }
     return allowed;
+}
+
+WeightFormat quantization_expected(const Json *config, const char *module, size_t columns,
+                                   ScalarType scalar) {
+    const Json *settings = global_settings(config);
+    const Json *override = json_get(settings, module);
+    bool quantized = !json_is(override, JSON_BOOL) || json_is_true(override);
+    WeightFormat format =
+        settings_format(json_is(override, JSON_OBJECT) ? override : settings, scalar);
+    bool fits = format.encoding != ENCODING_FLOAT && columns % format.group == 0;
+    return quantized && fits ? format : (WeightFormat){.scalar = scalar};
 }

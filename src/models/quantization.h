@@ -10,3 +10,8 @@ void quantization_check_config(Config config);
 
 // Whether a checked config allows a module's format, which comes from its tensors' shapes.
 bool quantization_allows(const Json *config, const char *module, WeightFormat format);
+
+// The format that a checked config implies for a module, without seeing its tensors. `scalar` is
+// the model's float type.
+WeightFormat quantization_expected(const Json *config, const char *module, size_t columns,
+                                   ScalarType scalar);

@@ -12,7 +12,8 @@ typedef struct {
 } StoredMatrix;
 
 // Checks the tensors, whose unpacked shape should be `shape`, and derives their format. `module` is
-// the name under which config.json may override the quantization.
+// the name under which config.json may override the quantization. `scales` and `biases` are
+// whichever of them the checkpoint has: one that the format needs is reported as missing.
 bool stored_matrix_check(const StoredMatrix *stored, const size_t *shape, size_t rank,
                          const Json *config, const char *module, WeightFormat *format,
                          Error *error);

@@ -1,0 +1,133 @@
+#include "models/stored_matrix.h"
+
+#include <stdio.h>
+
+#include "models/quantization.h"
+
+#define WORD_BITS 32
+
+typedef struct {
+    char text[160];
+} ShapeText;
+
+static ShapeText shape_text(const size_t *shape, size_t rank) {
+    ShapeText out = {""};
+    for (size_t i = 0; i < rank; i++) {
+        size_t length = strlen(out.text);
+        snprintf(out.text + length, sizeof out.text - length, "%s%zu", i ? ", " : "", shape[i]);
+    }
+    return out;
+}
+
+static bool check_shape(const Tensor *tensor, const size_t *shape, size_t rank, Error *error) {
+    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
+        return true;
+    }
+    ShapeText found = shape_text(tensor->shape, tensor->rank);
+    ShapeText wanted = shape_text(shape, rank);
+    return error_set(error, ERROR_INVALID,
+                     "%s: tensor %s has shape [%s], but config.json calls for [%s]", tensor->path,
+                     tensor->name, found.text, wanted.text);
+}
+
+bool stored_floats_check(const Tensor *tensor, const size_t *shape, size_t rank, Error *error) {
+    if (!tensor_is_float(tensor)) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s: tensor %s is %s; Apus reads F32, F16 and BF16 here", tensor->path,
+                         tensor->name, tensor->type_name);
+    }
+    return check_shape(tensor, shape, rank, error);
+}
+
+// The length of a tensor's rows, or 0 if it has the wrong rank or they are too long.
+static size_t row_length(const Tensor *tensor, size_t rank, size_t most) {
+    return tensor->rank == rank && tensor->shape[rank - 1] <= most ? tensor->shape[rank - 1] : 0;
+}
+
+// The width of a code and of a group follow from the shapes and the known number of columns.
+static bool derive_format(const StoredMatrix *stored, size_t columns, size_t rank,
+                          WeightFormat *format, Error *error) {
+    const Tensor *codes = stored->values;
+    const Tensor *scales = stored->scales;
+    size_t words = row_length(codes, rank, columns);
+    size_t groups = row_length(scales, rank, columns);
+    *format = (WeightFormat){.encoding = ENCODING_AFFINE,
+                             .scalar = (ScalarType)scales->type,
+                             .bits = words * WORD_BITS / columns,
+                             .group = groups ? columns / groups : 0};
+    if (!affine_bits_supported(format->bits) || words * WORD_BITS != format->bits * columns) {
+        ShapeText found = shape_text(codes->shape, codes->rank);
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s: tensor %s has shape [%s], which is not %zu columns of 4 or 8 bits",
+                         codes->path, codes->name, found.text, columns);
+    }
+    if (!affine_group_supported(format->group) || groups * format->group != columns) {
+        ShapeText found = shape_text(scales->shape, scales->rank);
+        return error_set(
+            error, ERROR_UNSUPPORTED,
+            "%s: tensor %s has shape [%s], which is not %zu columns in groups of 32, 64 or 128",
+            scales->path, scales->name, found.text, columns);
+    }
+    return true;
+}
+
+static bool check_quantized_shapes(const StoredMatrix *stored, const size_t *shape, size_t rank,
+                                   WeightFormat format, Error *error) {
+    size_t wanted[TENSOR_MAX_RANK];
+    memcpy(wanted, shape, rank * sizeof *shape);
+    wanted[rank - 1] = shape[rank - 1] * format.bits / WORD_BITS;
+    if (!check_shape(stored->values, wanted, rank, error)) {
+        return false;
+    }
+    wanted[rank - 1] = shape[rank - 1] / format.group;
+    if (!stored_floats_check(stored->scales, wanted, rank, error) ||
+        !stored_floats_check(stored->biases, wanted, rank, error)) {
+        return false;
+    }
+    if (stored->biases->type != stored->scales->type) {
+        return error_set(error, ERROR_UNSUPPORTED, "%s: tensor %s is %s, but its scales are %s",
+                         stored->biases->path, stored->biases->name, stored->biases->type_name,
+                         stored->scales->type_name);
+    }
+    return true;
+}
+
+static bool report_missing(const Tensor *values, const char *suffix, Error *error) {
+    const char *dot = strrchr(values->name, '.');
+    int stem = (int)(dot ? (size_t)(dot - values->name) : strlen(values->name));
+    return error_set(error, ERROR_INVALID,
+                     "%s: tensor %.*s.%s is missing, and config.json calls for it", values->path,
+                     stem, values->name, suffix);
+}
+
+bool stored_matrix_check(const StoredMatrix *stored, const size_t *shape, size_t rank,
+                         const Json *config, const char *module, WeightFormat *format,
+                         Error *error) {
+    const Tensor *values = stored->values;
+    if (!stored->scales) {
+        if (values->type == TENSOR_U32) {
+            return report_missing(values, "scales", error);
+        }
+        *format = (WeightFormat){.scalar = (ScalarType)values->type};
+        return stored_floats_check(values, shape, rank, error);
+    }
+    if (values->type != TENSOR_U32) {
+        return error_set(error, ERROR_INVALID,
+                         "%s: tensor %s has scales, so it must be U32, not %s", values->path,
+                         values->name, values->type_name);
+    }
+    if (!stored->biases) {
+        return report_missing(values, "biases", error);
+    }
+    if (!derive_format(stored, shape[rank - 1], rank, format, error) ||
+        !check_quantized_shapes(stored, shape, rank, *format, error)) {
+        return false;
+    }
+    if (!quantization_allows(config, module, *format)) {
+        return error_set(
+            error, ERROR_INVALID,
+            "%s: tensor %s has %zu bits in groups of %zu, but quantization in config.json says otherwise",
+            values->path, values->name, format->bits, format->group);
+    }
+    return true;
+}
