@@ -11,6 +11,8 @@
 #include "base/json_writer.h"
 #include "base/system.h"
 
+#define FLUSH_INTERVAL (32 * MIB)
+
 // The part of a tensor that is still to be written, counted from the end of the header.
 typedef struct {
     size_t next;
@@ -23,6 +25,7 @@ struct SafetensorsWriter {
     int descriptor;
     bool finished;
     size_t data_start;
+    size_t unflushed_size;
     size_t tensor_count;
     Room rooms[];
 };
@@ -132,6 +135,20 @@ SafetensorsWriter *safetensors_writer_create(Budget *budget, const char *path,
     return writer;
 }
 
+// Waits for the last batch to reach the disk, drops it from the page cache and starts the next, so
+// that a large file displaces nothing and the disk stays busy.
+static bool flush_behind(SafetensorsWriter *writer, Error *error) {
+    writer->unflushed_size = 0;
+    unsigned steps = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE;
+    // A failed write is reported only once. Other errors mean that the call is not supported.
+    if (sync_file_range(writer->descriptor, 0, 0, steps) != 0 &&
+        (errno == EIO || errno == ENOSPC || errno == EDQUOT)) {
+        return error_from_errno(error, "cannot write %s", writer->path.text);
+    }
+    posix_fadvise(writer->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    return true;
+}
+
 bool safetensors_writer_append(SafetensorsWriter *writer, size_t tensor, const void *bytes,
                                size_t size, Error *error) {
     Room *room = &writer->rooms[tensor];
@@ -143,7 +160,8 @@ bool safetensors_writer_append(SafetensorsWriter *writer, size_t tensor, const v
         return false;
     }
     room->next += size;
-    return true;
+    writer->unflushed_size += size;
+    return writer->unflushed_size < FLUSH_INTERVAL || flush_behind(writer, error);
 }
 
 bool safetensors_writer_finish(SafetensorsWriter *writer, Error *error) {
@@ -157,6 +175,7 @@ bool safetensors_writer_finish(SafetensorsWriter *writer, Error *error) {
     if (fsync(writer->descriptor) != 0 || rename(writer->temporary.text, writer->path.text) != 0) {
         return error_from_errno(error, "cannot write %s", writer->path.text);
     }
+    posix_fadvise(writer->descriptor, 0, 0, POSIX_FADV_DONTNEED);
     writer->finished = true;
     return true;
 }

@@ -1,5 +1,5 @@
-// Writes one safetensors file without holding it in memory. The file appears under its name only
-// when it is whole.
+// Writes one safetensors file without holding it in memory or in the page cache. The file appears
+// under its name only when it is whole.
 #pragma once
 
 #include "base/budget.h"
