@@ -37,12 +37,8 @@ bool config_put_text(Arena *arena, const Json **config, const char *key, Error *
     return value && config_put(arena, config, key, value, error);
 }
 
-bool config_put_quantization(Arena *arena, const Json **config, AffineFormat format, Error *error) {
-    bool ok = format.bits == 0
-                  ? config_put(arena, config, "quantization", NULL, error)
-                  : config_put_text(arena, config, "quantization", error,
-                                    "{\"group_size\": %zu, \"bits\": %zu, \"mode\": \"affine\"}",
-                                    format.group_size, format.bits);
-    return ok && config_put(arena, config, "quantization_config", json_get(*config, "quantization"),
-                            error);
+bool config_put_quantization(Arena *arena, const Json **config, const Json *settings,
+                             Error *error) {
+    return config_put(arena, config, "quantization", settings, error) &&
+           config_put(arena, config, "quantization_config", settings, error);
 }

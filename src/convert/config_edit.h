@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/json.h"
-#include "convert/affine.h"
 
 // Each call points `*config` at a changed copy in `arena`. Keys must outlive it.
 
@@ -13,5 +12,5 @@ bool config_put(Arena *arena, const Json **config, const char *key, const Json *
 PRINTF_LIKE(5)
 bool config_put_text(Arena *arena, const Json **config, const char *key, Error *error,
                      const char *format, ...);
-// Describes `format` as mlx-lm does. With no bits, it removes any such description.
-bool config_put_quantization(Arena *arena, const Json **config, AffineFormat format, Error *error);
+// Under both of the keys that mlx-lm writes. NULL removes them.
+bool config_put_quantization(Arena *arena, const Json **config, const Json *settings, Error *error);

@@ -121,10 +121,16 @@ static bool copy_companions(const char *folder, Output *output, Error *error) {
 
 static bool write_checkpoint(Source *source, const OutputOptions *options, Error *error) {
     const Json *config = checkpoint_config(source->checkpoint);
-    WeightSource weights = {source->inventory, source, source_type, fill_piece};
+    Arena *arena = &source->arena;
+    Inventory inventory = source->inventory;
+    const AffineFormat *formats = recipe_choose(arena, config, inventory, options->format, error);
+    if (!formats || !recipe_describe(arena, &config, inventory, options->format, formats, error) ||
+        !config_put(arena, &config, "vision_config", NULL, error)) {
+        return false;
+    }
+    WeightSource weights = {inventory, formats, source, source_type, fill_piece};
     Output output;
     bool ok = output_open(&output, options, error) &&
-              config_put_quantization(&source->arena, &config, options->format, error) &&
               copy_companions(checkpoint_folder(source->checkpoint), &output, error) &&
               shards_write(&output, &weights, error) && output_finish(&output, config, error);
     output_close(&output);

@@ -14,7 +14,6 @@
 // How one weight is stored. Its tensors stay together in one shard.
 typedef struct {
     ScalarType type;
-    AffineFormat format;
     size_t first_tensor;
     size_t end_tensor;
     size_t size;
@@ -47,18 +46,35 @@ static ShardName shard_name(const Job *job, size_t shard) {
     return name;
 }
 
-static bool is_matrix(const WeightSpec *spec) {
-    return spec->role == WEIGHT_MATRIX || spec->role == WEIGHT_EMBEDDING;
+// `columns` differs from the weight's own for codes and scales.
+static TensorDeclaration shape_of(const WeightSpec *spec, size_t columns) {
+    switch (spec->role) {
+    case WEIGHT_MATRIX:
+    case WEIGHT_EMBEDDING:
+        return (TensorDeclaration){.rank = 2, .shape = {spec->rows, columns}};
+    case WEIGHT_EXPERTS:
+        return (TensorDeclaration){.rank = 3, .shape = {spec->stack, spec->rows, columns}};
+    case WEIGHT_CONVOLUTION:
+        return (TensorDeclaration){.rank = 3, .shape = {spec->rows, columns, 1}};
+    default:
+        return (TensorDeclaration){.rank = 1, .shape = {columns}};
+    }
+}
+
+static const char *suffix_of(const WeightSpec *spec) {
+    if (spec->role == WEIGHT_PARAMETER) {
+        return "";
+    }
+    return spec->role == WEIGHT_BIAS ? ".bias" : ".weight";
 }
 
 static bool declare(Job *job, size_t index, const char *suffix, TensorType type, size_t columns,
                     Error *error) {
     const WeightSpec *spec = &job->source->inventory.specs[index];
     TensorDeclaration *tensor = &job->tensors[job->tensor_count++];
-    *tensor = is_matrix(spec) ? (TensorDeclaration){.rank = 2, .shape = {spec->rows, columns}}
-                              : (TensorDeclaration){.rank = 1, .shape = {columns}};
+    *tensor = shape_of(spec, columns);
     tensor->type = type;
-    tensor->name = arena_printf(&job->arena, error, "%s.%s", spec->module, suffix);
+    tensor->name = arena_printf(&job->arena, error, "%s%s", spec->module, suffix);
     Placement *placement = &job->placements[index];
     placement->end_tensor = job->tensor_count;
     placement->size = size_add(placement->size, tensor_declaration_size(tensor));
@@ -67,20 +83,18 @@ static bool declare(Job *job, size_t index, const char *suffix, TensorType type,
 
 static bool declare_weight(Job *job, size_t index, Error *error) {
     const WeightSpec *spec = &job->source->inventory.specs[index];
-    AffineFormat format = job->output->options->format;
+    AffineFormat format = job->source->formats[index];
     Placement *placement = &job->placements[index];
     placement->type = job->source->type_of(job->source->context, index);
     placement->first_tensor = job->tensor_count;
     TensorType type = (TensorType)placement->type;
-    if (format.bits == 0 || !is_matrix(spec) || spec->columns % format.group_size != 0) {
-        const char *suffix = spec->role == WEIGHT_BIAS ? "bias" : "weight";
-        return declare(job, index, suffix, type, spec->columns, error);
+    if (format.bits == 0) {
+        return declare(job, index, suffix_of(spec), type, spec->columns, error);
     }
-    placement->format = format;
     size_t groups = spec->columns / format.group_size;
-    return declare(job, index, "weight", TENSOR_U32, spec->columns / 32 * format.bits, error) &&
-           declare(job, index, "scales", type, groups, error) &&
-           declare(job, index, "biases", type, groups, error);
+    return declare(job, index, ".weight", TENSOR_U32, spec->columns / 32 * format.bits, error) &&
+           declare(job, index, ".scales", type, groups, error) &&
+           declare(job, index, ".biases", type, groups, error);
 }
 
 static bool plan(Job *job, Error *error) {
@@ -162,17 +176,19 @@ static bool write_weight(Job *job, size_t index, SafetensorsWriter *file, size_t
         .spec = &source->inventory.specs[index],
         .index = index,
         .type = job->placements[index].type,
-        .format = job->placements[index].format,
+        .format = source->formats[index],
         .values = job->room[0],
         .scales = job->room[1],
         .biases = job->room[2],
     };
     size_t elements = size_mul(piece.spec->rows, piece.spec->columns);
-    for (; piece.first < elements; piece.first += piece.count) {
-        piece.count = size_min(elements - piece.first, PIECE_ELEMENTS);
-        if (!keep_going(job, error) || !source->fill(source->context, &piece, error) ||
-            !append_piece(job, file, tensor, &piece, error)) {
-            return false;
+    for (; piece.expert < piece.spec->stack; piece.expert++) {
+        for (piece.first = 0; piece.first < elements; piece.first += piece.count) {
+            piece.count = size_min(elements - piece.first, PIECE_ELEMENTS);
+            if (!keep_going(job, error) || !source->fill(source->context, &piece, error) ||
+                !append_piece(job, file, tensor, &piece, error)) {
+                return false;
+            }
         }
     }
     return true;
@@ -244,10 +260,12 @@ static bool write_index(const Job *job, Error *error) {
 static void report_float_matrices(const Job *job) {
     const OutputOptions *options = job->output->options;
     size_t count = 0;
-    for (size_t i = 0; i < job->source->inventory.count; i++) {
-        count += is_matrix(&job->source->inventory.specs[i]) && !job->placements[i].format.bits;
+    for (size_t i = 0; options->format.bits && i < job->source->inventory.count; i++) {
+        const WeightSpec *spec = &job->source->inventory.specs[i];
+        count += is_quantizable(spec) && !job->source->formats[i].bits &&
+                 spec->columns % options->format.group_size != 0;
     }
-    if (options->format.bits && count > 0) {
+    if (count > 0) {
         log_printf(&options->log, LOG_WARNING,
                    "%zu matrices stay float, as groups of %zu do not divide their width", count,
                    options->format.group_size);

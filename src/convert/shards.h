@@ -4,14 +4,15 @@
 
 #include "base/checked.h"
 #include "convert/output.h"
-#include "models/inventory.h"
+#include "convert/recipe.h"
 
 #define PIECE_ELEMENTS (256 * KIB) // A multiple of every group size.
 
 // Consecutive elements of one weight, in row order, for the source to fill.
 typedef struct {
     const WeightSpec *spec;
-    size_t index; // Of `spec` in the inventory.
+    size_t index;  // Of `spec` in the inventory.
+    size_t expert; // Which matrix of its stack.
     size_t first;
     size_t count;
     ScalarType type;
@@ -24,6 +25,7 @@ typedef struct {
 
 typedef struct {
     Inventory inventory;
+    const AffineFormat *formats; // One a weight.
     void *context;
     ScalarType (*type_of)(void *context, size_t index);
     bool (*fill)(void *context, const Piece *piece, Error *error);

@@ -4,17 +4,46 @@
 
 #include "base/random.h"
 #include "convert/config_edit.h"
+#include "convert/layer_count.h"
 #include "convert/shards.h"
 #include "convert/synth_tokenizer.h"
 
-#define NORM_SPREAD 0.25F
-#define BIAS_SPREAD 0.1F
 #define SCALE_SPREAD 0.25F
+
+// Uniform within `spread` of `centre`.
+typedef struct {
+    float centre;
+    float spread;
+} Range;
 
 // A matrix's weights have variance 1 / columns, so a product keeps the size of its input. Every
 // block reads a normed input, and so the residual stream grows only as the root of the depth.
 static float deviation(const WeightSpec *spec) {
     return 1 / sqrtf((float)spec->columns);
+}
+
+static Range range_of(const WeightSpec *spec) {
+    Slice module = slice_of(spec->module);
+    // With these, DeltaNet's heads remember for a few tokens up to a few hundred.
+    if (slice_ends_with(module, ".A_log")) {
+        return (Range){0, 1};
+    }
+    if (slice_ends_with(module, ".dt_bias")) {
+        return (Range){-3, 2};
+    }
+    switch (spec->role) {
+    case WEIGHT_NORM:
+    case WEIGHT_PARAMETER:
+        return (Range){1, 0.25F};
+    case WEIGHT_BIAS:
+        return (Range){0, 0.1F};
+    case WEIGHT_CONVOLUTION:
+        // Small taps keep SiLU near its centred part. An offset that every token shared would
+        // have the routers favour the same experts.
+        return (Range){0, deviation(spec) / 4};
+    default:
+        return (Range){0, sqrtf(3) * deviation(spec)};
+    }
 }
 
 // Each random byte picks one of 256 scalars. A piece has room for the last draw's extra ones.
@@ -29,11 +58,12 @@ static inline void pick_scalars(Random random, const char *levels, size_t size, 
     }
 }
 
-// Uniform within `spread` of `centre`.
-static void draw_floats(Random random, const Piece *piece, float centre, float spread) {
+static void draw_floats(Random random, const Piece *piece) {
+    Range range = range_of(piece->spec);
     char levels[256 * sizeof(float)];
     for (size_t i = 0; i < 256; i++) {
-        scalar_store(piece->type, levels, i, centre + spread * ((float)i - 127.5F) / 128);
+        scalar_store(piece->type, levels, i,
+                     range.centre + range.spread * ((float)i - 127.5F) / 128);
     }
     // With a constant size, each copy is one move.
     if (piece->type == SCALAR_F32) {
@@ -65,15 +95,12 @@ static bool fill_piece(void *context, const Piece *piece, Error *error) {
     (void)error;
     const SynthOptions *synth = context;
     const WeightSpec *spec = piece->spec;
-    Random random = {.seed = random_at(random_at(synth->seed, piece->index), piece->first)};
+    size_t position = piece->expert * spec->rows * spec->columns + piece->first;
+    Random random = {.seed = random_at(random_at(synth->seed, piece->index), position)};
     if (piece->format.bits) {
         draw_packed(random, piece);
-    } else if (spec->role == WEIGHT_NORM) {
-        draw_floats(random, piece, 1, NORM_SPREAD);
-    } else if (spec->role == WEIGHT_BIAS) {
-        draw_floats(random, piece, 0, BIAS_SPREAD);
     } else {
-        draw_floats(random, piece, 0, sqrtf(3) * deviation(spec));
+        draw_floats(random, piece);
     }
     return true;
 }
@@ -84,41 +111,35 @@ static ScalarType weight_type(void *context, size_t index) {
     return synth->type;
 }
 
-// A shorter list keeps the first layers, and a longer one repeats the pattern.
-static bool resize_list(Arena *arena, const Json **config, const JsonMember *list, size_t layers,
-                        Error *error) {
-    Json *items = arena_alloc(arena, size_mul(layers, sizeof *items), error);
-    if (!items) {
-        return false;
-    }
-    for (size_t i = 0; i < layers; i++) {
-        items[i] = list->value.items[i % list->value.count];
-    }
-    Json resized = {.type = JSON_ARRAY, .count = layers, .items = items};
-    return config_put(arena, config, list->key.bytes, &resized, error);
-}
-
-static bool set_layers(Arena *arena, const Json **config, size_t layers, Error *error) {
-    const Json *original = *config;
-    int64_t old_layers = 0;
-    json_to_int(json_get(original, "num_hidden_layers"), &old_layers);
-    bool ok = config_put_text(arena, config, "num_hidden_layers", error, "%zu", layers);
-    for (size_t i = 0; ok && old_layers > 0 && i < original->count; i++) {
-        const JsonMember *member = &original->members[i];
-        if (member->value.type == JSON_ARRAY && member->value.count == (size_t)old_layers &&
-            strstr(member->key.bytes, "layer")) {
-            ok = resize_list(arena, config, member, layers, error);
-        }
-    }
-    return ok;
-}
-
 static bool set_type(Arena *arena, const Json **config, ScalarType type, Error *error) {
     static const char *const names[] = {
         [SCALAR_F32] = "float32", [SCALAR_F16] = "float16", [SCALAR_BF16] = "bfloat16"};
     // transformers renamed the key. mlx-lm's converter reads only the old name.
     return config_put_text(arena, config, "dtype", error, "\"%s\"", names[type]) &&
            config_put_text(arena, config, "torch_dtype", error, "\"%s\"", names[type]);
+}
+
+static bool adapt_level(Arena *arena, const Json **config, const SynthOptions *synth,
+                        Error *error) {
+    return set_type(arena, config, synth->type, error) &&
+           synth_tokenizer_put_ids(arena, config, error) &&
+           config_put_quantization(arena, config, NULL, error);
+}
+
+// A model with towers keeps its text model's settings in text_config. The towers are left out.
+static bool adapt_config(Arena *arena, const Json **config, const SynthOptions *synth,
+                         Error *error) {
+    const Json *nested = json_get(*config, "text_config");
+    bool is_nested = json_is(nested, JSON_OBJECT);
+    const Json **text = is_nested ? &nested : config;
+    if ((synth->layers && !layer_count_set(arena, text, synth->layers, error)) ||
+        !adapt_level(arena, text, synth, error)) {
+        return false;
+    }
+    return !is_nested || (adapt_level(arena, config, synth, error) &&
+                          config_put(arena, config, "text_config", nested, error) &&
+                          config_put(arena, config, "vision_config", NULL, error) &&
+                          config_put(arena, config, "audio_config", NULL, error));
 }
 
 static const Json *read_config(Arena *arena, const char *config_path, Error *error) {
@@ -146,12 +167,23 @@ static size_t vocabulary_of(Inventory inventory) {
     return vocabulary;
 }
 
-static bool write_checkpoint(const Json *config, const WeightSource *weights,
+static bool write_checkpoint(Arena *arena, const Json *original, SynthOptions synth,
                              const OutputOptions *options, Error *error) {
+    const Json *config = original;
+    Inventory inventory;
+    if (!adapt_config(arena, &config, &synth, error) ||
+        !inventory_from_config(arena, config, &inventory, error)) {
+        return false;
+    }
+    const AffineFormat *formats = recipe_choose(arena, original, inventory, options->format, error);
+    if (!formats || !recipe_describe(arena, &config, inventory, options->format, formats, error)) {
+        return false;
+    }
+    WeightSource weights = {inventory, formats, &synth, weight_type, fill_piece};
     Output output;
     bool ok = output_open(&output, options, error) &&
-              synth_tokenizer_write(&output, vocabulary_of(weights->inventory), error) &&
-              shards_write(&output, weights, error) && output_finish(&output, config, error);
+              synth_tokenizer_write(&output, vocabulary_of(inventory), error) &&
+              shards_write(&output, &weights, error) && output_finish(&output, config, error);
     output_close(&output);
     return ok;
 }
@@ -159,15 +191,8 @@ static bool write_checkpoint(const Json *config, const WeightSource *weights,
 bool synth_checkpoint(const char *config_path, const SynthOptions *synth,
                       const OutputOptions *options, Error *error) {
     Arena arena = {.budget = options->budget};
-    SynthOptions context = *synth;
-    WeightSource weights = {.context = &context, .type_of = weight_type, .fill = fill_piece};
     const Json *config = read_config(&arena, config_path, error);
-    bool ok = config && (!synth->layers || set_layers(&arena, &config, synth->layers, error)) &&
-              set_type(&arena, &config, synth->type, error) &&
-              config_put_quantization(&arena, &config, options->format, error) &&
-              synth_tokenizer_put_ids(&arena, &config, error) &&
-              inventory_from_config(&arena, config, &weights.inventory, error) &&
-              write_checkpoint(config, &weights, options, error);
+    bool ok = config && write_checkpoint(&arena, config, *synth, options, error);
     arena_free(&arena);
     return ok;
 }
