@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "backend/cpu/layout.h"
+#include "backend/operations.h"
 
 // A float sum across a vector has this many running sums, whatever the machine's vector width.
 // They are then added as a tree: lane i with i + 8, then with i + 4, i + 2 and i + 1.
@@ -47,6 +48,24 @@ static inline float power_of_two(float x) {
         series = fmaf(series, fraction, EXP2_SERIES[i]);
     }
     return series * f32_from_bits((f32_to_bits(shifted) + 127) << 23);
+}
+
+// GELU's tanh form is x * sigmoid(2 sqrt(2 / pi) (x + 0.044715 x^3)). These include -log2(e).
+#define GELU_LINEAR (-2.30220820F)
+#define GELU_CUBIC (-0.102943240F)
+
+static inline float nonlinear(float x, Nonlinearity nonlinearity) {
+    float slope = nonlinearity == NONLINEAR_GELU ? fmaf(x * x, GELU_CUBIC, GELU_LINEAR) : -LOG2_E;
+    return (nonlinearity == NONLINEAR_SIGMOID ? 1.0F : x) / (1.0F + power_of_two(x * slope));
+}
+
+static inline float convolve_channel(const float *const *inputs, const float *weights, size_t taps,
+                                     size_t count, size_t channel) {
+    float sum = 0;
+    for (size_t tap = 0; tap < taps; tap++) {
+        sum = fmaf(inputs[tap][channel], weights[tap * count + channel], sum);
+    }
+    return nonlinear(sum, NONLINEAR_SILU);
 }
 
 static inline float inverse_rms(float sum_of_squares, size_t count, float epsilon) {

@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     float *queries;
     float *scores;
-    uint32_t *visible;
+    SlotRange *visible;
     Partials total;
     Partials segment;
 } Scratch;
@@ -42,7 +42,7 @@ typedef struct {
     size_t width; // Of a value.
     const QueryBlock *blocks;
     size_t block_count;
-    size_t segments; // Of the longest row.
+    size_t segments; // The most that any block spans.
 } Attention;
 
 // What one task works on.
@@ -51,6 +51,7 @@ typedef struct {
     QueryBlock block;
     size_t kv_head;
     size_t count; // Of queries.
+    SlotRange segments;
     Scratch scratch;
     void *stage;
 } Work;
@@ -60,7 +61,7 @@ static size_t most_queries(size_t group) {
 }
 
 static size_t scratch_floats(KvFormat format, size_t group) {
-    size_t each = format.head_size + KV_PAGE_TOKENS + 1 + 2 * (2 + kv_value_width(format));
+    size_t each = format.head_size + KV_PAGE_TOKENS + 2 + 2 * (2 + kv_value_width(format));
     return most_queries(group) * each;
 }
 
@@ -72,7 +73,7 @@ static Scratch carve_scratch(const Attention *attention, size_t worker) {
     scratch.segment.sums = scratch.total.sums + most * attention->width;
     scratch.total.softmax = (Softmax *)(scratch.segment.sums + most * attention->width);
     scratch.segment.softmax = scratch.total.softmax + most;
-    scratch.visible = (uint32_t *)(scratch.segment.softmax + most);
+    scratch.visible = (SlotRange *)(scratch.segment.softmax + most);
     return scratch;
 }
 
@@ -82,6 +83,7 @@ static Work work_at(const Attention *attention, size_t index, size_t worker) {
                   .block = block,
                   .kv_head = index / attention->block_count,
                   .count = block.rows * attention->group,
+                  .segments = segments_seen(attention->cache, block),
                   .scratch = carve_scratch(attention, worker),
                   .stage = cpu_stage(attention->cpu, worker)};
 }
@@ -90,7 +92,7 @@ static size_t row_of(const Work *work, size_t query) {
     return work->block.first + query / work->attention->group;
 }
 
-// Where a query is among all rows' heads, in the input and in the output.
+// Where a query is among all rows' heads, in the output.
 static size_t offset_of(const Work *work, size_t query) {
     const Attention *attention = work->attention;
     size_t head = work->kv_head * attention->group + query % attention->group;
@@ -98,12 +100,28 @@ static size_t offset_of(const Work *work, size_t query) {
     return index * attention->cache->format.head_size;
 }
 
-static size_t keys_seen(const Work *work, size_t query) {
-    return (size_t)work->attention->cache->rows[row_of(work, query)].last_visible + 1;
+static const float *query_input(const Work *work, size_t query) {
+    const Queries *queries = work->attention->queries;
+    return queries->input.values + offset_of(work, query) * (queries->gated ? 2 : 1);
 }
 
-static size_t segment_count(const Work *work) {
-    return size_div_up(keys_seen(work, work->count - 1), SEGMENT_TOKENS);
+static SlotRange slots_seen(const KvAccess *cache, size_t row) {
+    size_t own_end = (size_t)cache->rows[row].slot + 1;
+    size_t first = cache->window ? own_end - size_min(own_end, cache->window) : 0;
+    return (SlotRange){(uint32_t)first, cache->rows[row].last_visible + 1};
+}
+
+// The part of `range` within the `size` slots from `start` on, counted from there.
+static SlotRange clip(SlotRange range, size_t start, size_t size) {
+    size_t first = size_min(size_max(range.first, start) - start, size);
+    size_t end = size_min(size_max(range.end, start) - start, size);
+    return (SlotRange){(uint32_t)first, (uint32_t)end};
+}
+
+static SlotRange segments_seen(const KvAccess *cache, QueryBlock block) {
+    size_t first = slots_seen(cache, block.first).first / SEGMENT_TOKENS;
+    size_t end = size_div_up(slots_seen(cache, block.first + block.rows - 1).end, SEGMENT_TOKENS);
+    return (SlotRange){(uint32_t)first, (uint32_t)end};
 }
 
 static void prepare_queries(const Work *work) {
@@ -113,25 +131,27 @@ static void prepare_queries(const Work *work) {
     for (size_t query = 0; query < work->count; query++) {
         float *out = work->scratch.queries + query * size;
         cpu_prepare_head(attention->cpu, attention->cache, row_of(work, query),
-                         queries->values + offset_of(work, query), queries->norm, out);
+                         query_input(work, query), queries->input.norm, out);
         attention->cpu->kernels->scale(out, out, queries->scale * LOG2_E, size);
     }
 }
 
-// Fills in how many of a page's slots each query sees, and returns the first that sees any.
-static size_t mark_visible(const Work *work, size_t page) {
-    const Row *rows = work->attention->cache->rows + work->block.first;
+// Lists what the queries that see any of a page see of it. Those are consecutive: returns how many
+// they are, and the first in `*first`.
+static size_t list_visible(const Work *work, size_t page, size_t *first) {
     size_t group = work->attention->group;
-    size_t first = 0;
+    size_t count = 0;
     for (size_t row = 0; row < work->block.rows; row++) {
-        size_t seen = (size_t)rows[row].last_visible + 1;
-        size_t visible = size_min(seen - size_min(seen, page * KV_PAGE_TOKENS), KV_PAGE_TOKENS);
-        for (size_t i = 0; i < group; i++) {
-            work->scratch.visible[row * group + i] = (uint32_t)visible;
+        SlotRange seen = slots_seen(work->attention->cache, work->block.first + row);
+        SlotRange visible = clip(seen, page * KV_PAGE_TOKENS, KV_PAGE_TOKENS);
+        if (count == 0) {
+            *first = row * group;
         }
-        first += visible == 0 ? group : 0;
+        for (size_t i = 0; visible.first < visible.end && i < group; i++) {
+            work->scratch.visible[count++] = visible;
+        }
     }
-    return first;
+    return count;
 }
 
 static void attend_segment(const Work *work, size_t segment, Partials out) {
@@ -142,16 +162,17 @@ static void attend_segment(const Work *work, size_t segment, Partials out) {
         out.softmax[query] = (Softmax){.largest = -INFINITY};
     }
     for (size_t page = segment * SEGMENT_PAGES; page < (segment + 1) * SEGMENT_PAGES; page++) {
-        size_t first = mark_visible(work, page);
-        if (first == work->count) {
-            return;
+        size_t first = 0;
+        size_t count = list_visible(work, page, &first);
+        if (count == 0) {
+            continue;
         }
         AttentionTile tile = {
             .head = kv_head_at(attention->cache, work->block.first, page, work->kv_head),
             .format = format,
-            .count = work->count - first,
+            .count = count,
             .queries = work->scratch.queries + first * format.head_size,
-            .visible = work->scratch.visible + first,
+            .visible = work->scratch.visible,
             .softmax = out.softmax + first,
             .sums = out.sums + first * attention->width,
             .scores = work->scratch.scores,
@@ -164,7 +185,9 @@ static void fold_segment(const Work *work, size_t segment, Partials total, Parti
     const Kernels *kernels = work->attention->cpu->kernels;
     size_t width = work->attention->width;
     for (size_t query = 0; query < work->count; query++) {
-        if (keys_seen(work, query) <= segment * SEGMENT_TOKENS) {
+        SlotRange seen = slots_seen(work->attention->cache, row_of(work, query));
+        seen = clip(seen, segment * SEGMENT_TOKENS, SEGMENT_TOKENS);
+        if (seen.first == seen.end) {
             continue;
         }
         Softmax before = total.softmax[query];
@@ -182,18 +205,23 @@ static void fold_segment(const Work *work, size_t segment, Partials total, Parti
 
 static void write_outputs(const Work *work, Partials total) {
     const Attention *attention = work->attention;
+    const Kernels *kernels = attention->cpu->kernels;
+    size_t size = attention->cache->format.head_size;
     for (size_t query = 0; query < work->count; query++) {
-        attention->cpu->kernels->scale(
-            attention->out + offset_of(work, query), total.sums + query * attention->width,
-            1.0F / total.softmax[query].total, attention->cache->format.head_size);
+        float *out = attention->out + offset_of(work, query);
+        kernels->scale(out, total.sums + query * attention->width,
+                       1.0F / total.softmax[query].total, size);
+        if (attention->queries->gated) {
+            kernels->activate(out, query_input(work, query) + size, out, size, NONLINEAR_SIGMOID);
+        }
     }
 }
 
 static void attend_whole(const void *context, size_t task, size_t worker) {
     Work work = work_at(context, task, worker);
     prepare_queries(&work);
-    attend_segment(&work, 0, work.scratch.total);
-    for (size_t segment = 1; segment < segment_count(&work); segment++) {
+    attend_segment(&work, work.segments.first, work.scratch.total);
+    for (size_t segment = work.segments.first + 1; segment < work.segments.end; segment++) {
         attend_segment(&work, segment, work.scratch.segment);
         fold_segment(&work, segment, work.scratch.total, work.scratch.segment);
     }
@@ -204,8 +232,8 @@ static void attend_whole(const void *context, size_t task, size_t worker) {
 static Partials shared_partials(const Work *work, size_t segment) {
     const Attention *attention = work->attention;
     const Area *areas = attention->cpu->areas;
-    size_t rows_before =
-        (work->kv_head * attention->segments + segment) * attention->cache->row_count;
+    size_t rows_before = (work->kv_head * attention->segments + segment - work->segments.first) *
+                         attention->cache->row_count;
     size_t index = (rows_before + work->block.first) * attention->group;
     return (Partials){(Softmax *)areas[AREA_SEGMENT_SOFTMAX].memory + index,
                       (float *)areas[AREA_SEGMENT_SUMS].memory + index * attention->width};
@@ -214,8 +242,8 @@ static Partials shared_partials(const Work *work, size_t segment) {
 static void attend_one_segment(const void *context, size_t task, size_t worker) {
     const Attention *attention = context;
     Work work = work_at(attention, task / attention->segments, worker);
-    size_t segment = task % attention->segments;
-    if (segment < segment_count(&work)) {
+    size_t segment = work.segments.first + task % attention->segments;
+    if (segment < work.segments.end) {
         prepare_queries(&work);
         attend_segment(&work, segment, shared_partials(&work, segment));
     }
@@ -223,8 +251,8 @@ static void attend_one_segment(const void *context, size_t task, size_t worker) 
 
 static void fold_shared(const void *context, size_t task, size_t worker) {
     Work work = work_at(context, task, worker);
-    Partials total = shared_partials(&work, 0);
-    for (size_t segment = 1; segment < segment_count(&work); segment++) {
+    Partials total = shared_partials(&work, work.segments.first);
+    for (size_t segment = work.segments.first + 1; segment < work.segments.end; segment++) {
         fold_segment(&work, segment, total, shared_partials(&work, segment));
     }
     write_outputs(&work, total);
@@ -235,7 +263,7 @@ static size_t list_blocks(const KvAccess *cache, size_t group, QueryBlock *block
     size_t count = 0;
     for (size_t row = 0; row < cache->row_count; row++) {
         if (row == 0 || blocks[count - 1].rows == most_rows ||
-            cache->rows[row].pages != cache->rows[row - 1].pages) {
+            cache->rows[row].sequence != cache->rows[row - 1].sequence) {
             blocks[count++] = (QueryBlock){.first = row};
         }
         blocks[count - 1].rows++;
@@ -243,12 +271,13 @@ static size_t list_blocks(const KvAccess *cache, size_t group, QueryBlock *block
     return count;
 }
 
-static size_t most_segments(const KvAccess *cache) {
-    size_t last = 0;
-    for (size_t row = 0; row < cache->row_count; row++) {
-        last = size_max(last, cache->rows[row].last_visible);
+static size_t most_segments(const KvAccess *cache, const QueryBlock *blocks, size_t count) {
+    size_t most = 0;
+    for (size_t i = 0; i < count; i++) {
+        SlotRange segments = segments_seen(cache, blocks[i]);
+        most = size_max(most, segments.end - segments.first);
     }
-    return last / SEGMENT_TOKENS + 1;
+    return most;
 }
 
 static bool should_split(const Attention *attention, size_t tasks) {
@@ -262,8 +291,9 @@ static bool should_split(const Attention *attention, size_t tasks) {
 
 void cpu_attend(Backend *backend, const KvAccess *cache, const Queries *queries, float *out) {
     Cpu *cpu = cpu_of(backend);
-    QueryBlock *blocks = cpu->areas[AREA_QUERY_BLOCKS].memory;
+    QueryBlock *blocks = cpu->areas[AREA_RUNS].memory;
     size_t group = queries->heads / cache->format.heads;
+    size_t block_count = list_blocks(cache, group, blocks);
     Attention attention = {.cpu = cpu,
                            .cache = cache,
                            .queries = queries,
@@ -271,8 +301,8 @@ void cpu_attend(Backend *backend, const KvAccess *cache, const Queries *queries,
                            .group = group,
                            .width = kv_value_width(cache->format),
                            .blocks = blocks,
-                           .block_count = list_blocks(cache, group, blocks),
-                           .segments = most_segments(cache)};
+                           .block_count = block_count,
+                           .segments = most_segments(cache, blocks, block_count)};
     size_t tasks = attention.block_count * cache->format.heads;
     if (should_split(&attention, tasks)) {
         thread_pool_run(cpu->pool, tasks * attention.segments, attend_one_segment, &attention);
@@ -287,9 +317,10 @@ void cpu_rehearse_attend(Backend *backend, const KvAccess *cache, const Queries 
                          float *out) {
     (void)out;
     Cpu *cpu = cpu_of(backend);
-    size_t partials = queries->heads * most_segments(cache);
+    SlotRange seen = slots_seen(cache, 0);
+    size_t partials = queries->heads * (size_div_up(seen.end - seen.first, SEGMENT_TOKENS) + 1);
     cpu_need_area(cpu, AREA_SEGMENT_SOFTMAX, partials * sizeof(Softmax));
     cpu_need_area(cpu, AREA_SEGMENT_SUMS, partials * kv_value_width(cache->format) * sizeof(float));
-    cpu_need_area(cpu, AREA_QUERY_BLOCKS, cache->row_count * sizeof(QueryBlock));
+    cpu_need_area(cpu, AREA_RUNS, cache->row_count * sizeof(QueryBlock));
     cpu_need_scratch(cpu, scratch_floats(cache->format, queries->heads / cache->format.heads));
 }

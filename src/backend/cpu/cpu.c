@@ -1,4 +1,4 @@
-// The CPU back end's tables, its memory, and the operations that only move numbers.
+// The CPU back end's tables and its memory.
 #include "backend/cpu/cpu.h"
 
 #include <stdio.h>
@@ -6,46 +6,28 @@
 #include "backend/cpu/device.h"
 #include "base/system.h"
 
-typedef struct {
-    const Matrix *table;
-    const Row *rows;
-    float *out;
-} Lookup;
-
-static void embed_row(const void *context, size_t row, size_t worker) {
-    (void)worker;
-    const Lookup *lookup = context;
-    matrix_unpack_row(lookup->table, (size_t)lookup->rows[row].token,
-                      lookup->out + row * lookup->table->columns);
-}
-
-static void embed(Backend *backend, const Matrix *table, const Row *rows, size_t count,
-                  float *out) {
-    thread_pool_run(cpu_of(backend)->pool, count, embed_row, &(Lookup){table, rows, out});
-}
-
-static void keep_rows(Backend *backend, float *values, size_t width, const uint32_t *kept,
-                      size_t count) {
-    (void)backend;
-    for (size_t i = 0; i < count; i++) {
-        memmove(values + i * width, values + kept[i] * width, width * sizeof *values);
-    }
-}
-
 static const Operations OPERATIONS = {
-    .embed = embed,
+    .embed = cpu_embed,
     .prepare_rotary = cpu_prepare_rotary,
     .project = cpu_project,
-    .add_mlp = cpu_add_mlp,
+    .run_mlp = cpu_run_mlp,
+    .sum_rows = cpu_sum_rows,
     .store_kv = cpu_store_kv,
     .attend = cpu_attend,
-    .keep_rows = keep_rows,
+    .run_delta_rule = cpu_run_delta_rule,
+    .route = cpu_route,
+    .run_experts = cpu_run_experts,
+    .keep_rows = cpu_keep_rows,
 };
 
 static const Operations REHEARSAL = {
     .project = cpu_rehearse_project,
-    .add_mlp = cpu_rehearse_mlp,
+    .run_mlp = cpu_rehearse_mlp,
+    .sum_rows = cpu_rehearse_sum,
     .attend = cpu_rehearse_attend,
+    .run_delta_rule = cpu_rehearse_delta_rule,
+    .route = cpu_rehearse_route,
+    .run_experts = cpu_rehearse_experts,
 };
 
 static bool reserve_workspace(Backend *backend, Error *error) {
@@ -130,6 +112,7 @@ Backend *cpu_backend_create(Budget *budget, const char *isa, size_t threads, Err
         .matrix_size = matrix_size,
         .load_rows = load_rows,
         .kv_page_size = kv_page_size,
+        .delta_state_size = cpu_delta_state_size,
         .measure = cpu_measure,
         .destroy = destroy,
     };

@@ -13,11 +13,14 @@ typedef enum {
     ACTIVATION_KINDS,
 } ActivationKind;
 
-// The parts of the workspace. Nothing in them outlives an operation.
+// The parts of the workspace. Only the routes outlive an operation.
 typedef enum {
-    AREA_INPUTS,                                  // One for each ActivationKind.
-    AREA_HIDDEN = AREA_INPUTS + ACTIVATION_KINDS, // Between the two halves of an MLP.
-    AREA_QUERY_BLOCKS,
+    AREA_INPUTS,                                    // One for each ActivationKind.
+    AREA_GATHERED = AREA_INPUTS + ACTIVATION_KINDS, // The same, for some experts' rows.
+    AREA_HIDDEN = AREA_GATHERED + ACTIVATION_KINDS, // Between the two halves of an MLP.
+    AREA_RESULTS,                                   // Of experts, or of a convolution.
+    AREA_ROUTES,
+    AREA_RUNS, // Of adjacent rows.
     AREA_SEGMENT_SOFTMAX,
     AREA_SEGMENT_SUMS,
     AREA_COUNT,
@@ -52,8 +55,22 @@ static inline float *cpu_scratch(const Cpu *cpu, size_t worker) {
 
 // One head of one page of the sequence that `row` belongs to.
 static inline uint8_t *kv_head_at(const KvAccess *cache, size_t row, size_t page, size_t head) {
-    uint8_t *start = cache->rows[row].pages[page];
+    uint8_t *start = cache->rows[row].pages[cache->kind][page];
     return start + cache->page_offset + head * kv_head_size(cache->format);
+}
+
+static inline void cpu_apply_norm(const Kernels *kernels, Norm norm, float *out, const float *x,
+                                  size_t count) {
+    if (norm.epsilon > 0) {
+        kernels->normalize(out, x, norm.weight, count, norm.epsilon);
+    } else {
+        kernels->scale(out, x, 1, count);
+    }
+}
+
+static inline void cpu_deliver(const Kernels *kernels, Destination out, size_t at,
+                               const float *values, size_t count) {
+    (out.accumulate ? kernels->add_scaled : kernels->scale)(out.values + at, values, 1, count);
 }
 
 // For rehearsals.
@@ -69,13 +86,37 @@ static inline void cpu_need_scratch(Cpu *cpu, size_t floats) {
 // products.c
 void cpu_project(Backend *backend, const Projection *projection);
 void cpu_rehearse_project(Backend *backend, const Projection *projection);
-void cpu_add_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, float *residual);
-void cpu_rehearse_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, float *residual);
+void cpu_run_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out);
+void cpu_rehearse_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out);
+
+// rows.c
+void cpu_embed(Backend *backend, const Matrix *table, const Row *rows, size_t count, float factor,
+               float *out);
+void cpu_sum_rows(Backend *backend, const RowSum *sum);
+void cpu_rehearse_sum(Backend *backend, const RowSum *sum);
+void cpu_keep_rows(Backend *backend, float *values, size_t width, const uint32_t *kept,
+                   size_t count);
+
+// routing.c and experts.c
+void cpu_route(Backend *backend, const Experts *experts, ExpertSource *source, const float *scores,
+               size_t rows);
+void cpu_rehearse_route(Backend *backend, const Experts *experts, ExpertSource *source,
+                        const float *scores, size_t rows);
+void cpu_run_experts(Backend *backend, const Experts *experts, ExpertSource *source,
+                     const Input *input, Destination out);
+void cpu_rehearse_experts(Backend *backend, const Experts *experts, ExpertSource *source,
+                          const Input *input, Destination out);
+
+// delta_rule.c
+size_t cpu_delta_state_size(DeltaShape shape);
+void cpu_run_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
+                        float *out);
+void cpu_rehearse_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
+                             float *out);
 
 // heads.c
 void cpu_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows, size_t count);
-void cpu_store_kv(Backend *backend, const KvAccess *cache, const float *keys, Norm key_norm,
-                  const float *values);
+void cpu_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads values);
 // Norms one head of row `row` into `out` and rotates it.
 void cpu_prepare_head(const Cpu *cpu, const KvAccess *cache, size_t row, const float *head,
                       Norm norm, float *out);

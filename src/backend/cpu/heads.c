@@ -29,12 +29,7 @@ void cpu_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows,
 
 void cpu_prepare_head(const Cpu *cpu, const KvAccess *cache, size_t row, const float *head,
                       Norm norm, float *out) {
-    size_t size = cache->format.head_size;
-    if (norm.weight) {
-        cpu->kernels->normalize(out, head, norm.weight, size, norm.epsilon);
-    } else {
-        memcpy(out, head, size * sizeof *out);
-    }
+    cpu_apply_norm(cpu->kernels, norm, out, head, cache->format.head_size);
     size_t pairs = cache->rotary->pairs;
     cpu->kernels->rotate(out, cache->rotary->turns + row * 2 * pairs, pairs);
 }
@@ -71,9 +66,8 @@ static void store_value(const Kernels *kernels, KvFormat format, uint8_t *head, 
 typedef struct {
     const Cpu *cpu;
     const KvAccess *cache;
-    const float *keys;
-    const float *values;
-    Norm key_norm;
+    Heads keys;
+    Heads values;
 } StoreTasks;
 
 // One head of a page's worth of rows, which keeps two threads off each other's cache lines.
@@ -81,6 +75,7 @@ static void store_heads(const void *context, size_t task, size_t worker) {
     (void)worker;
     const StoreTasks *tasks = context;
     const KvAccess *cache = tasks->cache;
+    const Kernels *kernels = tasks->cpu->kernels;
     KvFormat format = cache->format;
     size_t head = task % format.heads;
     size_t first = task / format.heads * KV_PAGE_TOKENS;
@@ -88,17 +83,18 @@ static void store_heads(const void *context, size_t task, size_t worker) {
         size_t slot = cache->rows[row].slot;
         uint8_t *stored = kv_head_at(cache, row, slot / KV_PAGE_TOKENS, head);
         size_t at = (row * format.heads + head) * format.head_size;
-        float key[KV_MAX_HEAD_SIZE];
-        cpu_prepare_head(tasks->cpu, cache, row, tasks->keys + at, tasks->key_norm, key);
-        store_key(tasks->cpu->kernels, format, stored, slot % KV_PAGE_TOKENS, key);
-        store_value(tasks->cpu->kernels, format, stored, slot % KV_PAGE_TOKENS, tasks->values + at);
+        float prepared[KV_MAX_HEAD_SIZE];
+        cpu_prepare_head(tasks->cpu, cache, row, tasks->keys.values + at, tasks->keys.norm,
+                         prepared);
+        store_key(kernels, format, stored, slot % KV_PAGE_TOKENS, prepared);
+        cpu_apply_norm(kernels, tasks->values.norm, prepared, tasks->values.values + at,
+                       format.head_size);
+        store_value(kernels, format, stored, slot % KV_PAGE_TOKENS, prepared);
     }
 }
 
-void cpu_store_kv(Backend *backend, const KvAccess *cache, const float *keys, Norm key_norm,
-                  const float *values) {
+void cpu_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads values) {
     Cpu *cpu = cpu_of(backend);
     size_t count = size_div_up(cache->row_count, KV_PAGE_TOKENS) * cache->format.heads;
-    thread_pool_run(cpu->pool, count, store_heads,
-                    &(StoreTasks){cpu, cache, keys, values, key_norm});
+    thread_pool_run(cpu->pool, count, store_heads, &(StoreTasks){cpu, cache, keys, values});
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/cpu/product_kernels.h"
+#include "backend/operations.h"
 #include "base/error.h"
 
 // The state of one query's online softmax.
@@ -11,27 +12,53 @@ typedef struct {
     float total;   // Of 2^(score - largest).
 } Softmax;
 
+typedef struct {
+    uint32_t first;
+    uint32_t end;
+} SlotRange;
+
 // One page of one KV head, met by several queries.
 typedef struct {
     const uint8_t *head; // Its keys, then its values.
     KvFormat format;
     size_t count;
-    const float *queries;    // [count][head size], scaled so that scores are in units of log2.
-    const uint32_t *visible; // [count] slots that each sees: from 1 to a page's, never falling.
-    Softmax *softmax;        // [count], updated.
-    float *sums;             // [count][value width] of 2^(score - largest) * value, updated.
-    float *scores;           // [count][KV_PAGE_TOKENS] of scratch.
+    const float *queries;     // [count][head size], scaled so that scores are in units of log2.
+    const SlotRange *visible; // [count], none empty. Neither bound ever falls.
+    Softmax *softmax;         // [count], updated.
+    float *sums;              // [count][value width] of 2^(score - largest) * value, updated.
+    float *scores;            // [count][KV_PAGE_TOKENS] of scratch.
 } AttentionTile;
+
+typedef struct {
+    float decay;
+    float strength;
+} DeltaGates;
+
+// 64 columns of one head's state S, and consecutive rows of one sequence. For each row in turn:
+//   S *= decay;  S += key (strength (value - S'key))';  value = S'query
+typedef struct {
+    float *state; // [key size][STRIP]
+    size_t key_size;
+    size_t rows;
+    size_t stride;        // Between rows of the next three.
+    const float *queries; // [key size] each
+    const float *keys;    // The same.
+    float *values;        // [STRIP] each
+    const DeltaGates *gates;
+} DeltaStrip;
 
 typedef struct {
     const char *name;
 
-    // out = x / rms(x) * weight
+    // out = x / rms(x) * weight, which may be NULL.
     void (*normalize)(float *out, const float *x, const float *weight, size_t count, float epsilon);
     // `count` is a multiple of `block`.
     void (*quantize)(int8_t *codes, BlockScale *blocks, const float *x, size_t count, size_t block);
-    // gate = silu(gate) * up, for a multiple of STRIP numbers.
-    void (*swiglu)(float *gate, const float *up, size_t count);
+    // out = nonlinearity(gate) * x
+    void (*activate)(float *out, const float *gate, const float *x, size_t count,
+                     Nonlinearity nonlinearity);
+    // x = cap * tanh(x / cap), for a multiple of STRIP numbers.
+    void (*soft_cap)(float *x, size_t count, float cap);
     // out = x * factor
     void (*scale)(float *out, const float *x, float factor, size_t count);
     // out += x * factor, fused.
@@ -45,6 +72,10 @@ typedef struct {
     void (*multiply_float)(const FloatProduct *product, void *stage);
     void (*multiply_affine)(const AffineProduct *product, void *stage);
     void (*attend)(const AttentionTile *tile, void *stage);
+    // out = silu(the sum over taps of inputs[tap] * weights[tap]). weights: [taps][count]
+    void (*convolve)(float *out, const float *const *inputs, const float *weights, size_t taps,
+                     size_t count);
+    void (*advance_delta)(const DeltaStrip *strip);
 
     // Probes of the machine's limits. The first returns the exclusive or of a multiple of 64 bytes,
     // as 32-bit words; the others do nothing but arithmetic, and return how many operations.
@@ -54,13 +85,14 @@ typedef struct {
 } Kernels;
 
 // A table of the functions in scope that have the members' names.
-#define KERNEL_TABLE(table_name)                                                                \
-    {                                                                                           \
-        .name = (table_name), .normalize = normalize, .quantize = quantize, .swiglu = swiglu,   \
-        .scale = scale, .add_scaled = add_scaled, .rotate = rotate,                             \
-        .narrow_to_f16 = narrow_to_f16, .pack_strip = pack_strip,                               \
-        .multiply_float = multiply_float, .multiply_affine = multiply_affine, .attend = attend, \
-        .probe_read = probe_read, .probe_integer = probe_integer, .probe_float = probe_float,   \
+#define KERNEL_TABLE(table_name)                                                                  \
+    {                                                                                             \
+        .name = (table_name), .normalize = normalize, .quantize = quantize, .activate = activate, \
+        .soft_cap = soft_cap, .convolve = convolve, .advance_delta = advance_delta,               \
+        .scale = scale, .add_scaled = add_scaled, .rotate = rotate,                               \
+        .narrow_to_f16 = narrow_to_f16, .pack_strip = pack_strip,                                 \
+        .multiply_float = multiply_float, .multiply_affine = multiply_affine, .attend = attend,   \
+        .probe_read = probe_read, .probe_integer = probe_integer, .probe_float = probe_float,     \
     }
 
 extern const Kernels KERNELS_PORTABLE;

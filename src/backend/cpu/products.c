@@ -1,12 +1,11 @@
 // Divides products among threads. A task is one strip of outputs for one band of rows, summed over
 // every column, so no sum is ever split.
-#include "backend/cpu/strip_product.h"
+#include "backend/cpu/mlp.h"
 
 // A band's activations should stay in the second-level cache while the strips pass over them, but
 // each band reads all the weights again, so it must not be too short either.
 #define BAND_BYTES (384 * KIB)
 #define MIN_BAND_ROWS ((size_t)96)
-#define MAX_BAND_ROWS ((size_t)264)
 #define BAND_ROWS_MULTIPLE 12 // Whole tiles for every kernel.
 
 static size_t choose_band_rows(const Activations *input) {
@@ -41,14 +40,19 @@ static void project_strip(const void *context, size_t task, size_t worker) {
     float *sums = cpu_scratch(tasks->cpu, worker);
     multiply_strip(tasks->cpu, worker, matrix, strip, tasks->inputs, band, sums);
 
+    const Kernels *kernels = tasks->cpu->kernels;
     size_t count = strip_outputs(matrix, strip);
-    for (size_t row = 0; row < band.rows; row++) {
-        float *out = projection->outputs[index] + (band.first + row) * matrix->rows + strip * STRIP;
-        if (projection->accumulate) {
-            tasks->cpu->kernels->add_scaled(out, sums + row * STRIP, 1, count);
-        } else {
-            tasks->cpu->kernels->scale(out, sums + row * STRIP, 1, count);
+    if (projection->soft_cap != 0) {
+        kernels->soft_cap(sums, band.rows * STRIP, projection->soft_cap);
+    }
+    for (size_t row = band.first; row < band.first + band.rows; row++) {
+        float *values = sums + (row - band.first) * STRIP;
+        if (projection->gated) {
+            const float *gated = projection->gated + row * projection->gated_stride + strip * STRIP;
+            kernels->activate(values, values, gated, count, NONLINEAR_GELU);
         }
+        Destination out = {projection->outputs[index], projection->accumulate};
+        cpu_deliver(kernels, out, row * matrix->rows + strip * STRIP, values, count);
     }
 }
 
@@ -86,26 +90,15 @@ typedef struct {
     size_t band_rows;
 } GateTasks;
 
-// A strip is a whole number of activation blocks, so the hidden values go straight from the
-// worker's cache into the form that `down` reads.
 static void gate_strip(const void *context, size_t task, size_t worker) {
     const GateTasks *tasks = context;
-    const GatedMlp *mlp = tasks->mlp;
-    const Kernels *kernels = tasks->cpu->kernels;
-    size_t strip = task % strip_count(&mlp->gate);
-    Band band = band_at(task / strip_count(&mlp->gate), tasks->band_rows, tasks->hidden->rows);
-    float *gate = cpu_scratch(tasks->cpu, worker);
-    float *up = gate + band.rows * STRIP;
-    multiply_strip(tasks->cpu, worker, &mlp->gate, strip, tasks->inputs, band, gate);
-    multiply_strip(tasks->cpu, worker, &mlp->up, strip, tasks->inputs, band, up);
-    kernels->swiglu(gate, up, band.rows * STRIP);
-    for (size_t row = 0; row < band.rows; row++) {
-        activations_write(kernels, tasks->hidden, band.first + row, strip * STRIP,
-                          gate + row * STRIP, strip_outputs(&mlp->gate, strip));
-    }
+    size_t strips = strip_count(&tasks->mlp->gate);
+    Band band = band_at(task / strips, tasks->band_rows, tasks->hidden->rows);
+    mlp_write_hidden(tasks->cpu, worker, tasks->mlp, task % strips, tasks->inputs, band,
+                     tasks->hidden);
 }
 
-void cpu_add_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, float *residual) {
+void cpu_run_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out) {
     Cpu *cpu = cpu_of(backend);
     Activations inputs[ACTIVATION_KINDS];
     activations_encode(cpu, input, (const Matrix *[]){&mlp->gate, &mlp->up}, 2, inputs);
@@ -122,17 +115,12 @@ void cpu_add_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, floa
     Projection down = {.input.rows = input->rows,
                        .count = 1,
                        .matrices = {&mlp->down},
-                       .outputs = {residual},
-                       .accumulate = true};
+                       .outputs = {out.values},
+                       .accumulate = out.accumulate};
     project_encoded(cpu, &down, hidden);
 }
 
-void cpu_rehearse_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, float *residual) {
-    (void)residual;
-    Cpu *cpu = cpu_of(backend);
-    activations_rehearse(cpu, input, &mlp->gate);
-    activations_rehearse(cpu, input, &mlp->up);
-    size_t row_size = activations_row_size(activation_kind(mlp->down.format), mlp->down.columns);
-    cpu_need_area(cpu, AREA_HIDDEN, input->rows * row_size);
-    cpu_need_scratch(cpu, 2 * size_min(input->rows, MAX_BAND_ROWS) * STRIP);
+void cpu_rehearse_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out) {
+    (void)out;
+    mlp_rehearse(cpu_of(backend), mlp, input, input->rows);
 }

@@ -21,7 +21,7 @@ static void normalize(float *out, const float *x, const float *weight, size_t co
     }
     float inverse = inverse_rms(sum_lanes(squares), count, epsilon);
     for (size_t i = 0; i < count; i++) {
-        out[i] = x[i] * inverse * weight[i];
+        out[i] = x[i] * inverse * (weight ? weight[i] : 1);
     }
 }
 
@@ -44,9 +44,17 @@ static void quantize(int8_t *codes, BlockScale *blocks, const float *x, size_t c
     }
 }
 
-static void swiglu(float *gate, const float *up, size_t count) {
+static void activate(float *out, const float *gate, const float *x, size_t count,
+                     Nonlinearity nonlinearity) {
     for (size_t i = 0; i < count; i++) {
-        gate[i] = gate[i] / (1.0F + power_of_two(gate[i] * -LOG2_E)) * up[i];
+        out[i] = nonlinear(gate[i], nonlinearity) * x[i];
+    }
+}
+
+// tanh(y) = 2 sigmoid(2 y) - 1
+static void soft_cap(float *x, size_t count, float cap) {
+    for (size_t i = 0; i < count; i++) {
+        x[i] = fmaf(nonlinear(x[i] * (2 / cap), NONLINEAR_SIGMOID), 2 * cap, -cap);
     }
 }
 

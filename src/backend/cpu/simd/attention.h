@@ -4,17 +4,22 @@
 #include "backend/cpu/simd/elementwise.h"
 #include "backend/cpu/simd/float_product.h"
 
+INLINE bool is_whole_page(SlotRange range) {
+    return range.end - range.first == KV_PAGE_TOKENS;
+}
+
 // Turns a query's scores into weights, and rescales what it has summed so far to match.
-INLINE void update_softmax(Softmax *softmax, float *scores, size_t visible, float *sums,
+INLINE void update_softmax(Softmax *softmax, float *scores, SlotRange visible, float *sums,
                            size_t width) {
     Floats masked[STRIP_VECTORS];
     Floats largests = floats_all(softmax->largest);
     UNROLL
     for (size_t v = 0; v < STRIP_VECTORS; v++) {
         masked[v] = floats_load(scores + v * LANES);
-        if (visible < KV_PAGE_TOKENS) {
-            int count = (int)visible - (int)(v * LANES);
-            masked[v] = floats_keep_first(masked[v], count, floats_all(-INFINITY));
+        if (!is_whole_page(visible)) {
+            Floats hidden = floats_all(-INFINITY);
+            masked[v] = floats_keep_first(masked[v], (int)visible.end - (int)(v * LANES), hidden);
+            masked[v] = floats_keep_first(hidden, (int)visible.first - (int)(v * LANES), masked[v]);
         }
         largests = floats_larger(masked[v], largests);
     }
@@ -37,6 +42,9 @@ INLINE void update_softmax(Softmax *softmax, float *scores, size_t visible, floa
 // Adds the weighted values of the slots from `first` up to `end`, for `count` queries.
 static void add_values(const AttentionTile *tile, size_t query, size_t count, size_t first,
                        size_t end, void *stage) {
+    if (first >= end) {
+        return;
+    }
     size_t width = kv_value_width(tile->format);
     FloatProduct product = {.scalar = tile->format.scalar,
                             .columns = end - first,
@@ -51,18 +59,31 @@ static void add_values(const AttentionTile *tile, size_t query, size_t count, si
     }
 }
 
-// A slot that a query cannot see may hold anything, so a weight of zero would not do. Queries that
-// see part of the page share the slots that all of them see, and each then adds its own.
+// Queries that see the whole page go together, and the others a tile at a time.
+static size_t count_alike(const AttentionTile *tile, size_t query) {
+    bool whole = is_whole_page(tile->visible[query]);
+    size_t most = whole ? tile->count - query : size_min(tile->count - query, MAX_TILE_ROWS);
+    size_t count = 1;
+    while (count < most && is_whole_page(tile->visible[query + count]) == whole) {
+        count++;
+    }
+    return count;
+}
+
+// A slot that a query cannot see may hold anything, so a weight of zero would not do. Queries share
+// the slots that all of them see, and each adds its own before and after those.
 static void add_visible_values(const AttentionTile *tile, void *stage) {
-    for (size_t query = 0; query < tile->count;) {
-        size_t shared = tile->visible[query];
-        size_t left = tile->count - query;
-        size_t count = shared == KV_PAGE_TOKENS ? left : size_min(left, MAX_TILE_ROWS);
-        add_values(tile, query, count, 0, shared, stage);
-        for (size_t end = query + count; query < end; query++) {
-            if (tile->visible[query] > shared) {
-                add_values(tile, query, 1, shared, tile->visible[query], stage);
-            }
+    for (size_t query = 0, count; query < tile->count; query += count) {
+        count = count_alike(tile, query);
+        size_t first = tile->visible[query + count - 1].first;
+        size_t end = size_max(first, tile->visible[query].end);
+        for (size_t i = query; i < query + count; i++) {
+            add_values(tile, i, 1, tile->visible[i].first, size_min(first, tile->visible[i].end),
+                       stage);
+        }
+        add_values(tile, query, count, first, end, stage);
+        for (size_t i = query; i < query + count; i++) {
+            add_values(tile, i, 1, end, tile->visible[i].end, stage);
         }
     }
 }

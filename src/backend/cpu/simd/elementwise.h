@@ -32,10 +32,10 @@ static void normalize(float *out, const float *x, const float *weight, size_t co
     float inverse = inverse_rms(floats_sum(squares), count, epsilon);
     for (size_t i = 0; i < whole; i += LANES) {
         Floats unit = floats_multiply(floats_load(x + i), floats_all(inverse));
-        floats_store(out + i, floats_multiply(unit, floats_load(weight + i)));
+        floats_store(out + i, weight ? floats_multiply(unit, floats_load(weight + i)) : unit);
     }
     for (size_t i = whole; i < count; i++) {
-        out[i] = x[i] * inverse * weight[i];
+        out[i] = x[i] * inverse * (weight ? weight[i] : 1);
     }
 }
 
@@ -66,12 +66,32 @@ static void quantize(int8_t *codes, BlockScale *blocks, const float *x, size_t c
     }
 }
 
-static void swiglu(float *gate, const float *up, size_t count) {
+INLINE Floats floats_nonlinear(Floats x, Nonlinearity nonlinearity) {
+    Floats slope = floats_all(-LOG2_E);
+    if (nonlinearity == NONLINEAR_GELU) {
+        slope = floats_fma(floats_multiply(x, x), floats_all(GELU_CUBIC), floats_all(GELU_LINEAR));
+    }
+    Floats divisor = floats_add(floats_all(1), floats_power_of_two(floats_multiply(x, slope)));
+    return floats_divide(nonlinearity == NONLINEAR_SIGMOID ? floats_all(1) : x, divisor);
+}
+
+static void activate(float *out, const float *gate, const float *x, size_t count,
+                     Nonlinearity nonlinearity) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        Floats opened = floats_nonlinear(floats_load(gate + i), nonlinearity);
+        floats_store(out + i, floats_multiply(opened, floats_load(x + i)));
+    }
+    for (; i < count; i++) {
+        out[i] = nonlinear(gate[i], nonlinearity) * x[i];
+    }
+}
+
+static void soft_cap(float *x, size_t count, float cap) {
     for (size_t i = 0; i < count; i += LANES) {
-        Floats x = floats_load(gate + i);
-        Floats power = floats_power_of_two(floats_multiply(x, floats_all(-LOG2_E)));
-        Floats silu = floats_divide(x, floats_add(floats_all(1), power));
-        floats_store(gate + i, floats_multiply(silu, floats_load(up + i)));
+        Floats doubled = floats_multiply(floats_load(x + i), floats_all(2 / cap));
+        Floats sigmoid = floats_nonlinear(doubled, NONLINEAR_SIGMOID);
+        floats_store(x + i, floats_fma(sigmoid, floats_all(2 * cap), floats_all(-cap)));
     }
 }
 

@@ -19,6 +19,7 @@
 
 #include "backend/cpu/simd/affine_product.h"
 #include "backend/cpu/simd/attention.h"
+#include "backend/cpu/simd/delta_rule.h"
 #include "backend/cpu/simd/elementwise.h"
 #include "backend/cpu/simd/float_product.h"
 #include "backend/cpu/simd/probes.h"

@@ -1,0 +1,176 @@
+// Gated DeltaNet, in its recurrent form for any number of rows, so that chunking changes no bit.
+// The convolution is shared out by rows; the recurrence, by sequences and value heads.
+//
+// A layer's state is [value head][value size / 64][key size][64], so that a lane is a column of
+// the state, and then the convolution's last inputs, [taps - 1][channels], oldest first.
+#include "backend/cpu/arithmetic.h"
+#include "backend/cpu/device.h"
+#include "base/elementary.h"
+
+#define L2_EPSILON 1e-6F
+// The recurrence takes this many rows at a time, so that they stay in the cache for every strip.
+#define PASS_ROWS ((size_t)128)
+
+typedef struct {
+    const Cpu *cpu;
+    const DeltaRule *rule;
+    const DeltaInputs *inputs;
+    float *out;
+    size_t channels;
+    float *prepared;        // [rows][channels], convolved and normalized.
+    const uint32_t *starts; // [sequences + 1], in rows.
+} Delta;
+
+static size_t head_floats(DeltaShape shape) {
+    return shape.key_size * size_round_up(shape.value_size, STRIP);
+}
+
+size_t cpu_delta_state_size(DeltaShape shape) {
+    size_t floats =
+        shape.value_heads * head_floats(shape) + (shape.taps - 1) * delta_channels(shape);
+    return size_round_up(floats * sizeof(float), BUDGET_ALIGNMENT);
+}
+
+static float *head_state(const Delta *delta, size_t row, size_t head) {
+    uint8_t *page = delta->inputs->rows[row].pages[STATE_RECURRENT][0];
+    return (float *)(page + delta->inputs->page_offset) + head * head_floats(delta->rule->shape);
+}
+
+// The convolution's input `back` tokens before `row`: an earlier row, or part of the state.
+static const float *earlier_input(const Delta *delta, size_t row, size_t back) {
+    const Row *rows = delta->inputs->rows;
+    DeltaShape shape = delta->rule->shape;
+    for (; back > 0 && row > 0 && rows[row - 1].sequence == rows[row].sequence; back--) {
+        row--;
+    }
+    if (back == 0) {
+        return delta->inputs->mixed + row * delta->channels;
+    }
+    return head_state(delta, row, shape.value_heads) + (shape.taps - 1 - back) * delta->channels;
+}
+
+static void prepare_row(const void *context, size_t row, size_t worker) {
+    (void)worker;
+    const Delta *delta = context;
+    const Kernels *kernels = delta->cpu->kernels;
+    DeltaShape shape = delta->rule->shape;
+    const float *inputs[DELTA_MAX_TAPS];
+    for (size_t tap = 0; tap < shape.taps; tap++) {
+        inputs[tap] = earlier_input(delta, row, shape.taps - 1 - tap);
+    }
+    float *out = delta->prepared + row * delta->channels;
+    kernels->convolve(out, inputs, delta->rule->convolution, shape.taps, delta->channels);
+
+    // Dividing by the length is an RMS norm over the root of the size. Queries divide by it again.
+    float size = (float)shape.key_size;
+    for (size_t head = 0; head < 2 * shape.key_heads; head++) {
+        float *vector = out + head * shape.key_size;
+        kernels->normalize(vector, vector, NULL, shape.key_size, L2_EPSILON / size);
+        kernels->scale(vector, vector, 1 / (head < shape.key_heads ? size : sqrtf(size)),
+                       shape.key_size);
+    }
+}
+
+static void remember_inputs(const Delta *delta, size_t last_row) {
+    DeltaShape shape = delta->rule->shape;
+    float *history = head_state(delta, last_row, shape.value_heads);
+    for (size_t i = 0; i + 1 < shape.taps; i++) {
+        memcpy(history + i * delta->channels, earlier_input(delta, last_row, shape.taps - 2 - i),
+               delta->channels * sizeof(float));
+    }
+}
+
+static DeltaGates gates_of(const Delta *delta, size_t row, size_t head, double rate) {
+    size_t at = row * delta->rule->shape.value_heads + head;
+    double step = delta->inputs->steps[at] + delta->rule->step_biases[head];
+    double softplus = step > 30 ? step : elementary_log(1 + elementary_exp(step));
+    return (DeltaGates){.decay = (float)elementary_exp(-rate * softplus),
+                        .strength = nonlinear(delta->inputs->strengths[at], NONLINEAR_SIGMOID)};
+}
+
+// A pass's rows are first copied side by side: in place, they would all fall in the same cache
+// sets.
+static size_t record_floats(DeltaShape shape) {
+    return size_round_up(2 * shape.key_size, LANES) + size_round_up(shape.value_size, STRIP);
+}
+
+static void run_pass(const Delta *delta, size_t head, size_t first, size_t count, float *records) {
+    const Kernels *kernels = delta->cpu->kernels;
+    DeltaShape shape = delta->rule->shape;
+    size_t stride = record_floats(shape);
+    size_t key_head = head / (shape.value_heads / shape.key_heads);
+    size_t keys_width = shape.key_heads * shape.key_size;
+    float *values = records + size_round_up(2 * shape.key_size, LANES);
+    double rate = elementary_exp(delta->rule->log_rates[head]);
+    DeltaGates gates[PASS_ROWS];
+    for (size_t i = 0; i < count; i++) {
+        const float *row = delta->prepared + (first + i) * delta->channels;
+        kernels->scale(records + i * stride, row + key_head * shape.key_size, 1, shape.key_size);
+        kernels->scale(records + i * stride + shape.key_size,
+                       row + keys_width + key_head * shape.key_size, 1, shape.key_size);
+        kernels->scale(values + i * stride, row + 2 * keys_width + head * shape.value_size, 1,
+                       shape.value_size);
+        memset(values + i * stride + shape.value_size, 0,
+               -shape.value_size % STRIP * sizeof(float));
+        gates[i] = gates_of(delta, first + i, head, rate);
+    }
+    for (size_t column = 0; column < shape.value_size; column += STRIP) {
+        kernels->advance_delta(
+            &(DeltaStrip){.state = head_state(delta, first, head) + column * shape.key_size,
+                          .key_size = shape.key_size,
+                          .rows = count,
+                          .stride = stride,
+                          .queries = records,
+                          .keys = records + shape.key_size,
+                          .values = values + column,
+                          .gates = gates});
+    }
+    for (size_t i = 0; i < count; i++) {
+        size_t at = ((first + i) * shape.value_heads + head) * shape.value_size;
+        float *result = values + i * stride;
+        cpu_apply_norm(kernels, delta->rule->norm, result, result, shape.value_size);
+        kernels->activate(delta->out + at, delta->inputs->gates + at, result, shape.value_size,
+                          NONLINEAR_SILU);
+    }
+}
+
+static void advance_head(const void *context, size_t task, size_t worker) {
+    const Delta *delta = context;
+    size_t head = task % delta->rule->shape.value_heads;
+    const uint32_t *starts = delta->starts + task / delta->rule->shape.value_heads;
+    for (size_t first = starts[0]; first < starts[1]; first += PASS_ROWS) {
+        run_pass(delta, head, first, size_min(PASS_ROWS, starts[1] - first),
+                 cpu_scratch(delta->cpu, worker));
+    }
+    if (head == 0) {
+        remember_inputs(delta, starts[1] - 1);
+    }
+}
+
+void cpu_run_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
+                        float *out) {
+    Cpu *cpu = cpu_of(backend);
+    uint32_t *starts = cpu->areas[AREA_RUNS].memory;
+    size_t sequences = 0;
+    for (size_t row = 0; row < inputs->row_count; row++) {
+        if (row == 0 || inputs->rows[row].sequence != inputs->rows[row - 1].sequence) {
+            starts[sequences++] = (uint32_t)row;
+        }
+    }
+    starts[sequences] = (uint32_t)inputs->row_count;
+    Delta delta = {
+        cpu,   rule, inputs, out, delta_channels(rule->shape), cpu->areas[AREA_RESULTS].memory,
+        starts};
+    thread_pool_run(cpu->pool, inputs->row_count, prepare_row, &delta);
+    thread_pool_run(cpu->pool, sequences * rule->shape.value_heads, advance_head, &delta);
+}
+
+void cpu_rehearse_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
+                             float *out) {
+    (void)out;
+    Cpu *cpu = cpu_of(backend);
+    cpu_need_area(cpu, AREA_RUNS, (inputs->row_count + 1) * sizeof(uint32_t));
+    cpu_need_area(cpu, AREA_RESULTS,
+                  inputs->row_count * delta_channels(rule->shape) * sizeof(float));
+    cpu_need_scratch(cpu, size_min(inputs->row_count, PASS_ROWS) * record_floats(rule->shape));
+}
