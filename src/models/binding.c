@@ -2,164 +2,145 @@
 
 #include <stdio.h>
 
-#include "models/quantization.h"
-
-#define WORD_BITS 32
+#include "models/naming.h"
 
 typedef struct {
     const Checkpoint *checkpoint;
+    Naming naming;
     const Tensor *tensors;
     size_t count;
     bool *used; // [count]
     Error *error;
 } Binder;
 
-typedef struct {
-    char text[256];
-} Name;
-
-static Name tensor_name(const char *module, const char *suffix) {
-    Name name;
-    snprintf(name.text, sizeof name.text, "%s.%s", module, suffix);
-    return name;
-}
-
-static const Tensor *take(Binder *binder, const char *module, const char *suffix) {
-    Name name = tensor_name(module, suffix);
-    const Tensor *tensor = checkpoint_find(binder->checkpoint, name.text);
-    if (!tensor) {
-        error_format(binder->error, ERROR_INVALID,
-                     "%s: tensor %s is missing, and config.json calls for it",
-                     checkpoint_folder(binder->checkpoint), name.text);
-        return NULL;
+// NULL if there is none.
+static const Tensor *claim(Binder *binder, const char *name) {
+    const Tensor *tensor = checkpoint_find(binder->checkpoint, name);
+    if (tensor) {
+        binder->used[tensor - binder->tensors] = true;
     }
-    binder->used[tensor - binder->tensors] = true;
     return tensor;
 }
 
-static Name shape_text(const size_t *shape, size_t rank) {
-    Name name = {""};
-    for (size_t i = 0; i < rank; i++) {
-        size_t length = strlen(name.text);
-        snprintf(name.text + length, sizeof name.text - length, "%s%zu", i ? ", " : "", shape[i]);
+static const Tensor *require(Binder *binder, const char *name) {
+    const Tensor *tensor = claim(binder, name);
+    if (!tensor) {
+        error_format(binder->error, ERROR_INVALID, "%s: tensor %s is missing, and config.json calls for it",
+                     checkpoint_folder(binder->checkpoint), name);
     }
-    return name;
+    return tensor;
 }
 
-static bool check_shape(const Tensor *tensor, const size_t *shape, size_t rank, Error *error) {
-    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
-        return true;
-    }
-    Name found = shape_text(tensor->shape, tensor->rank);
-    Name wanted = shape_text(shape, rank);
-    return error_set(error, ERROR_INVALID,
-                     "%s: tensor %s has shape [%s], but config.json calls for [%s]", tensor->path,
-                     tensor->name, found.text, wanted.text);
+static bool has_tensor(const Binder *binder, const char *module, const char *suffix) {
+    Name name = name_join(module, suffix);
+    return checkpoint_find(binder->checkpoint, name.text) != NULL;
 }
 
-static bool check_floats(const Tensor *tensor, const size_t *shape, size_t rank, Error *error) {
-    if (!tensor_is_float(tensor)) {
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "%s: tensor %s is %s; Apus reads F32, F16 and BF16 here", tensor->path,
-                         tensor->name, tensor->type_name);
+static bool bind_module(Binder *binder, const char *module, const size_t *shape, size_t rank, StoredMatrix *stored, WeightFormat *format) {
+    Name values = name_join(module, "weight");
+    Name scales = name_join(module, "scales");
+    Name biases = name_join(module, "biases");
+    *stored = (StoredMatrix){.values = require(binder, values.text), .scales = claim(binder, scales.text)};
+    if (stored->scales) {
+        stored->biases = claim(binder, biases.text);
     }
-    return check_shape(tensor, shape, rank, error);
+    return stored->values && stored_matrix_check(stored, shape, rank, checkpoint_config(binder->checkpoint), module, format, binder->error);
 }
 
-// The width of a code and of a group follow from the shapes and the known number of columns.
-static bool derive_format(const Binding *binding, WeightFormat *format, Error *error) {
-    const Tensor *codes = binding->values;
-    const Tensor *scales = binding->scales;
-    size_t columns = binding->weight->spec.columns;
-    if (codes->type != TENSOR_U32) {
-        return error_set(error, ERROR_INVALID,
-                         "%s: tensor %s has scales, so it must be U32, not %s", codes->path,
-                         codes->name, codes->type_name);
+static void repeat_for_experts(StoredMatrix *stored, size_t count, size_t rows_each) {
+    for (size_t expert = 1; expert < count; expert++) {
+        stored[expert] = stored[0];
+        stored[expert].first_row += expert * rows_each;
     }
-    size_t words = codes->rank == 2 && codes->shape[1] <= columns ? codes->shape[1] : 0;
-    size_t groups = scales->rank == 2 ? scales->shape[1] : 0;
-    *format = (WeightFormat){.encoding = ENCODING_AFFINE,
-                             .scalar = (ScalarType)scales->type,
-                             .bits = words * WORD_BITS / columns,
-                             .group = groups ? columns / groups : 0};
-    if (!affine_bits_supported(format->bits) || words * WORD_BITS != format->bits * columns) {
-        Name found = shape_text(codes->shape, codes->rank);
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "%s: tensor %s has shape [%s], which is not %zu columns of 4 or 8 bits",
-                         codes->path, codes->name, found.text, columns);
-    }
-    if (!affine_group_supported(format->group) || groups * format->group != columns) {
-        Name found = shape_text(scales->shape, scales->rank);
-        return error_set(
-            error, ERROR_UNSUPPORTED,
-            "%s: tensor %s has shape [%s], which is not %zu columns in groups of 32, 64 or 128",
-            scales->path, scales->name, found.text, columns);
+}
+
+// In "gate_up_proj", each expert's gate rows are followed by its up rows.
+static bool bind_fused_experts(Binder *binder, const DeclaredWeight *weight, const char *bank, StoredMatrix *stored) {
+    WeightSpec spec = weight->spec;
+    size_t which = (size_t)(weight->matrix - weight->bank->matrices);
+    Name name = name_join(bank, which == EXPERT_DOWN ? "down_proj" : "gate_up_proj");
+    const size_t shape[] = {spec.stack, which == EXPERT_DOWN ? spec.rows : 2 * spec.rows, spec.columns};
+    *stored = (StoredMatrix){.values = require(binder, name.text), .first_row = which == EXPERT_UP ? spec.rows : 0};
+    repeat_for_experts(stored, spec.stack, shape[1]);
+    return stored->values && stored_matrix_check(stored, shape, 3, checkpoint_config(binder->checkpoint), name.text,
+                                                 &weight->matrix->format, binder->error);
+}
+
+static bool same_format(WeightFormat a, WeightFormat b) {
+    return a.encoding == b.encoding && a.scalar == b.scalar && a.bits == b.bits && a.group == b.group;
+}
+
+static bool bind_listed_experts(Binder *binder, const DeclaredWeight *weight, const char *bank, StoredMatrix *stored) {
+    WeightSpec spec = weight->spec;
+    for (size_t expert = 0; expert < spec.stack; expert++) {
+        Name module;
+        WeightFormat format;
+        snprintf(module.text, sizeof module.text, "%s.%zu%s", bank, expert, strrchr(spec.module, '.'));
+        if (!bind_module(binder, module.text, (size_t[]){spec.rows, spec.columns}, 2, &stored[expert], &format)) {
+            return false;
+        }
+        if (expert > 0 && !same_format(format, weight->matrix->format)) {
+            const Tensor *tensor = stored[expert].values;
+            return error_set(binder->error, ERROR_UNSUPPORTED, "%s: tensor %s has another format than the layer's first expert",
+                             tensor->path, tensor->name);
+        }
+        weight->matrix->format = format;
     }
     return true;
 }
 
-static bool bind_affine(Binder *binder, Binding *binding) {
-    Error *error = binder->error;
-    WeightSpec spec = binding->weight->spec;
-    WeightFormat *format = &binding->weight->matrix->format;
-    binding->scales = take(binder, spec.module, "scales");
-    binding->biases = binding->scales ? take(binder, spec.module, "biases") : NULL;
-    if (!binding->biases || !derive_format(binding, format, error)) {
+static bool bind_experts(Binder *binder, const DeclaredWeight *weight, const char *module, StoredMatrix *stored) {
+    WeightSpec spec = weight->spec;
+    Name bank = naming_translate(&binder->naming, weight->hf_module);
+    if (has_tensor(binder, bank.text, "gate_up_proj") || has_tensor(binder, bank.text, "down_proj")) {
+        return bind_fused_experts(binder, weight, bank.text, stored);
+    }
+    if (has_tensor(binder, bank.text, "0.gate_proj.weight") || has_tensor(binder, bank.text, "0.down_proj.weight")) {
+        return bind_listed_experts(binder, weight, bank.text, stored);
+    }
+    const size_t shape[] = {spec.stack, spec.rows, spec.columns};
+    bool ok = bind_module(binder, module, shape, 3, stored, &weight->matrix->format);
+    repeat_for_experts(stored, spec.stack, spec.rows);
+    return ok;
+}
+
+static bool bind_vector(Binder *binder, WeightSpec spec, const char *module, StoredMatrix *stored) {
+    Name name = name_join(module, spec.role == WEIGHT_BIAS ? "bias" : "weight");
+    stored->values = require(binder, spec.role == WEIGHT_PARAMETER ? module : name.text);
+    if (!stored->values) {
         return false;
     }
-    const size_t code_shape[] = {spec.rows, spec.columns * format->bits / WORD_BITS};
-    const size_t scale_shape[] = {spec.rows, spec.columns / format->group};
-    if (!check_shape(binding->values, code_shape, 2, error) ||
-        !check_floats(binding->scales, scale_shape, 2, error) ||
-        !check_floats(binding->biases, scale_shape, 2, error)) {
-        return false;
+    if (spec.role != WEIGHT_CONVOLUTION) {
+        return stored_floats_check(stored->values, &spec.columns, 1, binder->error);
     }
-    if (binding->biases->type != binding->scales->type) {
-        return error_set(error, ERROR_UNSUPPORTED, "%s: tensor %s is %s, but its scales are %s",
-                         binding->biases->path, binding->biases->name, binding->biases->type_name,
-                         binding->scales->type_name);
-    }
-    if (!quantization_allows(checkpoint_config(binder->checkpoint), spec.module, *format)) {
-        return error_set(
-            error, ERROR_INVALID,
-            "%s: tensor %s has %zu bits in groups of %zu, but quantization in config.json says otherwise",
-            binding->values->path, binding->values->name, format->bits, format->group);
-    }
-    return true;
+    bool taps_last = binder->naming.centred_norms;
+    const size_t shape[] = {spec.rows, taps_last ? 1 : spec.columns, taps_last ? spec.columns : 1};
+    return stored_floats_check(stored->values, shape, 3, binder->error);
 }
 
 static bool bind_weight(Binder *binder, const DeclaredWeight *weight, Binding *binding) {
     WeightSpec spec = weight->spec;
-    binding->weight = weight;
-    binding->values = take(binder, spec.module, spec.role == WEIGHT_BIAS ? "bias" : "weight");
-    if (!binding->values) {
+    StoredMatrix *stored = arena_alloc(binder->naming.network->arena, spec.stack * sizeof *stored, binder->error);
+    if (!stored) {
         return false;
     }
-    if (!weight->matrix) {
-        return check_floats(binding->values, &spec.columns, 1, binder->error);
+    *binding = (Binding){weight, stored, weight->centred && binder->naming.centred_norms};
+    Name module = naming_translate(&binder->naming, spec.module);
+    if (weight->bank) {
+        return bind_experts(binder, weight, module.text, stored);
     }
-    Name scales = tensor_name(spec.module, "scales");
-    if (binding->values->type == TENSOR_U32 || checkpoint_find(binder->checkpoint, scales.text)) {
-        return bind_affine(binder, binding);
+    if (weight->matrix) {
+        return bind_module(binder, module.text, (size_t[]){spec.rows, spec.columns}, 2, stored, &weight->matrix->format);
     }
-    weight->matrix->format = (WeightFormat){.scalar = (ScalarType)binding->values->type};
-    return check_floats(binding->values, (size_t[]){spec.rows, spec.columns}, 2, binder->error);
-}
-
-// Old checkpoints store the rotary frequencies, and many store a tied head a second time.
-static bool is_redundant(const Tensor *tensor) {
-    Slice name = slice_of(tensor->name);
-    return slice_ends_with(name, "rotary_emb.inv_freq") || slice_is(name, "lm_head.weight") ||
-           slice_is(name, "lm_head.scales") || slice_is(name, "lm_head.biases");
+    return bind_vector(binder, spec, module.text, stored);
 }
 
 // A tensor that nothing reads means that the model is not the one that we would compute.
 static bool check_all_used(const Binder *binder, const char *family) {
     for (size_t i = 0; i < binder->count; i++) {
         const Tensor *tensor = &binder->tensors[i];
-        if (!binder->used[i] && !is_redundant(tensor)) {
-            return error_set(binder->error, ERROR_UNSUPPORTED,
-                             "%s: tensor %s is no part of the %s model that config.json describes",
+        if (!binder->used[i] && !naming_is_spare(&binder->naming, tensor->name)) {
+            return error_set(binder->error, ERROR_UNSUPPORTED, "%s: tensor %s is no part of the %s model that config.json describes",
                              tensor->path, tensor->name, family);
         }
     }
@@ -167,11 +148,10 @@ static bool check_all_used(const Binder *binder, const char *family) {
 }
 
 const Binding *bind_weights(Network *network, const Checkpoint *checkpoint, Error *error) {
-    Binder binder = {.checkpoint = checkpoint, .error = error};
+    Binder binder = {.checkpoint = checkpoint, .naming = naming_detect(network, checkpoint), .error = error};
     binder.tensors = checkpoint_tensors(checkpoint, &binder.count);
     binder.used = arena_alloc(network->arena, binder.count * sizeof *binder.used, error);
-    Binding *bindings =
-        arena_alloc(network->arena, network->weight_count * sizeof *bindings, error);
+    Binding *bindings = arena_alloc(network->arena, network->weight_count * sizeof *bindings, error);
     if (!binder.used || !bindings) {
         return NULL;
     }
@@ -182,4 +162,18 @@ const Binding *bind_weights(Network *network, const Checkpoint *checkpoint, Erro
         }
     }
     return check_all_used(&binder, network->family) ? bindings : NULL;
+}
+
+const StoredBank *bind_expert_banks(const Network *network, const Binding *bindings, Error *error) {
+    StoredBank *banks = arena_alloc(network->arena, network->bank_count * sizeof *banks, error);
+    for (size_t i = 0; banks && i < network->bank_count; i++) {
+        banks[i].bank = network->banks[i];
+    }
+    for (size_t i = 0; banks && bindings && i < network->weight_count; i++) {
+        const DeclaredWeight *weight = bindings[i].weight;
+        if (weight->bank) {
+            banks[weight->bank->index].stored[weight->matrix - weight->bank->matrices] = bindings[i].stored;
+        }
+    }
+    return banks;
 }

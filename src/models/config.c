@@ -55,6 +55,18 @@ size_t config_count(Config config, const char *key, size_t fallback, size_t most
     return 1;
 }
 
+size_t config_count_or_zero(Config config, const char *key, size_t fallback, size_t most) {
+    const Json *value = json_get(config.object, key);
+    int64_t number;
+    if (!value) {
+        return fallback;
+    }
+    if (json_is(value, JSON_NULL) || (json_to_int(value, &number) && number == 0)) {
+        return 0;
+    }
+    return config_count(config, key, CONFIG_REQUIRED, most);
+}
+
 size_t config_size(Config config, const char *key, size_t fallback) {
     return config_count(config, key, fallback, CONFIG_MAX_SIZE);
 }

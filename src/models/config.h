@@ -29,6 +29,8 @@ bool config_has(Config config, const char *key);
 Config config_object(Config config, const char *key);
 // From 1 to `most`.
 size_t config_count(Config config, const char *key, size_t fallback, size_t most);
+// From 0 to `most`. Here null means 0.
+size_t config_count_or_zero(Config config, const char *key, size_t fallback, size_t most);
 size_t config_size(Config config, const char *key, size_t fallback);
 // Finite and above zero, also as a float32.
 double config_positive(Config config, const char *key, double fallback);

@@ -7,22 +7,41 @@
 #include "models/model.h"
 #include "models/quantization.h"
 
-static const struct {
+typedef struct {
     const char *model_type;
     void (*declare)(Network *network);
-} FAMILIES[] = {
-    {"llama", llama_declare},
-    {"qwen2", qwen2_declare},
-    {"qwen3", qwen3_declare},
+    bool multimodal; // The text model is described in "text_config".
+} Family;
+
+static const Family FAMILIES[] = {
+    {"gemma4", gemma4_declare, true},
+    {"gemma4_text", gemma4_declare, false},
+    {"llama", llama_declare, false},
+    {"qwen2", qwen2_declare, false},
+    {"qwen3", qwen3_declare, false},
+    {"qwen3_moe", qwen3_moe_declare, false},
+    {"qwen3_5", qwen3_5_declare, true},
+    {"qwen3_5_text", qwen3_5_declare, false},
+    {"qwen3_5_moe", qwen3_5_moe_declare, true},
+    {"qwen3_5_moe_text", qwen3_5_moe_declare, false},
 };
+
+static void declare_as(Network *network, const Family *family) {
+    network->family = family->model_type;
+    network->prefix = family->multimodal ? "language_model.model" : "model";
+    network->head_name = family->multimodal ? "language_model.lm_head" : "lm_head";
+    if (family->multimodal && config_has(network->config, "text_config")) {
+        network->config = config_object(network->config, "text_config");
+    }
+    family->declare(network);
+}
 
 static void declare_family(Network *network) {
     const char *model_type = config_text(network->config, "model_type", NULL);
     char known[256] = "";
     for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
         if (strcmp(model_type, FAMILIES[i].model_type) == 0) {
-            network->family = FAMILIES[i].model_type;
-            FAMILIES[i].declare(network);
+            declare_as(network, &FAMILIES[i]);
             return;
         }
         size_t length = strlen(known);
@@ -39,10 +58,12 @@ bool network_declare(Network *network, Arena *arena, const Json *config, Error *
                          json_describe(config));
     }
     error->code = ERROR_NONE;
-    *network = (Network){.arena = arena, .config = {.object = config, .error = error}};
+    Config outer = {.object = config, .error = error};
+    *network = (Network){.arena = arena, .config = outer, .outer_config = outer};
     declare_family(network);
-    quantization_check_config(network->config);
+    quantization_check_config(outer);
     network->config = (Config){0};
+    network->outer_config = (Config){0};
     return error->code == ERROR_NONE;
 }
 

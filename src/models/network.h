@@ -1,5 +1,5 @@
 // A model as its family declares it from config.json: weights, working buffers, the shape of its
-// cache, and a forward pass. Declaring allocates nothing large and reads no tensor.
+// state, and a forward pass. Declaring allocates nothing large and reads no tensor.
 #pragma once
 
 #include "backend/backend.h"
@@ -12,7 +12,8 @@
 // One pass over a ragged batch.
 typedef struct {
     Backend *backend;
-    const Operations *operations; // The back end's, or its rehearsal.
+    const Operations *operations; // The back end's, or a table that computes nothing.
+    ExpertSource *experts;        // NULL if they are resident.
     const Row *rows;
     size_t row_count;
     // The rows that ask for logits, and their places among all rows, ascending.
@@ -22,60 +23,104 @@ typedef struct {
     float *logits; // [output_count][vocabulary]
 } Step;
 
-// Calls one of the back end's operations.
-#define STEP_RUN(step, operation, ...)                                                           \
-    ((step)->operations->operation ? (step)->operations->operation((step)->backend, __VA_ARGS__) \
-                                   : (void)0)
+// Calls one of the back end's operations, unless the step has no rows left.
+#define STEP_RUN(step, operation, ...)                                                             \
+    ((step)->row_count > 0 && (step)->operations->operation                                        \
+         ? (step)->operations->operation((step)->backend, __VA_ARGS__)                             \
+         : (void)0)
 
-// Where a tensor goes when it is loaded: one of the two is set.
+// Where a tensor goes when it is loaded: to `matrix` or to `vector`.
 typedef struct DeclaredWeight {
     WeightSpec spec;
     Matrix *matrix;
     float **vector;
+    ExpertBank *bank;      // If `matrix` is one of a bank's.
+    const char *hf_module; // What Hugging Face checkpoints call that bank.
+    bool centred;          // A norm that Hugging Face checkpoints store less 1.
     struct DeclaredWeight *next;
 } DeclaredWeight;
 
 typedef struct DeclaredBuffer {
     float **buffer;
     size_t width;
+    bool carried; // Later layers read what earlier ones left there.
     struct DeclaredBuffer *next;
 } DeclaredBuffer;
+
+// Modules that a checkpoint may hold and the model does not use.
+typedef struct UnusedModule {
+    const char *module;
+    struct UnusedModule *next;
+} UnusedModule;
+
+// The layers that keep one kind of state all have the same shape.
+typedef struct {
+    size_t layers;
+    KvFormat kv;      // The scalar is the user's choice, filled in later.
+    size_t window;    // For STATE_WINDOW.
+    DeltaShape delta; // For STATE_RECURRENT.
+} StateLayout;
 
 typedef struct Network Network;
 
 struct Network {
     Arena *arena;
-    Config config; // Failures to declare are recorded in its error too.
+    Config config; // The text model's. Failures to declare are recorded in its error too.
+    Config outer_config;
     const char *family;
+    // MLX's names for the text model and its head. Multimodal families nest them.
+    const char *prefix;
+    const char *head_name;
+
     size_t vocabulary;
     size_t trained_context;
     const Matrix *head;
-
-    KvFormat kv; // The scalar is the user's choice, filled in later.
-    size_t kv_layers;
+    StateLayout states[STATE_KINDS];
+    ExpertBank **banks;
+    size_t bank_count;
 
     DeclaredWeight *weights;
     DeclaredWeight *last_weight;
     size_t weight_count;
     DeclaredBuffer *buffers;
+    UnusedModule *unused;
 
     const void *layers; // The family's own.
-    void (*forward)(const Network *network, const Step *step);
+    void (*forward)(const Network *network, Step *step);
 };
 
 // Finds the family and has it declare the network, which lives in `arena`.
 bool network_declare(Network *network, Arena *arena, const Json *config, Error *error);
+
+// Of one layer's part of a page.
+size_t network_layer_state_size(const Network *network, const Backend *backend, StateKind kind);
+
+// Once the last state is written, nothing would read the other rows: this drops them from the step
+// and from the carried buffers.
+void network_keep_outputs(const Network *network, Step *step);
 
 // The rest is for families. After a failure these do nothing, or give NULL.
 
 void *network_alloc(Network *network, size_t size);
 // "PREFIX.NAME"
 const char *network_name(Network *network, const char *prefix, const char *name);
-void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows,
-                           size_t columns);
-void network_add_linear(Network *network, Matrix *matrix, const char *module, size_t rows,
-                        size_t columns, bool has_bias);
-void network_add_norm(Network *network, Norm *norm, const char *module, size_t width,
-                      float epsilon);
-// Room for `width` floats for each row of a step.
+const char *network_layer_name(Network *network, size_t index);
+
+void network_add_weight(Network *network, DeclaredWeight weight);
+void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows, size_t columns);
+void network_add_linear(Network *network, Matrix *matrix, const char *module, size_t rows, size_t columns, bool has_bias);
+void network_add_router(Network *network, Matrix *matrix, const char *module, size_t rows, size_t columns);
+// A vector that is a tensor in its own right, not a module's weight.
+void network_add_parameter(Network *network, float **vector, const char *name, size_t count);
+
+typedef struct {
+    float epsilon;
+    bool centred; // Hugging Face computes rms(x) * (1 + weight).
+} NormStyle;
+
+void network_add_norm(Network *network, Norm *norm, const char *module, size_t width, NormStyle style);
+void network_add_unused(Network *network, const char *module);
+
+// Room for at least `width` floats for each row of a step. Layers may each ask for the same buffer.
 void network_add_buffer(Network *network, float **buffer, size_t width);
+void network_add_carried_buffer(Network *network, float **buffer, size_t width);

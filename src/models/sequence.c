@@ -1,7 +1,45 @@
-// A sequence's KV pages. They are taken as tokens arrive, shared by forks, and copied before a
-// sequence writes into one that is shared.
+// Pages are taken as tokens arrive, shared by forks, and copied before a sequence writes into one
+// that is shared. A recurrent state is a page like the others, which every token writes into.
+#include "models/sequence.h"
+
 #include "base/checked.h"
 #include "models/loaded.h"
+
+size_t state_unit_size(const Model *model, StateKind kind) {
+    const Network *network = &model->network;
+    return network->states[kind].layers * network_layer_state_size(network, model->backend, kind);
+}
+
+static size_t page_of(StateKind kind, size_t slot) {
+    return kind == STATE_RECURRENT ? 0 : slot / KV_PAGE_TOKENS;
+}
+
+static size_t pages_for(const Model *model, StateKind kind, size_t tokens) {
+    return tokens == 0 || model->network.states[kind].layers == 0 ? 0 : page_of(kind, tokens - 1) + 1;
+}
+
+// The first page that the token after `length` others can see.
+static size_t first_page_seen(const Model *model, StateKind kind, size_t length) {
+    size_t window = model->network.states[kind].window;
+    return window ? page_of(kind, length + 1 - size_min(length + 1, window)) : 0;
+}
+
+size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows) {
+    size_t entries = pages_for(model, kind, tokens);
+    size_t pages = entries;
+    if (kind == STATE_WINDOW) {
+        // However the slots that one step sees fall across pages.
+        size_t slots = model->network.states[kind].window - 1 + step_rows;
+        pages = size_min(pages, size_div_up(slots - 1, KV_PAGE_TOKENS) + 1);
+    }
+    if (pages == 0) {
+        return 0;
+    }
+    // Both arrays of a table double, and one exists twice while it is copied.
+    size_t table = 2 * budget_cost(2 * entries * sizeof(void *)) + budget_cost(entries * sizeof(void *));
+    size_t page = size_add(budget_cost(state_unit_size(model, kind)), budget_cost(sizeof(size_t)));
+    return size_add(size_mul(pages, page), table);
+}
 
 Sequence *sequence_create(Model *model, Error *error) {
     Sequence *sequence = budget_alloc(model->budget, sizeof *sequence, error);
@@ -11,36 +49,28 @@ Sequence *sequence_create(Model *model, Error *error) {
     return sequence;
 }
 
-size_t sequence_page_cost(const Model *model) {
-    // Both tables double, and exist twice while they are copied.
-    size_t tables = 3 * (sizeof(void *) + sizeof(size_t *));
-    return budget_cost(model->page_size) + budget_cost(sizeof(size_t)) + tables;
-}
-
-static bool grow_tables(Sequence *sequence, size_t count, Error *error) {
-    if (count <= sequence->page_capacity) {
+static bool grow_table(Budget *budget, PageTable *table, size_t count, Error *error) {
+    if (count <= table->capacity) {
         return true;
     }
-    Budget *budget = sequence->model->budget;
-    size_t capacity = size_max(count, 2 * sequence->page_capacity);
-    void **pages = budget_resize(budget, sequence->pages, capacity * sizeof *pages, error);
+    size_t capacity = size_max(count, 2 * table->capacity);
+    void **pages = budget_resize(budget, table->pages, capacity * sizeof *pages, error);
     if (!pages) {
         return false;
     }
-    sequence->pages = pages;
-    size_t **references =
-        budget_resize(budget, sequence->references, capacity * sizeof *references, error);
+    table->pages = pages;
+    size_t **references = budget_resize(budget, table->references, capacity * sizeof *references, error);
     if (!references) {
         return false;
     }
-    sequence->references = references;
-    sequence->page_capacity = capacity;
+    table->references = references;
+    table->capacity = capacity;
     return true;
 }
 
-static bool take_page(Model *model, void **page, size_t **references, Error *error) {
+static bool take_page(Model *model, StateKind kind, void **page, size_t **references, Error *error) {
     *references = budget_alloc(model->budget, sizeof **references, error);
-    *page = *references ? model->backend->alloc(model->backend, model->page_size, error) : NULL;
+    *page = *references ? model->backend->alloc(model->backend, state_unit_size(model, kind), error) : NULL;
     if (!*page) {
         budget_free(*references);
         return false;
@@ -49,28 +79,45 @@ static bool take_page(Model *model, void **page, size_t **references, Error *err
     return true;
 }
 
-static void drop_page(Sequence *sequence, size_t index) {
-    if (--*sequence->references[index] == 0) {
-        Backend *backend = sequence->model->backend;
-        backend->release(backend, sequence->pages[index]);
-        budget_free(sequence->references[index]);
+static void drop_page(Model *model, PageTable *table, size_t index) {
+    if (--*table->references[index] == 0) {
+        model->backend->release(model->backend, table->pages[index]);
+        budget_free(table->references[index]);
     }
+    table->pages[index] = NULL;
 }
 
-static bool own_page(Sequence *sequence, size_t index, Error *error) {
-    if (*sequence->references[index] == 1) {
+static bool own_page(Model *model, StateKind kind, PageTable *table, size_t index, Error *error) {
+    if (*table->references[index] == 1) {
         return true;
     }
-    Model *model = sequence->model;
     void *page;
     size_t *references;
-    if (!take_page(model, &page, &references, error)) {
+    if (!take_page(model, kind, &page, &references, error)) {
         return false;
     }
-    model->backend->copy(model->backend, page, sequence->pages[index], model->page_size);
-    drop_page(sequence, index);
-    sequence->pages[index] = page;
-    sequence->references[index] = references;
+    model->backend->copy(model->backend, page, table->pages[index], state_unit_size(model, kind));
+    drop_page(model, table, index);
+    table->pages[index] = page;
+    table->references[index] = references;
+    return true;
+}
+
+static bool reserve_kind(Sequence *sequence, StateKind kind, size_t count, Error *error) {
+    Model *model = sequence->model;
+    PageTable *table = &sequence->tables[kind];
+    // A window moves on, so it needs room for only one step at a time.
+    size_t ahead = kind == STATE_WINDOW ? size_min(count, model->info.max_rows) : count;
+    size_t needed = pages_for(model, kind, sequence->length + ahead);
+    size_t next = page_of(kind, sequence->length);
+    if (!grow_table(model->budget, table, needed, error) || (next < table->count && !own_page(model, kind, table, next, error))) {
+        return false;
+    }
+    for (; table->count < needed; table->count++) {
+        if (!take_page(model, kind, &table->pages[table->count], &table->references[table->count], error)) {
+            return false;
+        }
+    }
     return true;
 }
 
@@ -80,46 +127,64 @@ bool sequence_reserve(Sequence *sequence, size_t count, Error *error) {
         return error_set(error, ERROR_CONTEXT_FULL, "%zu tokens do not fit the context of %zu",
                          size_add(sequence->length, count), context);
     }
-    if (count == 0) {
-        return true;
-    }
-    size_t next = sequence->length / KV_PAGE_TOKENS;
-    size_t needed = size_div_up(sequence->length + count, KV_PAGE_TOKENS);
-    if (!grow_tables(sequence, needed, error) ||
-        (next < sequence->page_count && !own_page(sequence, next, error))) {
-        return false;
-    }
-    for (size_t i = sequence->page_count; i < needed; i++) {
-        if (!take_page(sequence->model, &sequence->pages[i], &sequence->references[i], error)) {
+    for (StateKind kind = 0; count > 0 && kind < STATE_KINDS; kind++) {
+        if (!reserve_kind(sequence, kind, count, error)) {
             sequence_truncate(sequence, sequence->length);
             return false;
         }
-        sequence->page_count++;
     }
     return true;
 }
 
+void sequence_advance(Sequence *sequence, size_t count) {
+    sequence->length += count;
+    PageTable *table = &sequence->tables[STATE_WINDOW];
+    size_t first = first_page_seen(sequence->model, STATE_WINDOW, sequence->length);
+    while (table->first < size_min(first, table->count)) {
+        drop_page(sequence->model, table, table->first++);
+    }
+}
+
 Sequence *sequence_fork(const Sequence *sequence, Error *error) {
-    size_t count = size_div_up(sequence->length, KV_PAGE_TOKENS);
-    Sequence *fork = sequence_create(sequence->model, error);
-    if (!fork || !grow_tables(fork, count, error)) {
-        sequence_free(fork);
-        return NULL;
+    Model *model = sequence->model;
+    Sequence *fork = sequence_create(model, error);
+    for (StateKind kind = 0; fork && kind < STATE_KINDS; kind++) {
+        const PageTable *from = &sequence->tables[kind];
+        PageTable *to = &fork->tables[kind];
+        size_t count = pages_for(model, kind, sequence->length);
+        if (!grow_table(model->budget, to, count, error)) {
+            sequence_free(fork);
+            return NULL;
+        }
+        to->first = from->first;
+        for (to->count = from->first; to->count < count; to->count++) {
+            to->pages[to->count] = from->pages[to->count];
+            to->references[to->count] = from->references[to->count];
+            ++*to->references[to->count];
+        }
+        fork->length = sequence->length;
     }
-    for (size_t i = 0; i < count; i++) {
-        fork->pages[i] = sequence->pages[i];
-        fork->references[i] = sequence->references[i];
-        ++*fork->references[i];
-    }
-    fork->page_count = count;
-    fork->length = sequence->length;
     return fork;
 }
 
+static bool can_resume_at(const Sequence *sequence, size_t length) {
+    const Model *model = sequence->model;
+    return model->network.states[STATE_RECURRENT].layers == 0 &&
+           sequence->tables[STATE_WINDOW].first <= first_page_seen(model, STATE_WINDOW, length);
+}
+
 void sequence_truncate(Sequence *sequence, size_t length) {
-    sequence->length = size_min(sequence->length, length);
-    while (sequence->page_count > size_div_up(sequence->length, KV_PAGE_TOKENS)) {
-        drop_page(sequence, --sequence->page_count);
+    if (length < sequence->length) {
+        sequence->length = can_resume_at(sequence, length) ? length : 0;
+    }
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        PageTable *table = &sequence->tables[kind];
+        size_t kept = pages_for(sequence->model, kind, sequence->length);
+        while (table->count > size_max(kept, table->first)) {
+            drop_page(sequence->model, table, --table->count);
+        }
+        table->count = kept;
+        table->first = size_min(table->first, kept);
     }
 }
 
@@ -128,10 +193,13 @@ size_t sequence_length(const Sequence *sequence) {
 }
 
 void sequence_free(Sequence *sequence) {
-    if (sequence) {
-        sequence_truncate(sequence, 0);
-        budget_free(sequence->pages);
-        budget_free(sequence->references);
-        budget_free(sequence);
+    if (!sequence) {
+        return;
     }
+    sequence_truncate(sequence, 0);
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        budget_free(sequence->tables[kind].pages);
+        budget_free(sequence->tables[kind].references);
+    }
+    budget_free(sequence);
 }

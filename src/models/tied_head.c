@@ -1,6 +1,7 @@
 #include "models/tied_head.h"
 
 #include "base/checked.h"
+#include "models/naming.h"
 
 #define PIECE_SIZE (256 * KIB)
 
@@ -25,12 +26,13 @@ bool tied_head_check(const Network *network, const Binding *bindings, const Chec
         used++;
     }
     // A copy in another type is a converter's leftover, and cannot be compared.
-    const Tensor *stored = checkpoint_find(checkpoint, "lm_head.weight");
-    if (!stored || stored == used->values || stored->type != used->values->type) {
+    Name name = name_join(naming_detect(network, checkpoint).head_name, "weight");
+    const Tensor *stored = checkpoint_find(checkpoint, name.text);
+    if (!stored || stored == used->stored->values || stored->type != used->stored->values->type) {
         return true;
     }
     bool same;
-    if (!compare(stored, used->values, network->arena->budget, &same, error)) {
+    if (!compare(stored, used->stored->values, network->arena->budget, &same, error)) {
         return false;
     }
     return same ||

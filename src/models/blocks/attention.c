@@ -4,112 +4,125 @@
 
 #define MAX_HEADS 2048
 
+void attention_check_shape(Config config, AttentionShape shape) {
+    if (shape.heads % shape.kv_heads != 0) {
+        config_fail(config, ERROR_INVALID, "num_key_value_heads",
+                    "is %zu, which does not divide num_attention_heads, %zu", shape.kv_heads, shape.heads);
+    }
+    if (shape.head_size % 2 != 0 || shape.head_size > KV_MAX_HEAD_SIZE) {
+        config_fail(config, ERROR_UNSUPPORTED, "head_dim", "must be even and at most %d, not %zu",
+                    KV_MAX_HEAD_SIZE, shape.head_size);
+    }
+}
+
 AttentionShape attention_read_shape(Config config, size_t hidden, size_t default_head_size) {
     AttentionShape shape = {.hidden = hidden};
     shape.heads = config_count(config, "num_attention_heads", CONFIG_REQUIRED, MAX_HEADS);
     shape.kv_heads = config_count(config, "num_key_value_heads", shape.heads, MAX_HEADS);
     size_t fallback = default_head_size ? default_head_size : hidden / shape.heads;
     shape.head_size = config_count(config, "head_dim", fallback, KV_MAX_HEAD_SIZE);
-    if (shape.heads % shape.kv_heads != 0) {
-        config_fail(config, ERROR_INVALID, "num_key_value_heads",
-                    "is %zu, which does not divide num_attention_heads, %zu", shape.kv_heads,
-                    shape.heads);
-    }
-    if (shape.head_size % 2 != 0 || shape.head_size > KV_MAX_HEAD_SIZE) {
-        config_fail(config, ERROR_UNSUPPORTED, "head_dim", "must be even and at most %d, not %zu",
-                    KV_MAX_HEAD_SIZE, shape.head_size);
-    }
+    shape.scale = 1.0F / sqrtf((float)shape.head_size);
+    attention_check_shape(config, shape);
     return shape;
 }
 
-void attention_declare_buffers(Network *network, AttentionBuffers *buffers, AttentionShape shape) {
-    network->kv = (KvFormat){.heads = shape.kv_heads, .head_size = shape.head_size};
-    network_add_buffer(network, &buffers->queries, shape.heads * shape.head_size);
-    network_add_buffer(network, &buffers->keys, shape.kv_heads * shape.head_size);
-    network_add_buffer(network, &buffers->values, shape.kv_heads * shape.head_size);
-    network_add_buffer(network, &buffers->mixed, shape.heads * shape.head_size);
+static StateKind kind_of(const AttentionShape *shape) {
+    return shape->window ? STATE_WINDOW : STATE_FULL;
 }
 
-void attention_declare(Network *network, Attention *attention, const char *module,
-                       AttentionShape shape) {
-    size_t width = shape.heads * shape.head_size;
-    size_t kv_width = shape.kv_heads * shape.head_size;
-    network_add_linear(network, &attention->query, network_name(network, module, "q_proj"), width,
-                       shape.hidden, shape.input_biases);
-    network_add_linear(network, &attention->key, network_name(network, module, "k_proj"), kv_width,
-                       shape.hidden, shape.input_biases);
-    network_add_linear(network, &attention->value, network_name(network, module, "v_proj"),
-                       kv_width, shape.hidden, shape.input_biases);
-    network_add_linear(network, &attention->output, network_name(network, module, "o_proj"),
-                       shape.hidden, width, shape.output_bias);
-    if (shape.head_norms) {
-        network_add_norm(network, &attention->query_norm, network_name(network, module, "q_norm"),
-                         shape.head_size, shape.epsilon);
-        network_add_norm(network, &attention->key_norm, network_name(network, module, "k_norm"),
-                         shape.head_size, shape.epsilon);
+static void declare_keys_and_values(Network *network, Attention *attention, Buffers *buffers, const char *module) {
+    AttentionShape shape = attention->shape;
+    size_t width = shape.kv_heads * shape.head_size;
+    network_add_linear(network, &attention->key, network_name(network, module, "k_proj"), width, shape.hidden, shape.input_biases);
+    if (!shape.keys_as_values) {
+        network_add_linear(network, &attention->value, network_name(network, module, "v_proj"), width, shape.hidden, shape.input_biases);
     }
-    attention->heads = shape.heads;
-    attention->kv_layer = network->kv_layers++;
+    network_add_buffer(network, &buffers->keys, width);
+    network_add_buffer(network, &buffers->values, width);
+    StateLayout *layout = &network->states[kind_of(&shape)];
+    layout->kv = (KvFormat){.heads = shape.kv_heads, .head_size = shape.head_size};
+    layout->window = shape.window;
+    layout->layers++;
 }
 
-static KvAccess cache_of(const Network *network, const Step *step, const Attention *attention,
-                         const AttentionBuffers *buffers) {
+void attention_declare(Network *network, Attention *attention, Buffers *buffers, const char *module,
+                       AttentionShape shape, bool borrows_kv) {
+    *attention = (Attention){.shape = shape, .borrows_kv = borrows_kv};
+    size_t width = shape.heads * shape.head_size;
+    size_t query_width = shape.gated ? 2 * width : width;
+    network_add_linear(network, &attention->query, network_name(network, module, "q_proj"), query_width, shape.hidden, shape.input_biases);
+    if (borrows_kv) {
+        network_add_unused(network, network_name(network, module, "k_proj"));
+        network_add_unused(network, network_name(network, module, "v_proj"));
+        network_add_unused(network, network_name(network, module, "k_norm"));
+    } else {
+        declare_keys_and_values(network, attention, buffers, module);
+    }
+    network_add_linear(network, &attention->output, network_name(network, module, "o_proj"), shape.hidden, width, shape.output_bias);
+    if (shape.head_norms) {
+        network_add_norm(network, &attention->query_norm, network_name(network, module, "q_norm"), shape.head_size, shape.norms);
+    }
+    if (shape.head_norms && !borrows_kv) {
+        network_add_norm(network, &attention->key_norm, network_name(network, module, "k_norm"), shape.head_size, shape.norms);
+    }
+    network_add_buffer(network, &buffers->queries, query_width);
+    network_add_buffer(network, &buffers->mixed, width);
+    attention->kv_layer = network->states[kind_of(&shape)].layers - 1;
+}
+
+static KvAccess cache_of(const Network *network, const Step *step, const Attention *attention) {
+    StateKind kind = kind_of(&attention->shape);
     return (KvAccess){.rows = step->rows,
                       .row_count = step->row_count,
-                      .rotary = &buffers->rotary,
-                      .format = network->kv,
-                      .page_offset =
-                          attention->kv_layer * step->backend->kv_page_size(network->kv)};
+                      .rotary = attention->shape.rotary,
+                      .kind = kind,
+                      .window = attention->shape.window,
+                      .format = network->states[kind].kv,
+                      .page_offset = attention->kv_layer * network_layer_state_size(network, step->backend, kind)};
 }
 
-static void store(const Step *step, const Attention *attention, const AttentionBuffers *buffers,
-                  const KvAccess *cache, const float *residual, bool with_queries) {
-    Projection projection = {.input = {residual, cache->row_count, attention->input_norm},
-                             .count = with_queries ? 3 : 2,
-                             .matrices = {&attention->key, &attention->value, &attention->query},
-                             .outputs = {buffers->keys, buffers->values, buffers->queries}};
-    STEP_RUN(step, project, &projection);
-    STEP_RUN(step, store_kv, cache, buffers->keys, attention->key_norm, buffers->values);
+static void add_matrix(Projection *projection, const Matrix *matrix, float *out) {
+    projection->matrices[projection->count] = matrix;
+    projection->outputs[projection->count++] = out;
 }
 
-static void mix(const Step *step, const Attention *attention, const AttentionBuffers *buffers,
-                const KvAccess *cache, float *residual) {
-    Queries queries = {.values = buffers->queries,
-                       .heads = attention->heads,
-                       .norm = attention->query_norm,
-                       .scale = 1.0F / sqrtf((float)cache->format.head_size)};
-    STEP_RUN(step, attend, cache, &queries, buffers->mixed);
-    Projection projection = {.input = {.values = buffers->mixed, .rows = cache->row_count},
-                             .count = 1,
-                             .matrices = {&attention->output},
-                             .outputs = {residual},
-                             .accumulate = true};
-    STEP_RUN(step, project, &projection);
-}
-
-void attention_add(const Network *network, const Step *step, const Attention *attention,
-                   const AttentionBuffers *buffers, float *residual) {
-    KvAccess cache = cache_of(network, step, attention, buffers);
-    store(step, attention, buffers, &cache, residual, true);
-    mix(step, attention, buffers, &cache, residual);
-}
-
-void attention_add_outputs(const Network *network, const Step *step, const Attention *attention,
-                           const AttentionBuffers *buffers, float *residual) {
-    KvAccess cache = cache_of(network, step, attention, buffers);
-    store(step, attention, buffers, &cache, residual, false);
-    if (step->output_count == 0) {
-        return;
+static void store(const Network *network, const Step *step, const Attention *attention, const Buffers *buffers,
+                  Input input, bool with_queries) {
+    const AttentionShape *shape = &attention->shape;
+    Projection projection = {.input = input};
+    add_matrix(&projection, &attention->key, buffers->keys);
+    if (!shape->keys_as_values) {
+        add_matrix(&projection, &attention->value, buffers->values);
     }
-    cache.rows = step->output_rows;
-    cache.row_count = step->output_count;
-    STEP_RUN(step, keep_rows, residual, attention->query.columns, step->output_indexes,
-             step->output_count);
-    STEP_RUN(step, prepare_rotary, &buffers->rotary, cache.rows, cache.row_count);
-    Projection projection = {.input = {residual, cache.row_count, attention->input_norm},
-                             .count = 1,
-                             .matrices = {&attention->query},
-                             .outputs = {buffers->queries}};
+    if (with_queries) {
+        add_matrix(&projection, &attention->query, buffers->queries);
+    }
     STEP_RUN(step, project, &projection);
-    mix(step, attention, buffers, &cache, residual);
+
+    KvAccess cache = cache_of(network, step, attention);
+    Heads keys = {buffers->keys, attention->key_norm};
+    Heads values = {shape->keys_as_values ? buffers->keys : buffers->values,
+                    {.epsilon = shape->value_norm ? shape->norms.epsilon : 0}};
+    STEP_RUN(step, store_kv, &cache, keys, values);
+}
+
+void attention_run(const Network *network, Step *step, const Attention *attention, const Buffers *buffers,
+                   Input input, Destination out, bool last_state) {
+    bool narrows = last_state && step->output_count < step->row_count;
+    if (!attention->borrows_kv) {
+        store(network, step, attention, buffers, input, !narrows);
+    }
+    if (narrows) {
+        network_keep_outputs(network, step);
+    }
+    if (narrows || attention->borrows_kv) {
+        project_one(step, &attention->query, input.values, input.norm, (Destination){buffers->queries, false});
+    }
+    KvAccess cache = cache_of(network, step, attention);
+    Queries queries = {.input = {buffers->queries, attention->query_norm},
+                       .heads = attention->shape.heads,
+                       .scale = attention->shape.scale,
+                       .gated = attention->shape.gated};
+    STEP_RUN(step, attend, &cache, &queries, buffers->mixed);
+    project_one(step, &attention->output, buffers->mixed, (Norm){0}, out);
 }

@@ -1,51 +1,45 @@
-// Grouped-query self-attention, with a norm before it and the residual added after.
+// Grouped-query self-attention, from the norm before it to its output projection.
 #pragma once
 
-#include "models/network.h"
+#include "models/blocks/buffers.h"
 
 typedef struct {
     size_t hidden;
     size_t heads;
     size_t kv_heads;
     size_t head_size;
+    size_t window; // 0 sees every token.
+    float scale;
+    const Rotary *rotary;
+    NormStyle norms;
     bool input_biases; // On the query, key and value projections.
     bool output_bias;
-    bool head_norms; // On each query and key.
-    float epsilon;
+    bool head_norms;      // On each query and key.
+    bool value_norm;      // With no weight.
+    bool keys_as_values;  // The values are the keys before their norm and rotation.
+    bool gated;           // The query projection also gives a gate for each head's result.
 } AttentionShape;
 
 typedef struct {
-    Norm input_norm; // The layer declares it: families name it differently.
+    AttentionShape shape;
     Matrix query;
     Matrix key;
     Matrix value;
     Matrix output;
     Norm query_norm;
     Norm key_norm;
-    size_t heads;
-    size_t kv_layer; // Its place in a page.
+    size_t kv_layer; // Its place in a page of its kind.
+    bool borrows_kv; // From an earlier layer.
 } Attention;
-
-// What all of a network's attention layers share.
-typedef struct {
-    Rotary rotary;
-    float *queries; // [rows][heads][head size]
-    float *keys;    // [rows][KV heads][head size]
-    float *values;  // The same.
-    float *mixed;   // Like the queries.
-} AttentionBuffers;
 
 // Reads and checks the head counts. A default head size of 0 divides the hidden size among heads.
 AttentionShape attention_read_shape(Config config, size_t hidden, size_t default_head_size);
-void attention_declare_buffers(Network *network, AttentionBuffers *buffers, AttentionShape shape);
-void attention_declare(Network *network, Attention *attention, const char *module,
-                       AttentionShape shape);
+void attention_check_shape(Config config, AttentionShape shape);
 
-// residual: [step's rows][hidden]
-void attention_add(const Network *network, const Step *step, const Attention *attention,
-                   const AttentionBuffers *buffers, float *residual);
+// With `borrows_kv`, the layer reads the cache of the last one of its kind so far.
+void attention_declare(Network *network, Attention *attention, Buffers *buffers, const char *module,
+                       AttentionShape shape, bool borrows_kv);
 
-// For the last layer, where only the cache and the output rows matter. Every row's key and value
-// are stored, and `residual` is left holding just the output rows.
-void attention_add_outputs(const Network *network, const Step *step, const Attention *attention,
-                           const AttentionBuffers *buffers, float *residual);
+// If `last_state`, no later layer keeps any, and only the step's output rows go on.
+void attention_run(const Network *network, Step *step, const Attention *attention, const Buffers *buffers,
+                   Input input, Destination out, bool last_state);

@@ -1,7 +1,9 @@
-// The dense decoder that Llama and Qwen share: pre-norm layers of attention and a SwiGLU MLP.
+// The decoder that Llama and Qwen share: pre-norm layers, each attention or DeltaNet and then a
+// SwiGLU MLP or a mixture of experts.
 #pragma once
 
-#include "models/network.h"
+#include "models/blocks/layer_types.h"
+#include "models/blocks/qwen_moe.h"
 
 // Where the families differ. Defaults are those of transformers, for keys that a config omits.
 typedef struct {
@@ -9,7 +11,14 @@ typedef struct {
     bool attention_output_bias;
     bool mlp_biases;
     bool head_norms;
-    size_t default_head_size; // 0 divides the hidden size among the heads.
+    bool gated_attention;
+    bool centred_norms;
+    LayerPattern delta_layers;
+    // Which layers have experts. NULL if none has.
+    bool (*has_experts)(Config config, size_t layer);
+    QwenMoeTraits moe;
+    double default_rotary_share; // Of a head. 0 if the family always turns all of it.
+    size_t default_head_size;    // 0 divides the hidden size among the heads.
     size_t default_context;
 } DecoderTraits;
 

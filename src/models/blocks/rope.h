@@ -3,5 +3,14 @@
 
 #include "models/network.h"
 
-// Turns whole heads. `default_base` is the family's, for configs that give none.
-void rope_declare(Network *network, Rotary *rotary, size_t head_size, double default_base);
+// For what a config leaves out.
+typedef struct {
+    double base;
+    double share; // Of a head that turns. 0 if the family always turns all of it.
+    const char *type;
+} RopeDefaults;
+
+// The settings of a family that has one set for all its layers.
+Config rope_settings(Config config);
+
+void rope_declare(Network *network, Rotary *rotary, Config settings, size_t head_size, RopeDefaults defaults);
