@@ -66,7 +66,7 @@ static bool open_source(Source *source, const char *folder, Error *error) {
 
 static ScalarType source_type(void *context, size_t index) {
     const Source *source = context;
-    return (ScalarType)source->bindings[index].values->type;
+    return (ScalarType)source->bindings[index].stored->values->type;
 }
 
 // False if a value is not finite.
@@ -88,7 +88,7 @@ static bool quantize_group(const void *floats, const Piece *piece, size_t group)
 
 static bool fill_piece(void *context, const Piece *piece, Error *error) {
     const Source *source = context;
-    const Tensor *tensor = source->bindings[piece->index].values;
+    const Tensor *tensor = source->bindings[piece->index].stored->values;
     size_t scalar = scalar_size(piece->type);
     void *floats = piece->format.bits ? source->room : piece->values;
     if (!tensor_read(tensor, piece->first * scalar, piece->count * scalar, floats, error)) {

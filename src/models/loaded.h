@@ -10,7 +10,7 @@ struct Model {
     Arena arena; // Holds the network, the bindings and the arrays of rows.
     Network network;
     ModelInfo info;
-    size_t page_size; // Of one KV page, with every layer in it.
+    ExpertStore *experts; // NULL if they are resident.
 
     // Until the weights are read.
     Checkpoint *checkpoint;
@@ -27,18 +27,6 @@ struct Model {
     float *logits;
 };
 
-struct Sequence {
-    Model *model;
-    size_t length;
-    size_t page_count; // May run ahead of `length`.
-    size_t page_capacity;
-    void **pages;        // Device memory.
-    size_t **references; // For each page, how many sequences hold it.
-};
-
 // A step over the model's own arrays of rows, which model_add_row fills.
 Step model_empty_step(Model *model, const Operations *operations);
 void model_add_row(Model *model, Step *step, Row row, bool wants_logits);
-
-// What the budget is charged for each page of a sequence, its bookkeeping included.
-size_t sequence_page_cost(const Model *model);

@@ -4,6 +4,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/checked.h"
 #include "models/loaded.h"
+#include "models/sequence.h"
 #include "models/tied_head.h"
 #include "models/weights.h"
 
@@ -24,8 +25,9 @@ static bool apply_options(Model *model, const ModelOptions *options, Error *erro
                          MAX_PREFILL_SIZE, NETWORK_MAX_CONTEXT);
     }
     Network *network = &model->network;
-    network->kv.scalar = options->kv_bits == 32 ? SCALAR_F32 : SCALAR_F16;
-    model->page_size = network->kv_layers * model->backend->kv_page_size(network->kv);
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        network->states[kind].kv.scalar = options->kv_bits == 32 ? SCALAR_F32 : SCALAR_F16;
+    }
     size_t rows = options->prefill_size ? options->prefill_size : DEFAULT_PREFILL_SIZE;
     model->info =
         (ModelInfo){.family = network->family,
@@ -34,7 +36,7 @@ static bool apply_options(Model *model, const ModelOptions *options, Error *erro
                     .context = options->context ? options->context : network->trained_context,
                     .max_rows = rows,
                     .max_outputs = size_min(rows, MAX_OUTPUTS),
-                    .weight_bytes = weights_size(network, model->backend)};
+                    .weight_bytes = weights_size(network, model->backend, true)};
     return true;
 }
 
@@ -67,7 +69,8 @@ static bool allocate_buffers(Model *model, Error *error) {
 // Rehearses the largest step: the most rows and outputs, all at the end of the context.
 static bool allocate_workspace(Model *model, Error *error) {
     Step step = model_empty_step(model, model->backend->rehearsal);
-    Row last = {.last_visible = (uint32_t)(model->info.context - 1)};
+    uint32_t slot = (uint32_t)(model->info.context - 1);
+    Row last = {.slot = slot, .last_visible = slot};
     for (size_t i = 0; i < model->info.max_rows; i++) {
         model_add_row(model, &step, last, i < model->info.max_outputs);
     }
@@ -93,21 +96,36 @@ static bool allocate(Model *model, Error *error) {
     return true;
 }
 
+static size_t state_cost(const Model *model, size_t tokens) {
+    size_t cost = 0;
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        cost = size_add(cost, sequence_cost(model, kind, tokens, model->info.max_rows));
+    }
+    return cost;
+}
+
+static size_t largest_context(const Model *model, size_t room) {
+    size_t tokens = 0;
+    for (size_t more = NETWORK_MAX_CONTEXT; more >= KV_PAGE_TOKENS; more /= 2) {
+        tokens += state_cost(model, tokens + more) <= room ? more : 0;
+    }
+    return tokens;
+}
+
 static bool choose_context(Model *model, const Log *log, Error *error) {
     size_t wanted = model->wanted_context;
     size_t left = budget_left(model->budget);
     size_t room = left - size_min(MOST_FOR_REQUESTS, left / 8);
-    size_t fitting = size_mul(room / sequence_page_cost(model), KV_PAGE_TOKENS);
+    size_t fitting = largest_context(model, room);
     size_t trained = model->network.trained_context;
     if (fitting < size_max(wanted, 1)) {
-        size_t pages = size_div_up(size_max(wanted, 1), KV_PAGE_TOKENS);
         return error_set(
             error, ERROR_MEMORY,
             "a context of %zu tokens takes %zu MiB, and the %zu MiB limit leaves room for %zu tokens; "
             "lower --ctx-size or raise --mem-limit",
             wanted ? wanted : KV_PAGE_TOKENS,
-            size_div_up(size_mul(pages, sequence_page_cost(model)), MIB),
-            model->budget->limit / MIB, fitting);
+            size_div_up(state_cost(model, size_max(wanted, 1)), MIB), model->budget->limit / MIB,
+            fitting);
     }
     model->info.context = wanted ? wanted : size_min(trained, fitting);
     if (wanted > trained) {
@@ -123,7 +141,7 @@ static bool choose_context(Model *model, const Log *log, Error *error) {
 static void log_plan(const Model *model, const Log *log) {
     const ModelInfo *info = &model->info;
     size_t used = model->budget->limit - budget_left(model->budget);
-    size_t cache = size_div_up(info->context, KV_PAGE_TOKENS) * sequence_page_cost(model);
+    size_t cache = state_cost(model, info->context);
     log_printf(log, LOG_INFO, "%s on the CPU: %s", info->family, info->device);
     log_printf(
         log, LOG_INFO,
@@ -167,8 +185,8 @@ bool model_finish(Model *model, const Log *log, Error *error) {
         return false;
     }
     log_plan(model, log);
-    bool ok =
-        weights_read(&model->network, model->bindings, model->backend, model->weights, log, error);
+    bool ok = weights_read(&model->network, model->bindings, model->backend, model->weights, true,
+                           log, error);
     checkpoint_close(model->checkpoint);
     model->checkpoint = NULL;
     model->bindings = NULL;

@@ -54,7 +54,8 @@ void model_free(Model *model);
 const ModelInfo *model_info(const Model *model);
 
 // Appends each span to its sequence. Returns [outputs of all spans, in order][vocabulary], which
-// the caller may change and the next step overwrites. A step that fails appends nothing.
+// the caller may change and the next step overwrites. A step that fails appends nothing, and
+// if it could not read its experts it leaves its sequences empty.
 float *model_step(Model *model, const Span *spans, size_t span_count, Error *error);
 
 Sequence *sequence_create(Model *model, Error *error);
@@ -65,5 +66,6 @@ size_t sequence_length(const Sequence *sequence);
 // Takes the memory for `count` more tokens. A step does this itself; calling it first tells a
 // scheduler which sequence lacks room (ERROR_MEMORY).
 bool sequence_reserve(Sequence *sequence, size_t count, Error *error);
-// Forgets all but the first `length` tokens, and gives their memory back.
+// Forgets all but the first `length` tokens, and gives their memory back. A recurrent state cannot
+// go back, nor a window further than it reaches: then it forgets them all.
 void sequence_truncate(Sequence *sequence, size_t length);

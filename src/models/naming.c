@@ -61,7 +61,8 @@ static bool is_within(const char *tensor, const char *module) {
 
 // Towers and the drafting head, under any of the prefixes that they are given.
 static bool is_beside_text(const char *tensor) {
-    static const char *const parts[] = {"visual", "vision_tower", "audio_tower", "embed_vision", "embed_audio", "mtp"};
+    static const char *const parts[] = {"visual",       "vision_tower", "audio_tower",
+                                        "embed_vision", "embed_audio",  "mtp"};
     while (is_within(tensor, "model") || is_within(tensor, "language_model")) {
         tensor = strchr(tensor, '.') + 1;
     }

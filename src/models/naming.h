@@ -1,4 +1,5 @@
-// The names that a checkpoint gives to a network's modules, and the tensors that it may hold besides.
+// The names that a checkpoint gives to a network's modules, and the tensors that it may hold
+// besides.
 #pragma once
 
 #include "checkpoint/checkpoint.h"

@@ -7,7 +7,8 @@ size_t network_layer_state_size(const Network *network, const Backend *backend, 
     if (layout->layers == 0) {
         return 0;
     }
-    return kind == STATE_RECURRENT ? backend->delta_state_size(layout->delta) : backend->kv_page_size(layout->kv);
+    return kind == STATE_RECURRENT ? backend->delta_state_size(layout->delta)
+                                   : backend->kv_page_size(layout->kv);
 }
 
 void network_keep_outputs(const Network *network, Step *step) {
@@ -18,7 +19,8 @@ void network_keep_outputs(const Network *network, Step *step) {
     step->row_count = step->output_count;
     for (const DeclaredBuffer *buffer = network->buffers; buffer; buffer = buffer->next) {
         if (buffer->carried) {
-            STEP_RUN(step, keep_rows, *buffer->buffer, buffer->width, step->output_indexes, step->output_count);
+            STEP_RUN(step, keep_rows, *buffer->buffer, buffer->width, step->output_indexes,
+                     step->output_count);
         }
     }
 }
@@ -41,7 +43,8 @@ const char *network_layer_name(Network *network, size_t index) {
     if (!config_ok(network->config)) {
         return NULL;
     }
-    return arena_printf(network->arena, network->config.error, "%s.layers.%zu", network->prefix, index);
+    return arena_printf(network->arena, network->config.error, "%s.layers.%zu", network->prefix,
+                        index);
 }
 
 void network_add_weight(Network *network, DeclaredWeight weight) {
@@ -63,31 +66,40 @@ static WeightSpec spec_of(const char *module, WeightRole role, size_t rows, size
     return (WeightSpec){.module = module, .role = role, .rows = rows, .columns = columns};
 }
 
-void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows, size_t columns) {
-    network_add_weight(network, (DeclaredWeight){spec_of(module, WEIGHT_EMBEDDING, rows, columns), .matrix = table});
+void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows,
+                           size_t columns) {
+    network_add_weight(network, (DeclaredWeight){spec_of(module, WEIGHT_EMBEDDING, rows, columns),
+                                                 .matrix = table});
 }
 
-void network_add_linear(Network *network, Matrix *matrix, const char *module, size_t rows, size_t columns, bool has_bias) {
-    network_add_weight(network, (DeclaredWeight){spec_of(module, WEIGHT_MATRIX, rows, columns), .matrix = matrix});
+void network_add_linear(Network *network, Matrix *matrix, const char *module, size_t rows,
+                        size_t columns, bool has_bias) {
+    network_add_weight(
+        network, (DeclaredWeight){spec_of(module, WEIGHT_MATRIX, rows, columns), .matrix = matrix});
     if (has_bias) {
-        network_add_weight(network, (DeclaredWeight){spec_of(module, WEIGHT_BIAS, 1, rows), .vector = &matrix->bias});
+        network_add_weight(network, (DeclaredWeight){spec_of(module, WEIGHT_BIAS, 1, rows),
+                                                     .vector = &matrix->bias});
     }
 }
 
-void network_add_router(Network *network, Matrix *matrix, const char *module, size_t rows, size_t columns) {
+void network_add_router(Network *network, Matrix *matrix, const char *module, size_t rows,
+                        size_t columns) {
     WeightSpec spec = spec_of(module, WEIGHT_MATRIX, rows, columns);
     spec.is_router = true;
     network_add_weight(network, (DeclaredWeight){spec, .matrix = matrix});
 }
 
 void network_add_parameter(Network *network, float **vector, const char *name, size_t count) {
-    network_add_weight(network, (DeclaredWeight){spec_of(name, WEIGHT_PARAMETER, 1, count), .vector = vector});
+    network_add_weight(
+        network, (DeclaredWeight){spec_of(name, WEIGHT_PARAMETER, 1, count), .vector = vector});
 }
 
-void network_add_norm(Network *network, Norm *norm, const char *module, size_t width, NormStyle style) {
+void network_add_norm(Network *network, Norm *norm, const char *module, size_t width,
+                      NormStyle style) {
     norm->epsilon = style.epsilon;
     WeightSpec spec = spec_of(module, WEIGHT_NORM, 1, width);
-    network_add_weight(network, (DeclaredWeight){spec, .vector = &norm->weight, .centred = style.centred});
+    network_add_weight(network,
+                       (DeclaredWeight){spec, .vector = &norm->weight, .centred = style.centred});
 }
 
 void network_add_unused(Network *network, const char *module) {

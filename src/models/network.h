@@ -24,9 +24,9 @@ typedef struct {
 } Step;
 
 // Calls one of the back end's operations, unless the step has no rows left.
-#define STEP_RUN(step, operation, ...)                                                             \
-    ((step)->row_count > 0 && (step)->operations->operation                                        \
-         ? (step)->operations->operation((step)->backend, __VA_ARGS__)                             \
+#define STEP_RUN(step, operation, ...)                                 \
+    ((step)->row_count > 0 && (step)->operations->operation            \
+         ? (step)->operations->operation((step)->backend, __VA_ARGS__) \
          : (void)0)
 
 // Where a tensor goes when it is loaded: to `matrix` or to `vector`.
@@ -107,9 +107,12 @@ const char *network_name(Network *network, const char *prefix, const char *name)
 const char *network_layer_name(Network *network, size_t index);
 
 void network_add_weight(Network *network, DeclaredWeight weight);
-void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows, size_t columns);
-void network_add_linear(Network *network, Matrix *matrix, const char *module, size_t rows, size_t columns, bool has_bias);
-void network_add_router(Network *network, Matrix *matrix, const char *module, size_t rows, size_t columns);
+void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows,
+                           size_t columns);
+void network_add_linear(Network *network, Matrix *matrix, const char *module, size_t rows,
+                        size_t columns, bool has_bias);
+void network_add_router(Network *network, Matrix *matrix, const char *module, size_t rows,
+                        size_t columns);
 // A vector that is a tensor in its own right, not a module's weight.
 void network_add_parameter(Network *network, float **vector, const char *name, size_t count);
 
@@ -118,7 +121,8 @@ typedef struct {
     bool centred; // Hugging Face computes rms(x) * (1 + weight).
 } NormStyle;
 
-void network_add_norm(Network *network, Norm *norm, const char *module, size_t width, NormStyle style);
+void network_add_norm(Network *network, Norm *norm, const char *module, size_t width,
+                      NormStyle style);
 void network_add_unused(Network *network, const char *module);
 
 // Room for at least `width` floats for each row of a step. Layers may each ask for the same buffer.

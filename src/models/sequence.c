@@ -15,7 +15,8 @@ static size_t page_of(StateKind kind, size_t slot) {
 }
 
 static size_t pages_for(const Model *model, StateKind kind, size_t tokens) {
-    return tokens == 0 || model->network.states[kind].layers == 0 ? 0 : page_of(kind, tokens - 1) + 1;
+    return tokens == 0 || model->network.states[kind].layers == 0 ? 0
+                                                                  : page_of(kind, tokens - 1) + 1;
 }
 
 // The first page that the token after `length` others can see.
@@ -36,7 +37,8 @@ size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t s
         return 0;
     }
     // Both arrays of a table double, and one exists twice while it is copied.
-    size_t table = 2 * budget_cost(2 * entries * sizeof(void *)) + budget_cost(entries * sizeof(void *));
+    size_t table =
+        2 * budget_cost(2 * entries * sizeof(void *)) + budget_cost(entries * sizeof(void *));
     size_t page = size_add(budget_cost(state_unit_size(model, kind)), budget_cost(sizeof(size_t)));
     return size_add(size_mul(pages, page), table);
 }
@@ -59,7 +61,8 @@ static bool grow_table(Budget *budget, PageTable *table, size_t count, Error *er
         return false;
     }
     table->pages = pages;
-    size_t **references = budget_resize(budget, table->references, capacity * sizeof *references, error);
+    size_t **references =
+        budget_resize(budget, table->references, capacity * sizeof *references, error);
     if (!references) {
         return false;
     }
@@ -68,9 +71,11 @@ static bool grow_table(Budget *budget, PageTable *table, size_t count, Error *er
     return true;
 }
 
-static bool take_page(Model *model, StateKind kind, void **page, size_t **references, Error *error) {
+static bool take_page(Model *model, StateKind kind, void **page, size_t **references,
+                      Error *error) {
     *references = budget_alloc(model->budget, sizeof **references, error);
-    *page = *references ? model->backend->alloc(model->backend, state_unit_size(model, kind), error) : NULL;
+    *page = *references ? model->backend->alloc(model->backend, state_unit_size(model, kind), error)
+                        : NULL;
     if (!*page) {
         budget_free(*references);
         return false;
@@ -110,11 +115,13 @@ static bool reserve_kind(Sequence *sequence, StateKind kind, size_t count, Error
     size_t ahead = kind == STATE_WINDOW ? size_min(count, model->info.max_rows) : count;
     size_t needed = pages_for(model, kind, sequence->length + ahead);
     size_t next = page_of(kind, sequence->length);
-    if (!grow_table(model->budget, table, needed, error) || (next < table->count && !own_page(model, kind, table, next, error))) {
+    if (!grow_table(model->budget, table, needed, error) ||
+        (next < table->count && !own_page(model, kind, table, next, error))) {
         return false;
     }
     for (; table->count < needed; table->count++) {
-        if (!take_page(model, kind, &table->pages[table->count], &table->references[table->count], error)) {
+        if (!take_page(model, kind, &table->pages[table->count], &table->references[table->count],
+                       error)) {
             return false;
         }
     }

@@ -1,6 +1,7 @@
 // From spans of tokens to the rows of one forward pass.
 #include "base/checked.h"
 #include "models/loaded.h"
+#include "models/sequence.h"
 
 Step model_empty_step(Model *model, const Operations *operations) {
     return (Step){.backend = model->backend,
@@ -44,14 +45,16 @@ static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, 
     return true;
 }
 
-static void add_rows(Model *model, Step *step, const Span *span) {
+static void add_rows(Model *model, Step *step, const Span *span, size_t number) {
+    Row row = {.sequence = (uint32_t)number};
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        row.pages[kind] = span->sequence->tables[kind].pages;
+    }
     for (size_t i = 0; i < span->count; i++) {
-        uint32_t slot = (uint32_t)(span->sequence->length + i);
-        Row row = {.token = span->tokens[i],
-                   .position = slot,
-                   .slot = slot,
-                   .last_visible = slot,
-                   .pages = span->sequence->pages};
+        row.token = span->tokens[i];
+        row.slot = (uint32_t)(span->sequence->length + i);
+        row.position = row.slot;
+        row.last_visible = row.slot;
         model_add_row(model, step, row, i + span->outputs >= span->count);
     }
 }
@@ -61,15 +64,21 @@ float *model_step(Model *model, const Span *spans, size_t span_count, Error *err
         return NULL;
     }
     Step step = model_empty_step(model, model->backend->operations);
+    step.experts = model->experts ? expert_store_source(model->experts) : NULL;
     for (size_t i = 0; i < span_count; i++) {
         if (!sequence_reserve(spans[i].sequence, spans[i].count, error)) {
             return NULL;
         }
-        add_rows(model, &step, &spans[i]);
+        add_rows(model, &step, &spans[i], i);
     }
     model->network.forward(&model->network, &step);
+    bool ok = !model->experts || expert_store_check(model->experts, error);
     for (size_t i = 0; i < span_count; i++) {
-        spans[i].sequence->length += spans[i].count;
+        if (ok) {
+            sequence_advance(spans[i].sequence, spans[i].count);
+        } else {
+            sequence_truncate(spans[i].sequence, 0);
+        }
     }
-    return model->logits;
+    return ok ? model->logits : NULL;
 }

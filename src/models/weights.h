@@ -4,8 +4,9 @@
 #include "base/log.h"
 #include "models/binding.h"
 
-size_t weights_size(const Network *network, const Backend *backend);
+// Call it once the formats are known: it also lays out each bank's experts.
+size_t weights_size(const Network *network, const Backend *backend, bool with_experts);
 
 // `memory` has weights_size bytes. What is read does not stay in the page cache.
 bool weights_read(const Network *network, const Binding *bindings, Backend *backend, void *memory,
-                  const Log *log, Error *error);
+                  bool with_experts, const Log *log, Error *error);

@@ -1,6 +1,9 @@
 // Counts by running the forward pass through a table of operations that only keep a tally.
 #include "models/work.h"
 
+#include <math.h>
+
+#include "base/checked.h"
 #include "models/loaded.h"
 
 typedef struct {
@@ -8,12 +11,17 @@ typedef struct {
     Work *work;
 } Tally;
 
-static void count_product(Backend *backend, const Matrix *matrix, size_t rows) {
+// `copies` is how many matrices of this shape are read.
+static void count_products(Backend *backend, const Matrix *matrix, size_t rows, double copies) {
     Work *work = ((Tally *)backend)->work;
     double operations = 2.0 * (double)(rows * matrix->rows * matrix->columns);
-    work->bytes += (double)backend->matrix_size(matrix);
+    work->bytes += copies * (double)backend->matrix_size(matrix);
     *(matrix->format.encoding == ENCODING_FLOAT ? &work->float_ops : &work->integer_ops) +=
         operations;
+}
+
+static void count_product(Backend *backend, const Matrix *matrix, size_t rows) {
+    count_products(backend, matrix, rows, 1);
 }
 
 static void count_projection(Backend *backend, const Projection *projection) {
@@ -22,8 +30,8 @@ static void count_projection(Backend *backend, const Projection *projection) {
     }
 }
 
-static void count_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, float *residual) {
-    (void)residual;
+static void count_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out) {
+    (void)out;
     count_product(backend, &mlp->gate, input->rows);
     count_product(backend, &mlp->up, input->rows);
     count_product(backend, &mlp->down, input->rows);
@@ -35,16 +43,43 @@ static void count_attention(Backend *backend, const KvAccess *cache, const Queri
     Work *work = ((Tally *)backend)->work;
     double keys = 0;
     for (size_t row = 0; row < cache->row_count; row++) {
-        keys = cache->rows[row].last_visible + 1.0;
+        size_t seen = (size_t)cache->rows[row].last_visible + 1;
+        keys = (double)(cache->window ? size_min(seen, cache->window) : seen);
         work->float_ops += 4 * keys * (double)(queries->heads * cache->format.head_size);
     }
     work->bytes += keys * (double)backend->kv_page_size(cache->format) / KV_PAGE_TOKENS;
 }
 
+// As if each row chose its experts at random.
+static void count_experts(Backend *backend, const Experts *experts, ExpertSource *source,
+                          const Input *input, Destination out) {
+    (void)source;
+    (void)out;
+    double count = (double)experts->bank.count;
+    double unused = pow(1 - (double)experts->chosen / count, (double)input->rows);
+    for (size_t which = 0; which < EXPERT_MATRICES; which++) {
+        count_products(backend, &experts->bank.matrices[which], input->rows * experts->chosen,
+                       count * (1 - unused));
+    }
+}
+
+// Each number of the state is decayed, updated, and read twice.
+static void count_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
+                             float *out) {
+    (void)out;
+    Work *work = ((Tally *)backend)->work;
+    DeltaShape shape = rule->shape;
+    work->float_ops +=
+        7.0 * (double)(inputs->row_count * shape.value_heads * shape.key_size * shape.value_size);
+    work->bytes += (double)backend->delta_state_size(shape);
+}
+
 static const Operations COUNTERS = {
     .project = count_projection,
-    .add_mlp = count_mlp,
+    .run_mlp = count_mlp,
     .attend = count_attention,
+    .run_delta_rule = count_delta_rule,
+    .run_experts = count_experts,
 };
 
 void model_add_work(Model *model, size_t past, size_t count, size_t outputs, Work *work) {

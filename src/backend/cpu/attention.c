@@ -77,6 +77,25 @@ static Scratch carve_scratch(const Attention *attention, size_t worker) {
     return scratch;
 }
 
+static SlotRange slots_seen(const KvAccess *cache, size_t row) {
+    size_t own_end = (size_t)cache->rows[row].slot + 1;
+    size_t first = cache->window ? own_end - size_min(own_end, cache->window) : 0;
+    return (SlotRange){(uint32_t)first, cache->rows[row].last_visible + 1};
+}
+
+// The part of `range` within the `size` slots from `start` on, counted from there.
+static SlotRange clip(SlotRange range, size_t start, size_t size) {
+    size_t first = size_min(size_max(range.first, start) - start, size);
+    size_t end = size_min(size_max(range.end, start) - start, size);
+    return (SlotRange){(uint32_t)first, (uint32_t)end};
+}
+
+static SlotRange segments_seen(const KvAccess *cache, QueryBlock block) {
+    size_t first = slots_seen(cache, block.first).first / SEGMENT_TOKENS;
+    size_t end = size_div_up(slots_seen(cache, block.first + block.rows - 1).end, SEGMENT_TOKENS);
+    return (SlotRange){(uint32_t)first, (uint32_t)end};
+}
+
 static Work work_at(const Attention *attention, size_t index, size_t worker) {
     QueryBlock block = attention->blocks[index % attention->block_count];
     return (Work){.attention = attention,
@@ -103,25 +122,6 @@ static size_t offset_of(const Work *work, size_t query) {
 static const float *query_input(const Work *work, size_t query) {
     const Queries *queries = work->attention->queries;
     return queries->input.values + offset_of(work, query) * (queries->gated ? 2 : 1);
-}
-
-static SlotRange slots_seen(const KvAccess *cache, size_t row) {
-    size_t own_end = (size_t)cache->rows[row].slot + 1;
-    size_t first = cache->window ? own_end - size_min(own_end, cache->window) : 0;
-    return (SlotRange){(uint32_t)first, cache->rows[row].last_visible + 1};
-}
-
-// The part of `range` within the `size` slots from `start` on, counted from there.
-static SlotRange clip(SlotRange range, size_t start, size_t size) {
-    size_t first = size_min(size_max(range.first, start) - start, size);
-    size_t end = size_min(size_max(range.end, start) - start, size);
-    return (SlotRange){(uint32_t)first, (uint32_t)end};
-}
-
-static SlotRange segments_seen(const KvAccess *cache, QueryBlock block) {
-    size_t first = slots_seen(cache, block.first).first / SEGMENT_TOKENS;
-    size_t end = size_div_up(slots_seen(cache, block.first + block.rows - 1).end, SEGMENT_TOKENS);
-    return (SlotRange){(uint32_t)first, (uint32_t)end};
 }
 
 static void prepare_queries(const Work *work) {

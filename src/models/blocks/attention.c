@@ -7,7 +7,8 @@
 void attention_check_shape(Config config, AttentionShape shape) {
     if (shape.heads % shape.kv_heads != 0) {
         config_fail(config, ERROR_INVALID, "num_key_value_heads",
-                    "is %zu, which does not divide num_attention_heads, %zu", shape.kv_heads, shape.heads);
+                    "is %zu, which does not divide num_attention_heads, %zu", shape.kv_heads,
+                    shape.heads);
     }
     if (shape.head_size % 2 != 0 || shape.head_size > KV_MAX_HEAD_SIZE) {
         config_fail(config, ERROR_UNSUPPORTED, "head_dim", "must be even and at most %d, not %zu",
@@ -30,12 +31,15 @@ static StateKind kind_of(const AttentionShape *shape) {
     return shape->window ? STATE_WINDOW : STATE_FULL;
 }
 
-static void declare_keys_and_values(Network *network, Attention *attention, Buffers *buffers, const char *module) {
+static void declare_keys_and_values(Network *network, Attention *attention, Buffers *buffers,
+                                    const char *module) {
     AttentionShape shape = attention->shape;
     size_t width = shape.kv_heads * shape.head_size;
-    network_add_linear(network, &attention->key, network_name(network, module, "k_proj"), width, shape.hidden, shape.input_biases);
+    network_add_linear(network, &attention->key, network_name(network, module, "k_proj"), width,
+                       shape.hidden, shape.input_biases);
     if (!shape.keys_as_values) {
-        network_add_linear(network, &attention->value, network_name(network, module, "v_proj"), width, shape.hidden, shape.input_biases);
+        network_add_linear(network, &attention->value, network_name(network, module, "v_proj"),
+                           width, shape.hidden, shape.input_biases);
     }
     network_add_buffer(network, &buffers->keys, width);
     network_add_buffer(network, &buffers->values, width);
@@ -50,7 +54,8 @@ void attention_declare(Network *network, Attention *attention, Buffers *buffers,
     *attention = (Attention){.shape = shape, .borrows_kv = borrows_kv};
     size_t width = shape.heads * shape.head_size;
     size_t query_width = shape.gated ? 2 * width : width;
-    network_add_linear(network, &attention->query, network_name(network, module, "q_proj"), query_width, shape.hidden, shape.input_biases);
+    network_add_linear(network, &attention->query, network_name(network, module, "q_proj"),
+                       query_width, shape.hidden, shape.input_biases);
     if (borrows_kv) {
         network_add_unused(network, network_name(network, module, "k_proj"));
         network_add_unused(network, network_name(network, module, "v_proj"));
@@ -58,12 +63,15 @@ void attention_declare(Network *network, Attention *attention, Buffers *buffers,
     } else {
         declare_keys_and_values(network, attention, buffers, module);
     }
-    network_add_linear(network, &attention->output, network_name(network, module, "o_proj"), shape.hidden, width, shape.output_bias);
+    network_add_linear(network, &attention->output, network_name(network, module, "o_proj"),
+                       shape.hidden, width, shape.output_bias);
     if (shape.head_norms) {
-        network_add_norm(network, &attention->query_norm, network_name(network, module, "q_norm"), shape.head_size, shape.norms);
+        network_add_norm(network, &attention->query_norm, network_name(network, module, "q_norm"),
+                         shape.head_size, shape.norms);
     }
     if (shape.head_norms && !borrows_kv) {
-        network_add_norm(network, &attention->key_norm, network_name(network, module, "k_norm"), shape.head_size, shape.norms);
+        network_add_norm(network, &attention->key_norm, network_name(network, module, "k_norm"),
+                         shape.head_size, shape.norms);
     }
     network_add_buffer(network, &buffers->queries, query_width);
     network_add_buffer(network, &buffers->mixed, width);
@@ -78,7 +86,8 @@ static KvAccess cache_of(const Network *network, const Step *step, const Attenti
                       .kind = kind,
                       .window = attention->shape.window,
                       .format = network->states[kind].kv,
-                      .page_offset = attention->kv_layer * network_layer_state_size(network, step->backend, kind)};
+                      .page_offset = attention->kv_layer *
+                                     network_layer_state_size(network, step->backend, kind)};
 }
 
 static void add_matrix(Projection *projection, const Matrix *matrix, float *out) {
@@ -86,8 +95,8 @@ static void add_matrix(Projection *projection, const Matrix *matrix, float *out)
     projection->outputs[projection->count++] = out;
 }
 
-static void store(const Network *network, const Step *step, const Attention *attention, const Buffers *buffers,
-                  Input input, bool with_queries) {
+static void store(const Network *network, const Step *step, const Attention *attention,
+                  const Buffers *buffers, Input input, bool with_queries) {
     const AttentionShape *shape = &attention->shape;
     Projection projection = {.input = input};
     add_matrix(&projection, &attention->key, buffers->keys);
@@ -106,8 +115,8 @@ static void store(const Network *network, const Step *step, const Attention *att
     STEP_RUN(step, store_kv, &cache, keys, values);
 }
 
-void attention_run(const Network *network, Step *step, const Attention *attention, const Buffers *buffers,
-                   Input input, Destination out, bool last_state) {
+void attention_run(const Network *network, Step *step, const Attention *attention,
+                   const Buffers *buffers, Input input, Destination out, bool last_state) {
     bool narrows = last_state && step->output_count < step->row_count;
     if (!attention->borrows_kv) {
         store(network, step, attention, buffers, input, !narrows);
@@ -116,7 +125,8 @@ void attention_run(const Network *network, Step *step, const Attention *attentio
         network_keep_outputs(network, step);
     }
     if (narrows || attention->borrows_kv) {
-        project_one(step, &attention->query, input.values, input.norm, (Destination){buffers->queries, false});
+        project_one(step, &attention->query, input.values, input.norm,
+                    (Destination){buffers->queries, false});
     }
     KvAccess cache = cache_of(network, step, attention);
     Queries queries = {.input = {buffers->queries, attention->query_norm},

@@ -14,10 +14,10 @@ typedef struct {
     NormStyle norms;
     bool input_biases; // On the query, key and value projections.
     bool output_bias;
-    bool head_norms;      // On each query and key.
-    bool value_norm;      // With no weight.
-    bool keys_as_values;  // The values are the keys before their norm and rotation.
-    bool gated;           // The query projection also gives a gate for each head's result.
+    bool head_norms;     // On each query and key.
+    bool value_norm;     // With no weight.
+    bool keys_as_values; // The values are the keys before their norm and rotation.
+    bool gated;          // The query projection also gives a gate for each head's result.
 } AttentionShape;
 
 typedef struct {
@@ -41,5 +41,5 @@ void attention_declare(Network *network, Attention *attention, Buffers *buffers,
                        AttentionShape shape, bool borrows_kv);
 
 // If `last_state`, no later layer keeps any, and only the step's output rows go on.
-void attention_run(const Network *network, Step *step, const Attention *attention, const Buffers *buffers,
-                   Input input, Destination out, bool last_state);
+void attention_run(const Network *network, Step *step, const Attention *attention,
+                   const Buffers *buffers, Input input, Destination out, bool last_state);

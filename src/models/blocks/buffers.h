@@ -13,7 +13,8 @@ typedef struct {
 } Buffers;
 
 // out = matrix * input, for the step's rows.
-static inline void project_one(const Step *step, const Matrix *matrix, const float *values, Norm norm, Destination out) {
+static inline void project_one(const Step *step, const Matrix *matrix, const float *values,
+                               Norm norm, Destination out) {
     Projection projection = {.input = {values, step->row_count, norm},
                              .count = 1,
                              .matrices = {matrix},

@@ -61,7 +61,8 @@ static void forward(const Network *network, Step *step) {
     ends_write_logits(network, step, ends);
 }
 
-static void declare_layer(Network *network, Decoder *decoder, size_t index, AttentionShape shape, const DecoderTraits *traits) {
+static void declare_layer(Network *network, Decoder *decoder, size_t index, AttentionShape shape,
+                          const DecoderTraits *traits) {
     Config config = network->config;
     Layer *layer = &decoder->layers[index];
     Buffers *buffers = &decoder->buffers;
@@ -70,19 +71,24 @@ static void declare_layer(Network *network, Decoder *decoder, size_t index, Atte
     layer->is_full = layer_is_full(config, traits->delta_layers, index, decoder->ends.layer_count);
     layer->has_experts = traits->has_experts && traits->has_experts(config, index);
 
-    network_add_norm(network, &layer->mixer_norm, network_name(network, name, "input_layernorm"), hidden, shape.norms);
+    network_add_norm(network, &layer->mixer_norm, network_name(network, name, "input_layernorm"),
+                     hidden, shape.norms);
     if (layer->is_full) {
-        attention_declare(network, &layer->attention, buffers, network_name(network, name, "self_attn"), shape, false);
+        attention_declare(network, &layer->attention, buffers,
+                          network_name(network, name, "self_attn"), shape, false);
     } else {
-        delta_net_declare(network, &layer->delta_net, buffers, network_name(network, name, "linear_attn"), hidden, shape.norms.epsilon);
+        delta_net_declare(network, &layer->delta_net, buffers,
+                          network_name(network, name, "linear_attn"), hidden, shape.norms.epsilon);
     }
-    network_add_norm(network, &layer->feed_forward_norm, network_name(network, name, "post_attention_layernorm"), hidden, shape.norms);
+    network_add_norm(network, &layer->feed_forward_norm,
+                     network_name(network, name, "post_attention_layernorm"), hidden, shape.norms);
     const char *module = network_name(network, name, "mlp");
     if (layer->has_experts) {
         qwen_moe_declare(network, &layer->moe, buffers, module, hidden, traits->moe);
     } else {
         size_t inner = config_size(config, "intermediate_size", CONFIG_REQUIRED);
-        mlp_declare(network, &layer->mlp, module, (MlpShape){hidden, inner, NONLINEAR_SILU, traits->mlp_biases});
+        mlp_declare(network, &layer->mlp, module,
+                    (MlpShape){hidden, inner, NONLINEAR_SILU, traits->mlp_biases});
     }
 }
 
@@ -92,12 +98,15 @@ static void refuse_variants(Config config) {
     config_refuse(config, "per_layer_config");
     const char *activation = config_text(config, "hidden_act", "silu");
     if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0) {
-        config_fail(config, ERROR_UNSUPPORTED, "hidden_act", "\"%.100s\" is not supported; this family uses silu", activation);
+        config_fail(config, ERROR_UNSUPPORTED, "hidden_act",
+                    "\"%.100s\" is not supported; this family uses silu", activation);
     }
 }
 
-static AttentionShape read_attention(Config config, const Decoder *decoder, const DecoderTraits *traits) {
-    AttentionShape shape = attention_read_shape(config, decoder->ends.hidden, traits->default_head_size);
+static AttentionShape read_attention(Config config, const Decoder *decoder,
+                                     const DecoderTraits *traits) {
+    AttentionShape shape =
+        attention_read_shape(config, decoder->ends.hidden, traits->default_head_size);
     shape.rotary = &decoder->rotary;
     shape.norms.epsilon = (float)config_positive(config, "rms_norm_eps", DEFAULT_EPSILON);
     shape.norms.centred = traits->centred_norms;

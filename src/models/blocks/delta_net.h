@@ -14,8 +14,9 @@ typedef struct {
 } DeltaNet;
 
 // Reads its shape from the config.
-void delta_net_declare(Network *network, DeltaNet *net, Buffers *buffers, const char *module, size_t hidden, float epsilon);
+void delta_net_declare(Network *network, DeltaNet *net, Buffers *buffers, const char *module,
+                       size_t hidden, float epsilon);
 
 // As attention_run.
-void delta_net_run(const Network *network, Step *step, const DeltaNet *net, const Buffers *buffers, Input input,
-                   Destination out, bool last_state);
+void delta_net_run(const Network *network, Step *step, const DeltaNet *net, const Buffers *buffers,
+                   Input input, Destination out, bool last_state);

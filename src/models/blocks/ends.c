@@ -6,12 +6,12 @@
 static void refuse_variants(Config config) {
     static const char *const refused[] = {
         "attn_logit_softcapping",
-        
+
         "dual_chunk_attention_config",
         "attention_chunk_size",
-        
+
         "no_rope_layers",
-        
+
         "clip_qkv",
         "query_pre_attn_scalar",
     };
@@ -34,22 +34,29 @@ void ends_declare_start(Network *network, Ends *ends, size_t default_context) {
     Config config = network->config;
     refuse_variants(config);
     ends->hidden = config_size(config, "hidden_size", CONFIG_REQUIRED);
-    ends->layer_count = config_count(config, "num_hidden_layers", CONFIG_REQUIRED, NETWORK_MAX_LAYERS);
+    ends->layer_count =
+        config_count(config, "num_hidden_layers", CONFIG_REQUIRED, NETWORK_MAX_LAYERS);
     network->vocabulary = config_size(config, "vocab_size", CONFIG_REQUIRED);
-    network->trained_context = config_count(config, "max_position_embeddings", default_context, NETWORK_MAX_CONTEXT);
+    network->trained_context =
+        config_count(config, "max_position_embeddings", default_context, NETWORK_MAX_CONTEXT);
     network_add_carried_buffer(network, &ends->residual, ends->hidden);
-    network_add_embedding(network, &ends->embedding, network_name(network, network->prefix, "embed_tokens"), network->vocabulary, ends->hidden);
+    network_add_embedding(network, &ends->embedding,
+                          network_name(network, network->prefix, "embed_tokens"),
+                          network->vocabulary, ends->hidden);
 }
 
 void ends_declare_head(Network *network, Ends *ends, NormStyle norms, bool tied_by_default) {
-    network_add_norm(network, &ends->final_norm, network_name(network, network->prefix, "norm"), ends->hidden, norms);
+    network_add_norm(network, &ends->final_norm, network_name(network, network->prefix, "norm"),
+                     ends->hidden, norms);
     network->head = &ends->embedding;
     // A multimodal config may say this at its top, in its text model's part, or in both.
-    bool tied = config_flag(network->outer_config, "tie_word_embeddings", false) ||
-                config_flag(network->config, "tie_word_embeddings",
-                            config_flag(network->outer_config, "tie_word_embeddings", tied_by_default));
+    bool tied =
+        config_flag(network->outer_config, "tie_word_embeddings", false) ||
+        config_flag(network->config, "tie_word_embeddings",
+                    config_flag(network->outer_config, "tie_word_embeddings", tied_by_default));
     if (!tied) {
-        network_add_linear(network, &ends->own_head, network->head_name, network->vocabulary, ends->hidden, false);
+        network_add_linear(network, &ends->own_head, network->head_name, network->vocabulary,
+                           ends->hidden, false);
         network->head = &ends->own_head;
     }
 }

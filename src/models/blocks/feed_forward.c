@@ -4,9 +4,12 @@
 
 void mlp_declare(Network *network, GatedMlp *mlp, const char *module, MlpShape shape) {
     mlp->nonlinearity = shape.nonlinearity;
-    network_add_linear(network, &mlp->gate, network_name(network, module, "gate_proj"), shape.inner, shape.hidden, shape.biases);
-    network_add_linear(network, &mlp->up, network_name(network, module, "up_proj"), shape.inner, shape.hidden, shape.biases);
-    network_add_linear(network, &mlp->down, network_name(network, module, "down_proj"), shape.hidden, shape.inner, shape.biases);
+    network_add_linear(network, &mlp->gate, network_name(network, module, "gate_proj"), shape.inner,
+                       shape.hidden, shape.biases);
+    network_add_linear(network, &mlp->up, network_name(network, module, "up_proj"), shape.inner,
+                       shape.hidden, shape.biases);
+    network_add_linear(network, &mlp->down, network_name(network, module, "down_proj"),
+                       shape.hidden, shape.inner, shape.biases);
 }
 
 static void add_bank(Network *network, ExpertBank *bank) {
@@ -23,17 +26,20 @@ void experts_declare(Network *network, Experts *experts, ExpertNames names, MlpS
     static const char *const parts[EXPERT_MATRICES] = {"gate_proj", "up_proj", "down_proj"};
     size_t count = config_count(network->config, names.count_key, CONFIG_REQUIRED, MAX_EXPERTS);
     size_t most = size_min(count, MAX_CHOSEN_EXPERTS);
-    *experts = (Experts){.bank.count = count,
-                         .nonlinearity = shape.nonlinearity,
-                         .chosen = config_count(network->config, names.chosen_key, CONFIG_REQUIRED, most),
-                         .score_factor = 1,
-                         .renormalize = true};
+    *experts =
+        (Experts){.bank.count = count,
+                  .nonlinearity = shape.nonlinearity,
+                  .chosen = config_count(network->config, names.chosen_key, CONFIG_REQUIRED, most),
+                  .score_factor = 1,
+                  .renormalize = true};
     for (size_t which = 0; which < EXPERT_MATRICES; which++) {
         bool narrows = which == EXPERT_DOWN;
         WeightSpec spec = {network_name(network, names.module, parts[which]), WEIGHT_EXPERTS,
-                           .rows = narrows ? shape.hidden : shape.inner, .columns = narrows ? shape.inner : shape.hidden};
-        network_add_weight(network, (DeclaredWeight){spec, &experts->bank.matrices[which], .bank = &experts->bank,
-                                                     .hf_module = names.hf_module});
+                           .rows = narrows ? shape.hidden : shape.inner,
+                           .columns = narrows ? shape.inner : shape.hidden};
+        network_add_weight(network,
+                           (DeclaredWeight){spec, &experts->bank.matrices[which],
+                                            .bank = &experts->bank, .hf_module = names.hf_module});
     }
     add_bank(network, &experts->bank);
 }

@@ -15,9 +15,9 @@ typedef struct {
 void mlp_declare(Network *network, GatedMlp *mlp, const char *module, MlpShape shape);
 
 typedef struct {
-    const char *module;     // MLX's name for the stacked matrices.
-    const char *hf_module;  // Hugging Face's, for the fused ones or the list of experts.
-    const char *count_key;  // In the config, as is the next.
+    const char *module;    // MLX's name for the stacked matrices.
+    const char *hf_module; // Hugging Face's, for the fused ones or the list of experts.
+    const char *count_key; // In the config, as is the next.
     const char *chosen_key;
 } ExpertNames;
 

@@ -19,14 +19,17 @@ typedef struct {
     Norm norm;
 } PerLayerStep;
 
-void per_layer_declare(Network *network, PerLayerInputs *inputs, Buffers *buffers, const Ends *ends, NormStyle norms);
-void per_layer_declare_step(Network *network, PerLayerStep *step, const PerLayerInputs *inputs, const char *layer, NormStyle norms);
+void per_layer_declare(Network *network, PerLayerInputs *inputs, Buffers *buffers, const Ends *ends,
+                       NormStyle norms);
+void per_layer_declare_step(Network *network, PerLayerStep *step, const PerLayerInputs *inputs,
+                            const char *layer, NormStyle norms);
 
 // From the tokens and their scaled embeddings.
-void per_layer_prepare(const Step *step, const PerLayerInputs *inputs, const Buffers *buffers, const Ends *ends);
+void per_layer_prepare(const Step *step, const PerLayerInputs *inputs, const Buffers *buffers,
+                       const Ends *ends);
 // Writes what layer `index` adds, before its norm, to `out`.
-void per_layer_run(const Step *step, const PerLayerInputs *inputs, const PerLayerStep *layer, size_t index,
-                   const Buffers *buffers, const float *residual, float *out);
+void per_layer_run(const Step *step, const PerLayerInputs *inputs, const PerLayerStep *layer,
+                   size_t index, const Buffers *buffers, const float *residual, float *out);
 
 // Gemma scales embeddings by the root of their width, rounded to the type of their weights.
 float embedding_scale(const Matrix *table, size_t width);

@@ -2,9 +2,11 @@
 
 #include "models/blocks/feed_forward.h"
 
-void qwen_moe_declare(Network *network, QwenMoe *moe, Buffers *buffers, const char *module, size_t hidden, QwenMoeTraits traits) {
+void qwen_moe_declare(Network *network, QwenMoe *moe, Buffers *buffers, const char *module,
+                      size_t hidden, QwenMoeTraits traits) {
     Config config = network->config;
-    MlpShape shape = {hidden, config_size(config, "moe_intermediate_size", CONFIG_REQUIRED), .nonlinearity = NONLINEAR_SILU};
+    MlpShape shape = {hidden, config_size(config, "moe_intermediate_size", CONFIG_REQUIRED),
+                      .nonlinearity = NONLINEAR_SILU};
     // transformers reads the first key and may write the second.
     bool renamed = !config_has(config, "num_experts") && config_has(config, "num_local_experts");
     ExpertNames names = {.module = network_name(network, module, "switch_mlp"),
@@ -20,14 +22,16 @@ void qwen_moe_declare(Network *network, QwenMoe *moe, Buffers *buffers, const ch
     if (traits.has_shared) {
         shape.inner = config_size(config, "shared_expert_intermediate_size", CONFIG_REQUIRED);
         mlp_declare(network, &moe->shared, network_name(network, module, "shared_expert"), shape);
-        network_add_router(network, &moe->shared_gate, network_name(network, module, "shared_expert_gate"), 1, hidden);
+        network_add_router(network, &moe->shared_gate,
+                           network_name(network, module, "shared_expert_gate"), 1, hidden);
         network_add_buffer(network, &buffers->gates, 1);
         network_add_buffer(network, &buffers->mixed, hidden);
     }
 }
 
 // The shared expert runs while the routed ones may still be on their way from the disk.
-void qwen_moe_add(const Step *step, const QwenMoe *moe, const Buffers *buffers, Input input, float *residual) {
+void qwen_moe_add(const Step *step, const QwenMoe *moe, const Buffers *buffers, Input input,
+                  float *residual) {
     Projection scores = {.input = input,
                          .count = moe->has_shared ? 2 : 1,
                          .matrices = {&moe->router, &moe->shared_gate},
@@ -37,7 +41,8 @@ void qwen_moe_add(const Step *step, const QwenMoe *moe, const Buffers *buffers, 
     if (moe->has_shared) {
         STEP_RUN(step, run_mlp, &moe->shared, &input, (Destination){buffers->mixed, false});
     }
-    STEP_RUN(step, run_experts, &moe->experts, step->experts, &input, (Destination){residual, true});
+    STEP_RUN(step, run_experts, &moe->experts, step->experts, &input,
+             (Destination){residual, true});
     if (moe->has_shared) {
         RowSum sum = {.term = {.values = buffers->mixed, .rows = input.rows},
                       .width = moe->router.columns,

@@ -16,5 +16,7 @@ typedef struct {
     bool has_shared;
 } QwenMoeTraits;
 
-void qwen_moe_declare(Network *network, QwenMoe *moe, Buffers *buffers, const char *module, size_t hidden, QwenMoeTraits traits);
-void qwen_moe_add(const Step *step, const QwenMoe *moe, const Buffers *buffers, Input input, float *residual);
+void qwen_moe_declare(Network *network, QwenMoe *moe, Buffers *buffers, const char *module,
+                      size_t hidden, QwenMoeTraits traits);
+void qwen_moe_add(const Step *step, const QwenMoe *moe, const Buffers *buffers, Input input,
+                  float *residual);

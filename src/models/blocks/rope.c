@@ -31,7 +31,8 @@ static void scale_like_llama3(Config settings, size_t trained_context, float *fr
     }
 }
 
-static void apply_scaling(Config settings, const char *type, size_t trained_context, float *frequencies, size_t pairs) {
+static void apply_scaling(Config settings, const char *type, size_t trained_context,
+                          float *frequencies, size_t pairs) {
     bool is_linear = strcmp(type, "linear") == 0;
     if (strcmp(type, "llama3") == 0) {
         scale_like_llama3(settings, trained_context, frequencies, pairs);
@@ -41,8 +42,9 @@ static void apply_scaling(Config settings, const char *type, size_t trained_cont
             frequencies[i] /= factor;
         }
     } else if (strcmp(type, "default") != 0) {
-        config_fail(settings, ERROR_UNSUPPORTED, type_key(settings),
-                    "\"%.100s\" is not supported; Apus has default, linear, llama3 and proportional", type);
+        config_fail(
+            settings, ERROR_UNSUPPORTED, type_key(settings),
+            "\"%.100s\" is not supported; Apus has default, linear, llama3 and proportional", type);
     }
 }
 
@@ -68,23 +70,27 @@ static double read_setting(Config config, Config settings, const char *key, doub
 
 // Where a config has both, transformers takes the older key.
 Config rope_settings(Config config) {
-    return config_object(config, config_has(config, "rope_scaling") ? "rope_scaling" : "rope_parameters");
+    return config_object(config,
+                         config_has(config, "rope_scaling") ? "rope_scaling" : "rope_parameters");
 }
 
-void rope_declare(Network *network, Rotary *rotary, Config settings, size_t head_size, RopeDefaults defaults) {
+void rope_declare(Network *network, Rotary *rotary, Config settings, size_t head_size,
+                  RopeDefaults defaults) {
     Config config = network->config;
     const char *type = config_text(settings, type_key(settings), defaults.type);
     bool proportional = strcmp(type, "proportional") == 0;
     refuse_variants(config, proportional || defaults.share > 0);
     refuse_variants(settings, proportional || defaults.share > 0);
     double base = read_setting(config, settings, "rope_theta", defaults.base);
-    double share = read_setting(config, settings, "partial_rotary_factor", defaults.share > 0 ? defaults.share : 1);
+    double share = read_setting(config, settings, "partial_rotary_factor",
+                                defaults.share > 0 ? defaults.share : 1);
     if (base < 1) {
         config_fail(config, ERROR_INVALID, "rope_theta", "must be at least 1");
     }
     size_t turning = share <= 1 ? (size_t)((double)head_size * share) : 0;
     if (turning < 2 || (!proportional && turning % 2 != 0)) {
-        config_fail(config, ERROR_INVALID, "partial_rotary_factor", "must leave an even part of a head");
+        config_fail(config, ERROR_INVALID, "partial_rotary_factor",
+                    "must leave an even part of a head");
     }
 
     // A proportional rotation pairs the halves of the whole head, and leaves its slow pairs still.

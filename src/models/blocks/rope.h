@@ -13,4 +13,5 @@ typedef struct {
 // The settings of a family that has one set for all its layers.
 Config rope_settings(Config config);
 
-void rope_declare(Network *network, Rotary *rotary, Config settings, size_t head_size, RopeDefaults defaults);
+void rope_declare(Network *network, Rotary *rotary, Config settings, size_t head_size,
+                  RopeDefaults defaults);

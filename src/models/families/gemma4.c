@@ -41,8 +41,13 @@ typedef struct {
 } Gemma;
 
 // out = (out + norm(branch)) * scalar
-static void sum_normed(const Step *step, const Gemma *gemma, const float *branch, Norm norm, Destination out, const float *scalar) {
-    RowSum sum = {.term = {branch, step->row_count, norm}, .width = gemma->ends.hidden, .out = out, .scalar = scalar, .factor = 1};
+static void sum_normed(const Step *step, const Gemma *gemma, const float *branch, Norm norm,
+                       Destination out, const float *scalar) {
+    RowSum sum = {.term = {branch, step->row_count, norm},
+                  .width = gemma->ends.hidden,
+                  .out = out,
+                  .scalar = scalar,
+                  .factor = 1};
     STEP_RUN(step, sum_rows, &sum);
 }
 
@@ -54,15 +59,19 @@ static void run_feed_forward(const Step *step, const Gemma *gemma, const Layer *
     float *routed = gemma->buffers.mixed;
     Destination branch = {gemma->branch, false};
     if (gemma->has_experts) {
-        project_one(step, &mixture->router, residual, mixture->router_norm, (Destination){scores, false});
+        project_one(step, &mixture->router, residual, mixture->router_norm,
+                    (Destination){scores, false});
         STEP_RUN(step, route, &mixture->experts, step->experts, scores, step->row_count);
     }
-    STEP_RUN(step, run_mlp, &layer->mlp, &(Input){residual, step->row_count, layer->before_mlp}, branch);
+    STEP_RUN(step, run_mlp, &layer->mlp, &(Input){residual, step->row_count, layer->before_mlp},
+             branch);
     if (gemma->has_experts) {
         Input input = {residual, step->row_count, mixture->input_norm};
         sum_normed(step, gemma, gemma->branch, mixture->mlp_output_norm, branch, NULL);
-        STEP_RUN(step, run_experts, &mixture->experts, step->experts, &input, (Destination){routed, false});
-        sum_normed(step, gemma, routed, mixture->experts_output_norm, (Destination){gemma->branch, true}, NULL);
+        STEP_RUN(step, run_experts, &mixture->experts, step->experts, &input,
+                 (Destination){routed, false});
+        sum_normed(step, gemma, routed, mixture->experts_output_norm,
+                   (Destination){gemma->branch, true}, NULL);
     }
 }
 
@@ -70,8 +79,8 @@ static void run_layer(const Network *network, Step *step, const Gemma *gemma, si
     const Layer *layer = &gemma->layers[index];
     Destination residual = {gemma->ends.residual, .accumulate = true};
     Input input = {residual.values, step->row_count, layer->before_attention};
-    attention_run(network, step, &layer->attention, &gemma->buffers, input, (Destination){gemma->branch, false},
-                  index + 1 == gemma->kv_layers);
+    attention_run(network, step, &layer->attention, &gemma->buffers, input,
+                  (Destination){gemma->branch, false}, index + 1 == gemma->kv_layers);
     sum_normed(step, gemma, gemma->branch, layer->after_attention, residual, NULL);
     run_feed_forward(step, gemma, layer);
     if (gemma->per_layer.width == 0) {
@@ -79,7 +88,8 @@ static void run_layer(const Network *network, Step *step, const Gemma *gemma, si
         return;
     }
     sum_normed(step, gemma, gemma->branch, layer->after_mlp, residual, NULL);
-    per_layer_run(step, &gemma->per_layer, &layer->per_layer, index, &gemma->buffers, residual.values, gemma->branch);
+    per_layer_run(step, &gemma->per_layer, &layer->per_layer, index, &gemma->buffers,
+                  residual.values, gemma->branch);
     sum_normed(step, gemma, gemma->branch, layer->per_layer.norm, residual, layer->scalar);
 }
 
@@ -99,8 +109,10 @@ static void forward(const Network *network, Step *step) {
     ends_write_logits(network, step, ends);
 }
 
-static void declare_norm(Network *network, const Gemma *gemma, Norm *norm, const char *layer, const char *name) {
-    network_add_norm(network, norm, network_name(network, layer, name), gemma->ends.hidden, gemma->norms);
+static void declare_norm(Network *network, const Gemma *gemma, Norm *norm, const char *layer,
+                         const char *name) {
+    network_add_norm(network, norm, network_name(network, layer, name), gemma->ends.hidden,
+                     gemma->norms);
 }
 
 static void declare_mixture(Network *network, Gemma *gemma, Mixture *mixture, const char *layer) {
@@ -111,16 +123,21 @@ static void declare_mixture(Network *network, Gemma *gemma, Mixture *mixture, co
                          .count_key = "num_experts",
                          .chosen_key = "top_k_experts"};
     Experts *experts = &mixture->experts;
-    experts_declare(network, experts, names, (MlpShape){hidden, inner, .nonlinearity = NONLINEAR_GELU});
+    experts_declare(network, experts, names,
+                    (MlpShape){hidden, inner, .nonlinearity = NONLINEAR_GELU});
     experts->score_factor = 1 / sqrtf((float)hidden);
     size_t count = experts->bank.count;
     mixture->router_norm.epsilon = gemma->norms.epsilon;
-    network_add_parameter(network, &mixture->router_norm.weight, network_name(network, layer, "router.scale"), hidden);
-    network_add_router(network, &mixture->router, network_name(network, layer, "router.proj"), count, hidden);
-    network_add_parameter(network, &experts->expert_scales, network_name(network, layer, "router.per_expert_scale"), count);
+    network_add_parameter(network, &mixture->router_norm.weight,
+                          network_name(network, layer, "router.scale"), hidden);
+    network_add_router(network, &mixture->router, network_name(network, layer, "router.proj"),
+                       count, hidden);
+    network_add_parameter(network, &experts->expert_scales,
+                          network_name(network, layer, "router.per_expert_scale"), count);
     declare_norm(network, gemma, &mixture->input_norm, layer, "pre_feedforward_layernorm_2");
     declare_norm(network, gemma, &mixture->mlp_output_norm, layer, "post_feedforward_layernorm_1");
-    declare_norm(network, gemma, &mixture->experts_output_norm, layer, "post_feedforward_layernorm_2");
+    declare_norm(network, gemma, &mixture->experts_output_norm, layer,
+                 "post_feedforward_layernorm_2");
     network_add_buffer(network, &gemma->buffers.queries, count);
     network_add_buffer(network, &gemma->buffers.mixed, hidden);
 }
@@ -132,16 +149,19 @@ static void declare_layer(Network *network, Gemma *gemma, size_t index) {
     bool full = layer_is_full(config, GEMMA4_LAYERS, index, gemma->ends.layer_count);
     bool borrows_kv = index >= gemma->kv_layers;
     if (borrows_kv && network->states[full ? STATE_FULL : STATE_WINDOW].layers == 0) {
-        config_fail(config, ERROR_INVALID, "num_kv_shared_layers", "leaves layer %zu no cache of its type to share", index);
+        config_fail(config, ERROR_INVALID, "num_kv_shared_layers",
+                    "leaves layer %zu no cache of its type to share", index);
     }
     declare_norm(network, gemma, &layer->before_attention, name, "input_layernorm");
-    attention_declare(network, &layer->attention, &gemma->buffers, network_name(network, name, "self_attn"),
+    attention_declare(network, &layer->attention, &gemma->buffers,
+                      network_name(network, name, "self_attn"),
                       full ? gemma->attention.full : gemma->attention.sliding, borrows_kv);
     declare_norm(network, gemma, &layer->after_attention, name, "post_attention_layernorm");
 
     size_t inner = config_size(config, "intermediate_size", CONFIG_REQUIRED);
     bool doubled = config_flag(config, "use_double_wide_mlp", false) && borrows_kv;
-    MlpShape shape = {gemma->ends.hidden, doubled ? 2 * inner : inner, .nonlinearity = NONLINEAR_GELU};
+    MlpShape shape = {gemma->ends.hidden, doubled ? 2 * inner : inner,
+                      .nonlinearity = NONLINEAR_GELU};
     declare_norm(network, gemma, &layer->before_mlp, name, "pre_feedforward_layernorm");
     mlp_declare(network, &layer->mlp, network_name(network, name, "mlp"), shape);
     if (gemma->has_experts) {
@@ -157,7 +177,8 @@ static void declare_layer(Network *network, Gemma *gemma, size_t index) {
 static void refuse_variants(Config config) {
     const char *activation = config_text(config, "hidden_activation", "gelu_pytorch_tanh");
     if (strcmp(activation, "gelu_pytorch_tanh") != 0) {
-        config_fail(config, ERROR_UNSUPPORTED, "hidden_activation", "\"%.100s\" is not supported; this family uses gelu_pytorch_tanh", activation);
+        config_fail(config, ERROR_UNSUPPORTED, "hidden_activation",
+                    "\"%.100s\" is not supported; this family uses gelu_pytorch_tanh", activation);
     }
     // Two-way attention within images leaves text alone.
     if (!json_is_text(json_get(config.object, "use_bidirectional_attention"), "vision")) {
@@ -179,7 +200,8 @@ void gemma4_declare(Network *network) {
     }
     gemma->norms.epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
     gemma->has_experts = config_flag(config, "enable_moe_block", false);
-    gemma->kv_layers = ends->layer_count - config_count_or_zero(config, "num_kv_shared_layers", 0, ends->layer_count - 1);
+    gemma->kv_layers = ends->layer_count - config_count_or_zero(config, "num_kv_shared_layers", 0,
+                                                                ends->layer_count - 1);
     gemma4_attention_declare(network, &gemma->attention, ends, gemma->norms);
     per_layer_declare(network, &gemma->per_layer, &gemma->buffers, ends, gemma->norms);
     network_add_buffer(network, &gemma->branch, ends->hidden);

@@ -39,7 +39,8 @@ static AttentionShape listed_shape(Config config, AttentionShape base, bool full
         }
         AttentionShape own = apply_overrides(overrides_of(config, i), base);
         if (found && (own.head_size != shape.head_size || own.kv_heads != shape.kv_heads)) {
-            config_fail(config, ERROR_UNSUPPORTED, "per_layer_config", "gives layers of one type different shapes");
+            config_fail(config, ERROR_UNSUPPORTED, "per_layer_config",
+                        "gives layers of one type different shapes");
         }
         shape = own;
         found = true;
@@ -47,7 +48,8 @@ static AttentionShape listed_shape(Config config, AttentionShape base, bool full
     return shape;
 }
 
-static void read_shapes(Config config, Gemma4Attention *attention, const Ends *ends, NormStyle norms) {
+static void read_shapes(Config config, Gemma4Attention *attention, const Ends *ends,
+                        NormStyle norms) {
     AttentionShape base = attention_read_shape(config, ends->hidden, 256);
     base.scale = 1;
     base.norms = norms;
@@ -77,13 +79,15 @@ static void read_shapes(Config config, Gemma4Attention *attention, const Ends *e
     attention->full = full;
 }
 
-void gemma4_attention_declare(Network *network, Gemma4Attention *attention, const Ends *ends, NormStyle norms) {
+void gemma4_attention_declare(Network *network, Gemma4Attention *attention, const Ends *ends,
+                              NormStyle norms) {
     Config config = network->config;
     read_shapes(config, attention, ends, norms);
     config_refuse(config, "rope_scaling");
     Config ropes = config_object(config, "rope_parameters");
     Config full = config_object(ropes, "full_attention");
-    RopeDefaults full_defaults = full.object ? (RopeDefaults){1e6, 0, "default"} : (RopeDefaults){1e6, 0.25, "proportional"};
+    RopeDefaults full_defaults =
+        full.object ? (RopeDefaults){1e6, 0, "default"} : (RopeDefaults){1e6, 0.25, "proportional"};
     rope_declare(network, &attention->full_rotary, full, attention->full.head_size, full_defaults);
     rope_declare(network, &attention->sliding_rotary, config_object(ropes, "sliding_attention"),
                  attention->sliding.head_size, (RopeDefaults){1e4, 0, "default"});

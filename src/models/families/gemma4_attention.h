@@ -14,4 +14,5 @@ typedef struct {
     Rotary full_rotary;
 } Gemma4Attention;
 
-void gemma4_attention_declare(Network *network, Gemma4Attention *attention, const Ends *ends, NormStyle norms);
+void gemma4_attention_declare(Network *network, Gemma4Attention *attention, const Ends *ends,
+                              NormStyle norms);

@@ -13,15 +13,16 @@ static DecoderTraits read_traits(Config config) {
     require(config, "attn_output_gate");
     config_refuse(config, "use_sliding_window");
     bool attention_biases = config_flag(config, "attention_bias", false);
-    return (DecoderTraits){.attention_input_biases = attention_biases,
-                           .attention_output_bias = attention_biases,
-                           .head_norms = true,
-                           .gated_attention = true,
-                           .centred_norms = true,
-                           .delta_layers = {"linear_attention", config_size(config, "full_attention_interval", 4)},
-                           .default_rotary_share = 0.25,
-                           .default_head_size = 256,
-                           .default_context = 32768};
+    return (DecoderTraits){
+        .attention_input_biases = attention_biases,
+        .attention_output_bias = attention_biases,
+        .head_norms = true,
+        .gated_attention = true,
+        .centred_norms = true,
+        .delta_layers = {"linear_attention", config_size(config, "full_attention_interval", 4)},
+        .default_rotary_share = 0.25,
+        .default_head_size = 256,
+        .default_context = 32768};
 }
 
 void qwen3_5_declare(Network *network) {
