@@ -63,7 +63,8 @@ static void draw_whole_strips(Trial *trial, const KernelCase *self) {
 }
 
 static void call_normalize(Trial *trial, const Kernels *kernels) {
-    kernels->normalize(trial->out, trial->first, trial->second, trial->count, 1e-6F);
+    const float *weight = size_or(trial, 1, 0, 3) ? trial->second : NULL;
+    kernels->normalize(trial->out, trial->first, weight, trial->count, 1e-6F);
 }
 
 static void call_quantize(Trial *trial, const Kernels *kernels) {
@@ -71,9 +72,38 @@ static void call_quantize(Trial *trial, const Kernels *kernels) {
                       trial->block);
 }
 
-static void call_swiglu(Trial *trial, const Kernels *kernels) {
-    memcpy(trial->out, trial->first, trial->count * sizeof(float));
-    kernels->swiglu(trial->out, trial->second, trial->count);
+static void call_activate(Trial *trial, const Kernels *kernels) {
+    Nonlinearity nonlinearity =
+        (Nonlinearity)size_or(trial, NONLINEAR_GELU, NONLINEAR_SILU, NONLINEAR_SIGMOID);
+    kernels->activate(trial->out, trial->first, trial->second, trial->count, nonlinearity);
+}
+
+static void call_soft_cap(Trial *trial, const Kernels *kernels) {
+    kernels->soft_cap(trial->out, trial->count, 30);
+}
+
+static void call_convolve(Trial *trial, const Kernels *kernels) {
+    size_t taps = size_or(trial, 4, 1, 4);
+    size_t count = trial->count / taps;
+    const float *inputs[] = {trial->first, trial->first + count, trial->second, trial->first + 1};
+    kernels->convolve(trial->out, inputs, trial->second, taps, count);
+}
+
+static void draw_delta(Trial *trial, const KernelCase *self) {
+    DeltaStrip *strip = &trial->delta;
+    strip->key_size = size_or(trial, 128, 1, 40);
+    strip->rows = size_or(trial, self->rows, 1, 9);
+    strip->stride = size_max(strip->key_size, STRIP) + size_or(trial, 16, 0, 3);
+    strip->state = draw_floats(trial, strip->key_size * STRIP, 1);
+    strip->queries = draw_floats(trial, strip->rows * strip->stride, 0.1F);
+    strip->keys = draw_floats(trial, strip->rows * strip->stride, 0.1F);
+    strip->values = draw_floats(trial, strip->rows * strip->stride, 1);
+    strip->gates = (const DeltaGates *)draw_floats(trial, 2 * strip->rows, 1);
+    trial->work = 7.0 * (double)(strip->rows * strip->key_size * STRIP);
+}
+
+static void call_delta(Trial *trial, const Kernels *kernels) {
+    kernels->advance_delta(&trial->delta);
 }
 
 static void call_scale(Trial *trial, const Kernels *kernels) {
@@ -165,12 +195,12 @@ static void call_affine_product(Trial *trial, const Kernels *kernels) {
     kernels->multiply_affine(&trial->affine, trial->stage);
 }
 
-// Slots from `poisoned` on hold NaN.
-static const uint8_t *draw_kv_head(Trial *trial, KvFormat format, size_t poisoned) {
+// Slots outside `seen` hold NaN.
+static const uint8_t *draw_kv_head(Trial *trial, KvFormat format, SlotRange seen) {
     uint8_t *head = draw_bytes(trial, kv_head_size(format));
     fill(trial, format.scalar, head, kv_head_size(format) / scalar_size(format.scalar), 1);
-    for (size_t slot = poisoned; slot < KV_PAGE_TOKENS; slot++) {
-        for (size_t i = 0; i < format.head_size; i++) {
+    for (size_t slot = 0; slot < KV_PAGE_TOKENS; slot++) {
+        for (size_t i = 0; (slot < seen.first || slot >= seen.end) && i < format.head_size; i++) {
             scalar_store(format.scalar, head, i * KV_PAGE_TOKENS + slot, NAN);
             scalar_store(format.scalar, head + kv_value_offset(format, slot, i - i % STRIP),
                          i % STRIP, NAN);
@@ -183,11 +213,13 @@ static void draw_attention(Trial *trial, const KernelCase *self) {
     KvFormat format = {self->format.scalar, 1, 2 * size_or(trial, 64, 1, 70)};
     size_t count =
         self->rows <= 6 ? size_or(trial, self->rows, 1, 6) : size_or(trial, self->rows, 7, 30);
-    uint32_t *visible = draw_bytes(trial, count * sizeof *visible);
+    SlotRange *visible = draw_bytes(trial, count * sizeof *visible);
     Softmax *softmax = draw_bytes(trial, count * sizeof *softmax);
     size_t seen = size_or(trial, KV_PAGE_TOKENS, 1, KV_PAGE_TOKENS + 20);
+    size_t window = size_or(trial, 1024, 1, 150);
     for (size_t i = 0; i < count; i++) {
-        visible[i] = (uint32_t)size_min(seen, KV_PAGE_TOKENS);
+        size_t first = size_min(seen - size_min(seen, window), KV_PAGE_TOKENS - 1);
+        visible[i] = (SlotRange){(uint32_t)first, (uint32_t)size_min(seen, KV_PAGE_TOKENS)};
         seen += between(trial, 0, 2);
         bool first_page = between(trial, 0, 2) == 0;
         softmax[i] =
@@ -198,7 +230,8 @@ static void draw_attention(Trial *trial, const KernelCase *self) {
                                   .visible = visible,
                                   .softmax = softmax,
                                   .scores = trial->scores};
-    trial->tile.head = draw_kv_head(trial, format, visible[count - 1]);
+    trial->tile.head =
+        draw_kv_head(trial, format, (SlotRange){visible[0].first, visible[count - 1].end});
     trial->tile.queries = draw_floats(trial, count * format.head_size, 0.3F);
     trial->tile.sums = draw_floats(trial, count * kv_value_width(format), 1);
     trial->work = 4.0 * (double)(count * format.head_size * KV_PAGE_TOKENS);
@@ -214,7 +247,10 @@ static void call_attention(Trial *trial, const Kernels *kernels) {
 const KernelCase KERNEL_CASES[] = {
     {"normalize", draw_any_length, .call = call_normalize},
     {"quantize", draw_whole_strips, .call = call_quantize},
-    {"swiglu", draw_whole_strips, .call = call_swiglu},
+    {"activate", draw_any_length, .call = call_activate},
+    {"soft_cap", draw_whole_strips, .call = call_soft_cap},
+    {"convolve", draw_any_length, .call = call_convolve},
+    {"delta rule", draw_delta, call_delta, .rows = 128},
     {"scale", draw_any_length, .call = call_scale},
     {"add_scaled", draw_any_length, .call = call_add_scaled},
     {"rotate", draw_any_length, .call = call_rotate},

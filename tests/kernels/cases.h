@@ -26,6 +26,7 @@ typedef struct {
     FloatProduct floats;
     AffineProduct affine;
     AttentionTile tile;
+    DeltaStrip delta;
 } Trial;
 
 typedef struct KernelCase KernelCase;

@@ -23,6 +23,11 @@ typedef struct {
     "{\"model_type\": \"" family "\", \"vocab_size\": 301, \"max_position_embeddings\": 2048," \
     " \"num_hidden_layers\": 2, " sizes "}"
 
+#define GEMMA_SIZES                                                                              \
+    "\"hidden_size\": 64, \"intermediate_size\": 64, \"head_dim\": 16, \"global_head_dim\": 32," \
+    " \"num_attention_heads\": 2, \"num_key_value_heads\": 1, \"final_logit_softcapping\": 30"
+#define GEMMA GEMMA_SIZES ", \"layer_types\": [\"sliding_attention\", \"full_attention\"]"
+
 static const Variant VARIANTS[] = {
     {CONFIG("qwen3", "\"hidden_size\": 64, \"intermediate_size\": 320, \"head_dim\": 96,"
                      " \"num_attention_heads\": 2, \"num_key_value_heads\": 1"),
@@ -33,6 +38,25 @@ static const Variant VARIANTS[] = {
     {CONFIG("llama", "\"hidden_size\": 44, \"intermediate_size\": 67, \"mlp_bias\": true,"
                      " \"num_attention_heads\": 2, \"num_key_value_heads\": 2"),
      SCALAR_BF16, 0, 0, 16},
+    {CONFIG("gemma4_text",
+            GEMMA ", \"sliding_window\": 600, \"attention_k_eq_v\": true,"
+                  " \"enable_moe_block\": true, \"num_experts\": 20, \"top_k_experts\": 3,"
+                  " \"moe_intermediate_size\": 32, \"hidden_size_per_layer_input\": 0"),
+     SCALAR_BF16, 4, 64, 16},
+    {"{\"model_type\": \"gemma4_text\", \"vocab_size\": 301, \"num_hidden_layers\": 3, " GEMMA_SIZES
+     ","
+     " \"layer_types\": [\"full_attention\", \"sliding_attention\", \"sliding_attention\"],"
+     " \"sliding_window\": 37, \"num_kv_shared_layers\": 1, \"hidden_size_per_layer_input\": 24,"
+     " \"vocab_size_per_layer_input\": 301}",
+     SCALAR_F32, 0, 0, 32},
+    {CONFIG(
+         "qwen3_5_moe_text",
+         "\"hidden_size\": 64, \"head_dim\": 32, \"num_attention_heads\": 2, \"num_key_value_heads\": 1,"
+         " \"layer_types\": [\"full_attention\", \"linear_attention\"], \"linear_num_key_heads\": 1,"
+         " \"linear_num_value_heads\": 2, \"linear_key_head_dim\": 20, \"linear_value_head_dim\": 80,"
+         " \"num_experts\": 3, \"num_experts_per_tok\": 2, \"moe_intermediate_size\": 32,"
+         " \"shared_expert_intermediate_size\": 32"),
+     SCALAR_BF16, 8, 32, 16},
 };
 
 typedef struct {
@@ -126,15 +150,17 @@ static void test_instruction_sets(void **state) {
     }
 }
 
-// Replaces a sequence by a fork of it, cut back a little, and has the original overwrite the page
+// Replaces a sequence by a fork of it, perhaps cut back, and has the original overwrite the page
 // that they shared with other tokens.
 static void fork_and_roll_back(Model *model, Sequence **sequence, Random *random) {
     Error error;
     Sequence *fork = sequence_fork(*sequence, &error);
     assert_ok(fork, &error);
     size_t length = sequence_length(fork);
-    sequence_truncate(fork, length - size_min(length, random_below(random, 20)));
-    sequence_truncate(*sequence, length - size_min(length, random_below(random, 90)));
+    // A state that cannot go back starts again, so it is asked only early on.
+    sequence_truncate(fork, length - (length < 100 ? random_below(random, length + 1) : 0));
+    sequence_truncate(
+        *sequence, length - size_min(length, random_below(random, 2) * random_below(random, 90)));
     const int32_t others[40] = {0};
     assert_ok(model_step(model, &(Span){*sequence, others, COUNT_OF(others), 0}, 1, &error),
               &error);
