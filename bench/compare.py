@@ -78,7 +78,8 @@ def print_table(rounds: dict[str, list[Rates]]) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("config", type=Path, help="a Qwen3 config.json")
+    parser.add_argument("config", type=Path, help="a config.json")
+    parser.add_argument("--layers", type=int, help="keep only the first so many")
     parser.add_argument("--apus", type=Path, default=Path("build/apus"))
     parser.add_argument("--llama-cpp", type=Path, help="its llama-bench")
     parser.add_argument("--ik-llama-cpp", type=Path, help="its llama-bench")
@@ -98,8 +99,9 @@ def main() -> None:
     args = parse_arguments()
     with tempfile.TemporaryDirectory() as scratch:
         model, twin = Path(scratch, "model"), Path(scratch, "twin.gguf")
-        run(args.apus, "synth", args.config, "--bits", 4, "--out", model)
-        write_twin(json.loads(args.config.read_text()), twin)
+        cut = ("--layers", args.layers) if args.layers else ()
+        run(args.apus, "synth", args.config, "--bits", 4, *cut, "--out", model)
+        write_twin(json.loads(args.config.read_text()), twin, args.layers)
         timers: dict[str, Callable[[], Rates]] = {"Apus": lambda: time_apus(args, model)}
         if args.ik_llama_cpp:
             timers["ik_llama.cpp"] = lambda: time_peer(args, args.ik_llama_cpp, twin)

@@ -62,6 +62,7 @@ static const Variant VARIANTS[] = {
 typedef struct {
     TinyCheckpoint checkpoint;
     size_t kv_bits;
+    bool grows_only;                      // All its layers are full attention.
     uint64_t expected[SEQUENCES][LENGTH]; // A hash of each row.
 } Subject;
 
@@ -152,13 +153,19 @@ static void test_instruction_sets(void **state) {
 
 // Replaces a sequence by a fork of it, perhaps cut back, and has the original overwrite the page
 // that they shared with other tokens.
-static void fork_and_roll_back(Model *model, Sequence **sequence, Random *random) {
+static void fork_and_roll_back(const Subject *subject, Model *model, Sequence **sequence,
+                               Random *random) {
     Error error;
     Sequence *fork = sequence_fork(*sequence, &error);
     assert_ok(fork, &error);
     size_t length = sequence_length(fork);
-    // A state that cannot go back starts again, so it is asked only early on.
-    sequence_truncate(fork, length - (length < 100 ? random_below(random, length + 1) : 0));
+    size_t wanted = length - size_min(length, random_below(random, 20));
+    // A window or a recurrent state may have to start again, and the test has to end.
+    if (subject->grows_only || length < 100 || random_below(random, 100) == 0) {
+        sequence_truncate(fork, wanted);
+        assert_true(sequence_length(fork) == wanted ||
+                    (!subject->grows_only && sequence_length(fork) == 0));
+    }
     sequence_truncate(
         *sequence, length - size_min(length, random_below(random, 2) * random_below(random, 90)));
     const int32_t others[40] = {0};
@@ -190,7 +197,7 @@ static void share_steps(const Subject *subject, Random *random) {
             step_and_compare(subject, model, spans, texts, count);
         }
         if (count > 0 && random_below(random, 3) == 0) {
-            fork_and_roll_back(model, &sequences[texts[0]], random);
+            fork_and_roll_back(subject, model, &sequences[texts[0]], random);
         }
     }
     for (size_t i = 0; i < SEQUENCES; i++) {
@@ -241,6 +248,7 @@ static int set_up(void **state) {
         tiny_checkpoint_create_from(&subjects[i].checkpoint, variant.config, variant.type,
                                     variant.bits, variant.group);
         subjects[i].kv_bits = variant.kv_bits;
+        subjects[i].grows_only = !strstr(variant.config, "layer_types");
         record_plain_run(&subjects[i]);
     }
     return 0;
