@@ -8,11 +8,15 @@
 typedef enum {
     ENCODING_FLOAT,
     ENCODING_AFFINE, // MLX's: weight = scale * code + bias, with a scale and a bias a group.
+    // In MLX's other modes weight = element * scale. Both are small floats, and a scale is a byte.
+    ENCODING_MXFP4, // E2M1 elements, E8M0 scales.
+    ENCODING_NVFP4, // E2M1 elements, E4M3 scales.
+    ENCODING_MXFP8, // E4M3 elements, E8M0 scales.
 } Encoding;
 
 typedef struct {
     Encoding encoding;
-    ScalarType scalar; // Of the weights, or of the scales and biases.
+    ScalarType scalar; // Of float weights, or of affine scales and biases.
     size_t bits;       // Of a code.
     size_t group;      // Columns that share a scale.
 } WeightFormat;
@@ -20,11 +24,46 @@ typedef struct {
 #define AFFINE_MAX_GROUP 128
 
 static inline bool affine_bits_supported(size_t bits) {
-    return bits == 4 || bits == 8;
+    return (bits >= 2 && bits <= 6) || bits == 8;
 }
 
 static inline bool affine_group_supported(size_t group) {
     return group == 32 || group == 64 || group == 128;
+}
+
+// As config.json's `mode` spells a quantized encoding.
+static inline const char *encoding_mode(Encoding encoding) {
+    return encoding == ENCODING_MXFP4   ? "mxfp4"
+           : encoding == ENCODING_NVFP4 ? "nvfp4"
+           : encoding == ENCODING_MXFP8 ? "mxfp8"
+                                        : "affine";
+}
+
+// ENCODING_FLOAT if MLX has no such mode.
+static inline Encoding encoding_of_mode(const char *mode) {
+    for (Encoding encoding = ENCODING_AFFINE; encoding <= ENCODING_MXFP8; encoding++) {
+        if (strcmp(mode, encoding_mode(encoding)) == 0) {
+            return encoding;
+        }
+    }
+    return ENCODING_FLOAT;
+}
+
+// MLX's default width and group for a mode. Only affine allows others.
+static inline WeightFormat mode_format(Encoding encoding) {
+    size_t group = encoding == ENCODING_AFFINE ? 64 : encoding == ENCODING_NVFP4 ? 16 : 32;
+    return (WeightFormat){
+        .encoding = encoding, .bits = encoding == ENCODING_MXFP8 ? 8 : 4, .group = group};
+}
+
+// Whether products with these weights are computed in floats, rather than in integers.
+static inline bool format_multiplies_floats(WeightFormat format) {
+    return format.encoding == ENCODING_FLOAT || format.encoding == ENCODING_MXFP8;
+}
+
+// The bytes of one scale of a quantized format.
+static inline size_t format_scale_size(WeightFormat format) {
+    return format.encoding == ENCODING_AFFINE ? scalar_size(format.scalar) : 1;
 }
 
 // One output for each row: output = dot(row, input) + bias.
@@ -45,7 +84,7 @@ typedef struct {
     size_t count;
     const void *weights; // [count][columns] scalars, or codes as little-endian bit streams.
     const void *scales;  // [count][columns / group]
-    const void *biases;  // The same.
+    const void *biases;  // The same, if the format is affine.
 } StoredRows;
 
 // The bytes of one row in each of the three tensors.
@@ -58,7 +97,7 @@ static inline size_t stored_weight_bytes(const Matrix *matrix) {
 static inline size_t stored_scale_bytes(const Matrix *matrix) {
     WeightFormat format = matrix->format;
     size_t groups = format.encoding == ENCODING_FLOAT ? 0 : matrix->columns / format.group;
-    return groups * scalar_size(format.scalar);
+    return groups * format_scale_size(format);
 }
 
 static inline size_t stored_bias_bytes(const Matrix *matrix) {

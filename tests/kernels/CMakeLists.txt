@@ -1,4 +1,4 @@
-add_executable(kernel_harness harness.c cases.c)
+add_executable(kernel_harness harness.c cases.c draw.c product_cases.c)
 target_include_directories(kernel_harness PRIVATE ..)
 target_link_libraries(kernel_harness PRIVATE apus_library)
 add_test(NAME kernel_harness COMMAND kernel_harness)

@@ -3,42 +3,8 @@
 #include <math.h>
 
 #include "backend/cpu/arithmetic.h"
-
-#define GUARD ((size_t)64)
-
-static size_t between(Trial *trial, size_t low, size_t high) {
-    return low + random_below(&trial->random, high - low + 1);
-}
-
-static size_t size_or(Trial *trial, size_t typical, size_t low, size_t high) {
-    return trial->typical ? typical : between(trial, low, high);
-}
-
-static void *draw_bytes(Trial *trial, size_t size) {
-    uint8_t *start = trial->memory + trial->used;
-    size_t whole = size_round_up(size, GUARD) + 2 * GUARD;
-    for (size_t at = 0; at < whole; at += sizeof(uint64_t)) {
-        uint64_t bits = random_next(&trial->random);
-        memcpy(start + at, &bits, sizeof bits);
-    }
-    trial->used += whole;
-    return start + GUARD;
-}
-
-// Mostly within `size`, with some zeros of both signs and some outliers.
-static void fill(Trial *trial, ScalarType type, void *array, size_t count, float size) {
-    for (size_t i = 0; i < count; i++) {
-        size_t kind = trial->typical ? 2 : between(trial, 0, 40);
-        float spread = kind == 0 ? 0 : kind == 1 ? 30 : 1;
-        scalar_store(type, array, i, random_signed(&trial->random) * size * spread);
-    }
-}
-
-static float *draw_floats(Trial *trial, size_t count, float size) {
-    float *floats = draw_bytes(trial, count * sizeof *floats);
-    fill(trial, SCALAR_F32, floats, count, size);
-    return floats;
-}
+#include "kernels/draw.h"
+#include "kernels/product_cases.h"
 
 static void draw_rows(Trial *trial, size_t count) {
     const float sizes[] = {1, 1, 8, 1e5F, 1e-6F, 1e-30F, 1e-39F, 0};
@@ -48,7 +14,7 @@ static void draw_rows(Trial *trial, size_t count) {
     trial->first = draw_floats(trial, count, size);
     trial->second = draw_floats(trial, count, 1);
     trial->factor = trial->typical ? 1 : random_signed(&trial->random);
-    trial->block = SMALL_BLOCK * size_or(trial, 2, 1, 2);
+    trial->block = TINY_BLOCK << size_or(trial, 2, 0, 2);
     trial->work = (double)count;
 }
 
@@ -128,73 +94,6 @@ static void call_probe_read(Trial *trial, const Kernels *kernels) {
     memcpy(trial->out, &mixed, sizeof mixed);
 }
 
-static void draw_float_product(Trial *trial, const KernelCase *self) {
-    FloatProduct *product = &trial->floats;
-    product->scalar = self->format.scalar;
-    product->rows = self->rows == 1 ? size_or(trial, 1, 1, 6) : size_or(trial, self->rows, 7, 27);
-    product->columns = size_or(trial, 1024, 1, 150);
-    product->input_stride = product->columns + size_or(trial, 0, 0, 3);
-    product->sums_stride = STRIP * size_or(trial, 1, 1, 2);
-    void *strip = draw_bytes(trial, product->columns * STRIP * scalar_size(product->scalar));
-    fill(trial, product->scalar, strip, product->columns * STRIP, 0.01F);
-    product->strip = strip;
-    product->input = draw_floats(trial, product->rows * product->input_stride, 1);
-    product->sums = draw_floats(trial, product->rows * product->sums_stride, 1);
-    trial->work = 2.0 * (double)(product->rows * product->columns * STRIP);
-}
-
-static void call_float_product(Trial *trial, const Kernels *kernels) {
-    kernels->multiply_float(&trial->floats, trial->stage);
-}
-
-// With `extreme`, every product is as large as it can be, which finds sums that saturate.
-static const uint8_t *draw_affine_strip(Trial *trial, WeightFormat format, size_t columns,
-                                        bool extreme) {
-    size_t size = affine_group_size(format);
-    uint8_t *strip = draw_bytes(trial, columns / format.group * size);
-    for (size_t group = 0; group < columns / format.group; group++) {
-        if (extreme) {
-            memset(strip + group * size, 0xFF, size);
-        }
-        fill(trial, format.scalar, strip + group * size, 2 * STRIP, 0.01F);
-    }
-    return strip;
-}
-
-static const Chunk *draw_chunks(Trial *trial, size_t count, size_t block, bool extreme) {
-    Chunk *chunks = draw_bytes(trial, count * sizeof *chunks);
-    for (size_t i = 0; i < count; i++) {
-        float values[CHUNK_COLUMNS];
-        fill(trial, SCALAR_F32, values, CHUNK_COLUMNS, 1);
-        for (size_t j = 1; extreme && j < CHUNK_COLUMNS; j++) {
-            values[j] = values[0];
-        }
-        KERNELS_PORTABLE.quantize(chunks[i].codes, chunks[i].blocks, values, CHUNK_COLUMNS, block);
-    }
-    return chunks;
-}
-
-static void draw_affine_product(Trial *trial, const KernelCase *self) {
-    AffineProduct *product = &trial->affine;
-    WeightFormat format = self->format;
-    format.scalar = (ScalarType)size_or(trial, SCALAR_BF16, SCALAR_F32, SCALAR_BF16);
-    format.group = (size_t)32 << size_or(trial, 1, 0, 2);
-    bool extreme = size_or(trial, 1, 0, 5) == 0;
-    product->format = format;
-    product->rows = self->rows == 1 ? size_or(trial, 1, 1, 4) : size_or(trial, self->rows, 5, 20);
-    product->columns = format.group * size_or(trial, 16, 1, 600 / format.group);
-    product->chunk_stride = product->rows + size_or(trial, 0, 0, 2);
-    product->strip = draw_affine_strip(trial, format, product->columns, extreme);
-    size_t chunks = size_div_up(product->columns, CHUNK_COLUMNS) * product->chunk_stride;
-    product->input = draw_chunks(trial, chunks, activation_block(format), extreme);
-    product->sums = draw_floats(trial, product->rows * STRIP, 1);
-    trial->work = 2.0 * (double)(product->rows * product->columns * STRIP);
-}
-
-static void call_affine_product(Trial *trial, const Kernels *kernels) {
-    kernels->multiply_affine(&trial->affine, trial->stage);
-}
-
 // Slots outside `seen` hold NaN.
 static const uint8_t *draw_kv_head(Trial *trial, KvFormat format, SlotRange seen) {
     uint8_t *head = draw_bytes(trial, kv_head_size(format));
@@ -243,6 +142,15 @@ static void call_attention(Trial *trial, const Kernels *kernels) {
 
 #define FLOATS(type) .format = {.encoding = ENCODING_FLOAT, .scalar = (type)}
 #define AFFINE(width) .format = {.encoding = ENCODING_AFFINE, .bits = (width)}
+#define MODE(mode) .format = {.encoding = (mode)}
+
+// clang-format off
+#define FORMAT_CASES(name, kind, format, many_rows)                                            \
+    {name " product, one row", draw_##kind##_product, call_##kind##_product, format, 1},       \
+    {name " product, few rows", draw_##kind##_product, call_##kind##_product, format, 3},      \
+    {name " product, many rows", draw_##kind##_product, call_##kind##_product, format, many_rows}, \
+    {name " packing, bytes", draw_packing, call_packing, format}
+// clang-format on
 
 const KernelCase KERNEL_CASES[] = {
     {"normalize", draw_any_length, .call = call_normalize},
@@ -256,16 +164,18 @@ const KernelCase KERNEL_CASES[] = {
     {"rotate", draw_any_length, .call = call_rotate},
     {"narrow_to_f16", draw_any_length, .call = call_narrow},
     {"probe_read", draw_whole_strips, .call = call_probe_read},
-    {"f32 product, few rows", draw_float_product, call_float_product, FLOATS(SCALAR_F32), 1},
-    {"f32 product, many rows", draw_float_product, call_float_product, FLOATS(SCALAR_F32), 96},
-    {"f16 product, few rows", draw_float_product, call_float_product, FLOATS(SCALAR_F16), 1},
-    {"f16 product, many rows", draw_float_product, call_float_product, FLOATS(SCALAR_F16), 96},
-    {"bf16 product, few rows", draw_float_product, call_float_product, FLOATS(SCALAR_BF16), 1},
-    {"bf16 product, many rows", draw_float_product, call_float_product, FLOATS(SCALAR_BF16), 96},
-    {"4-bit product, few rows", draw_affine_product, call_affine_product, AFFINE(4), 1},
-    {"4-bit product, many rows", draw_affine_product, call_affine_product, AFFINE(4), 264},
-    {"8-bit product, few rows", draw_affine_product, call_affine_product, AFFINE(8), 1},
-    {"8-bit product, many rows", draw_affine_product, call_affine_product, AFFINE(8), 264},
+    FORMAT_CASES("f32", float, FLOATS(SCALAR_F32), 96),
+    FORMAT_CASES("f16", float, FLOATS(SCALAR_F16), 96),
+    FORMAT_CASES("bf16", float, FLOATS(SCALAR_BF16), 96),
+    FORMAT_CASES("mxfp8", float, MODE(ENCODING_MXFP8), 96),
+    FORMAT_CASES("2-bit", affine, AFFINE(2), 264),
+    FORMAT_CASES("3-bit", affine, AFFINE(3), 264),
+    FORMAT_CASES("4-bit", affine, AFFINE(4), 264),
+    FORMAT_CASES("5-bit", affine, AFFINE(5), 264),
+    FORMAT_CASES("6-bit", affine, AFFINE(6), 264),
+    FORMAT_CASES("8-bit", affine, AFFINE(8), 264),
+    FORMAT_CASES("mxfp4", affine, MODE(ENCODING_MXFP4), 264),
+    FORMAT_CASES("nvfp4", affine, MODE(ENCODING_NVFP4), 264),
     {"f16 attention, few queries", draw_attention, call_attention, FLOATS(SCALAR_F16), 2},
     {"f16 attention, many queries", draw_attention, call_attention, FLOATS(SCALAR_F16), 96},
     {"f32 attention, few queries", draw_attention, call_attention, FLOATS(SCALAR_F32), 2},

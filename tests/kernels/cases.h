@@ -25,6 +25,8 @@ typedef struct {
     size_t block;
     FloatProduct floats;
     AffineProduct affine;
+    Matrix matrix;
+    StoredRows stored;
     AttentionTile tile;
     DeltaStrip delta;
 } Trial;

@@ -43,6 +43,20 @@ static inline __m128i emulated_cvtepi32_epi8(__m512i v) {
     return _mm_loadu_si128((const __m128i *)bytes);
 }
 
+static inline __m512i emulated_cvtepu8_epi32(__m128i bytes) {
+    return emulated_cvtepu16_epi32(_mm256_cvtepu8_epi16(bytes));
+}
+
+static inline __m256i emulated_cvtepi32_epi16(__m512i v) {
+    int32_t lanes[16];
+    int16_t halves[16];
+    _mm512_storeu_si512(lanes, v);
+    for (size_t i = 0; i < 16; i++) {
+        halves[i] = (int16_t)lanes[i];
+    }
+    return _mm256_loadu_si256((const __m256i *)halves);
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier): these are the names being emulated.
 #undef _mm512_cvtps_ph
 #undef _mm512_madd_epi16
@@ -53,4 +67,6 @@ static inline __m128i emulated_cvtepi32_epi8(__m512i v) {
 #define _mm512_extractf32x8_ps emulated_extractf32x8_ps
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
+#define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 // NOLINTEND(bugprone-reserved-identifier)

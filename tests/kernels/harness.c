@@ -1,5 +1,6 @@
 // Checks every variant of every kernel, bit for bit, against the portable one. With --time it then
-// times them, on one thread and with the data in cache.
+// times them, on one thread and with the data in cache. Given a word, it takes only the cases
+// whose names contain it.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -105,12 +106,15 @@ static double time_case(const KernelCase *test, const Kernels *kernels) {
     return best;
 }
 
-static void print_times(const Variant *variants, size_t count) {
+static void print_times(const Variant *variants, size_t count, const char *word) {
     printf("%-28s", "G operations or numbers / s");
     for (size_t i = 0; i < count && !variants[i].emulated; i++) {
         printf(" %12s", variants[i].kernels->name);
     }
     for (size_t test = 0; test < KERNEL_CASE_COUNT; test++) {
+        if (!strstr(KERNEL_CASES[test].name, word)) {
+            continue;
+        }
         printf("\n%-28s", KERNEL_CASES[test].name);
         for (size_t i = 0; i < count && !variants[i].emulated; i++) {
             printf(" %12.1f", time_case(&KERNEL_CASES[test], variants[i].kernels) / 1e9);
@@ -120,21 +124,26 @@ static void print_times(const Variant *variants, size_t count) {
 }
 
 int main(int argc, char **argv) {
-    bool timed = argc == 2 && strcmp(argv[1], "--time") == 0;
-    if (argc > 1 && !timed) {
-        fprintf(stderr, "usage: %s [--time]\n", argv[0]);
+    bool timed = argc > 1 && strcmp(argv[1], "--time") == 0;
+    const char *word = argc > 1 + timed ? argv[1 + timed] : "";
+    if (argc > 2 + timed || word[0] == '-') {
+        fprintf(stderr, "usage: %s [--time] [WORD]\n", argv[0]);
         return 2;
     }
     processor_swap_float_mode(FLOAT_MODE_KERNELS);
     Variant variants[MAX_VARIANTS];
     size_t count = list_variants(variants);
+    size_t checked = 0;
     size_t failed = 0;
     for (size_t test = 0; test < KERNEL_CASE_COUNT; test++) {
-        failed += (size_t)__builtin_popcount(check_case(&KERNEL_CASES[test], variants, count));
+        if (strstr(KERNEL_CASES[test].name, word)) {
+            checked += count - 1;
+            failed += (size_t)__builtin_popcount(check_case(&KERNEL_CASES[test], variants, count));
+        }
     }
-    printf("%zu passed, %zu failed\n", KERNEL_CASE_COUNT * (count - 1) - failed, failed);
+    printf("%zu passed, %zu failed\n", checked - failed, failed);
     if (timed) {
-        print_times(variants, count);
+        print_times(variants, count, word);
     }
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

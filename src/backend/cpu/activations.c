@@ -3,11 +3,19 @@
 #define ROWS_A_TASK 8
 
 ActivationKind activation_kind(WeightFormat format) {
-    if (format.encoding == ENCODING_FLOAT) {
+    if (format_multiplies_floats(format)) {
         return ACTIVATIONS_FLOAT;
     }
-    bool small = activation_block(format) == SMALL_BLOCK;
-    return small ? ACTIVATIONS_SMALL_BLOCKS : ACTIVATIONS_LARGE_BLOCKS;
+    size_t block = activation_block(format);
+    return block == TINY_BLOCK    ? ACTIVATIONS_TINY_BLOCKS
+           : block == SMALL_BLOCK ? ACTIVATIONS_SMALL_BLOCKS
+                                  : ACTIVATIONS_LARGE_BLOCKS;
+}
+
+static size_t kind_block(ActivationKind kind) {
+    return kind == ACTIVATIONS_TINY_BLOCKS    ? TINY_BLOCK
+           : kind == ACTIVATIONS_SMALL_BLOCKS ? SMALL_BLOCK
+                                              : LARGE_BLOCK;
 }
 
 size_t activations_row_size(ActivationKind kind, size_t columns) {
@@ -24,7 +32,7 @@ void activations_write(const Kernels *kernels, const Activations *activations, s
         memcpy(out + row * activations->columns + column, values, count * sizeof *out);
         return;
     }
-    size_t block = activations->kind == ACTIVATIONS_SMALL_BLOCKS ? SMALL_BLOCK : LARGE_BLOCK;
+    size_t block = kind_block(activations->kind);
     for (size_t done = 0; done < count;) {
         size_t index = (column + done) / CHUNK_COLUMNS;
         size_t at = (column + done) % CHUNK_COLUMNS;

@@ -1,114 +1,86 @@
 #include "backend/cpu/layout.h"
 
-#define WORD 4
+#include "base/small_floats.h"
 
-// Copies `count` items of each of `lanes` rows, so that item i of every row is adjacent.
-static inline void interleave(uint8_t *restrict out, const uint8_t *restrict rows, size_t row_size,
-                              size_t lanes, size_t count, size_t item_size) {
-    // A short run of each row at a time keeps the lines being written in the first-level cache.
-    const size_t run = 32;
-    for (size_t start = 0; start < count; start += run) {
-        size_t end = size_min(count, start + run);
-        for (size_t lane = 0; lane < lanes; lane++) {
-            for (size_t i = start; i < end; i++) {
-                memcpy(out + (i * STRIP + lane) * item_size, rows + lane * row_size + i * item_size,
-                       item_size);
-            }
-        }
+static inline uint32_t read_field(const uint8_t *run, size_t lane, CodeField field) {
+    uint32_t word = 0;
+    if (field.bits) {
+        memcpy(&word, run + (field.word * STRIP + lane) * CODE_WORD, sizeof word);
+    }
+    return word >> field.shift & field_mask(field);
+}
+
+// out: [format.group]
+static void read_codes(WeightFormat format, const uint8_t *group, size_t lane, uint8_t *out) {
+    const uint8_t *codes = group + group_codes_offset(format);
+    for (size_t step = 0; step < format.group / STEP_COLUMNS; step++) {
+        const uint8_t *run = codes + step / RUN_STEPS * format.bits * STRIP * CODE_WORD;
+        CodeField low = low_field(format.bits, step % RUN_STEPS);
+        CodeField high = high_field(format.bits, step % RUN_STEPS);
+        uint32_t bytes = read_field(run, lane, low) | read_field(run, lane, high) << low.bits;
+        memcpy(out + step * STEP_COLUMNS, &bytes, sizeof bytes);
     }
 }
 
-static void interleave_scalars(uint8_t *out, const uint8_t *rows, size_t row_size, size_t lanes,
-                               size_t count, ScalarType type) {
-    if (type == SCALAR_F32) {
-        interleave(out, rows, row_size, lanes, count, sizeof(float));
-    } else {
-        interleave(out, rows, row_size, lanes, count, sizeof(uint16_t));
+static float read_scale(WeightFormat format, const uint8_t *group, size_t lane) {
+    if (format.encoding == ENCODING_AFFINE) {
+        return scalar_load(format.scalar, group, lane);
     }
-}
-
-// Nibbles 0 1 2 3 4 5 6 7 of each word become 0 4 1 5 2 6 3 7.
-static void pair_nibbles(uint32_t words[STRIP]) {
-    for (size_t lane = 0; lane < STRIP; lane++) {
-        uint32_t word = words[lane];
-        uint32_t swapped = (word ^ word >> 8) & 0x0000FF00;
-        word ^= swapped | swapped << 8;
-        swapped = (word ^ word >> 4) & 0x00F000F0;
-        words[lane] = word ^ (swapped | swapped << 4);
-    }
-}
-
-static void pack_affine(const Matrix *matrix, uint8_t *out, const StoredRows *rows, size_t first,
-                        size_t lanes) {
-    WeightFormat format = matrix->format;
-    size_t scalar = scalar_size(format.scalar);
-    size_t row_size = stored_weight_bytes(matrix);
-    size_t scales_size = stored_scale_bytes(matrix);
-    size_t words = format.group * format.bits / 8 / WORD;
-    for (size_t group = 0; group < matrix->columns / format.group; group++) {
-        size_t at = first * scales_size + group * scalar;
-        const uint8_t *scales = (const uint8_t *)rows->scales + at;
-        const uint8_t *biases = (const uint8_t *)rows->biases + at;
-        interleave_scalars(out, scales, scales_size, lanes, 1, format.scalar);
-        interleave_scalars(out + STRIP * scalar, biases, scales_size, lanes, 1, format.scalar);
-
-        uint8_t *codes = out + affine_codes_offset(format);
-        const uint8_t *stored = (const uint8_t *)rows->weights + first * row_size;
-        interleave(codes, stored + group * words * WORD, row_size, lanes, words, WORD);
-        for (size_t word = 0; format.bits == 4 && word < words; word++) {
-            pair_nibbles((uint32_t *)codes + word * STRIP);
-        }
-        out += affine_group_size(format);
-    }
-}
-
-void strip_pack(const Matrix *matrix, size_t strip, const StoredRows *rows) {
-    uint8_t *out = strip_at(matrix, strip);
-    size_t first = strip * STRIP - rows->first;
-    size_t lanes = size_min(STRIP, rows->count - first);
-    if (lanes < STRIP) {
-        memset(out, 0, strip_size(matrix));
-    }
-    if (matrix->format.encoding == ENCODING_AFFINE) {
-        pack_affine(matrix, out, rows, first, lanes);
-        return;
-    }
-    size_t row_size = stored_weight_bytes(matrix);
-    interleave_scalars(out, (const uint8_t *)rows->weights + first * row_size, row_size, lanes,
-                       matrix->columns, matrix->format.scalar);
-}
-
-static inline unsigned group_code(const uint8_t *codes, size_t bits, size_t lane, size_t column) {
-    size_t word = column * bits / 8 / WORD;
-    uint8_t byte = codes[(word * STRIP + lane) * WORD + column % WORD];
-    return bits == 8 ? byte : byte >> (column & 4) & 15;
+    return format.encoding == ENCODING_NVFP4 ? e4m3_to_f32(group[lane]) : e8m0_to_f32(group[lane]);
 }
 
 void strip_read_group(WeightFormat format, const uint8_t *strip, size_t lane, size_t index,
                       AffineGroup *out) {
-    const uint8_t *group = strip + index * affine_group_size(format);
-    const uint8_t *codes = group + affine_codes_offset(format);
-    out->scale = scalar_load(format.scalar, group, lane);
-    out->bias = scalar_load(format.scalar, group, STRIP + lane);
+    const uint8_t *group = strip + index * strip_group_size(format);
+    float scale = read_scale(format, group, lane);
+    read_codes(format, group, lane, out->codes);
+    if (format.encoding == ENCODING_AFFINE) {
+        out->scale = scale;
+        out->bias = scalar_load(format.scalar, group, STRIP + lane);
+        return;
+    }
+    out->scale = scale * E2M1_SCALE_FACTOR;
+    out->bias = scale * E2M1_BIAS_FACTOR;
     for (size_t i = 0; i < format.group; i++) {
-        out->codes[i] = (uint8_t)group_code(codes, format.bits, lane, i);
+        out->codes[i] = E2M1_CODES[out->codes[i]];
+    }
+}
+
+float strip_read_mxfp8(const uint8_t *strip, size_t lane, size_t column) {
+    WeightFormat format = mode_format(ENCODING_MXFP8);
+    const uint8_t *group = strip + column / format.group * strip_group_size(format);
+    uint8_t element = group[group_codes_offset(format) + column % format.group * STRIP + lane];
+    return e4m3_to_f32(element) * read_scale(format, group, lane);
+}
+
+// out: [format.group]
+static void unpack_group(WeightFormat format, const uint8_t *group, size_t lane, float *out) {
+    uint8_t codes[AFFINE_MAX_GROUP] = {0};
+    read_codes(format, group, lane, codes);
+    float scale = read_scale(format, group, lane);
+    bool affine = format.encoding == ENCODING_AFFINE;
+    float bias = affine ? scalar_load(format.scalar, group, STRIP + lane) : 0;
+    for (size_t i = 0; i < format.group; i++) {
+        out[i] = affine ? scale * (float)codes[i] + bias : scale * e2m1_to_f32(codes[i]);
     }
 }
 
 void matrix_unpack_row(const Matrix *matrix, size_t row, float *out) {
     WeightFormat format = matrix->format;
     const uint8_t *strip = strip_at(matrix, row / STRIP);
+    size_t lane = row % STRIP;
     if (format.encoding == ENCODING_FLOAT) {
         for (size_t column = 0; column < matrix->columns; column++) {
-            out[column] = scalar_load(format.scalar, strip, column * STRIP + row % STRIP);
+            out[column] = scalar_load(format.scalar, strip, column * STRIP + lane);
         }
-        return;
-    }
-    for (size_t index = 0; index < matrix->columns / format.group; index++) {
-        AffineGroup group;
-        strip_read_group(format, strip, row % STRIP, index, &group);
-        for (size_t i = 0; i < format.group; i++) {
-            out[index * format.group + i] = group.scale * (float)group.codes[i] + group.bias;
+    } else if (format.encoding == ENCODING_MXFP8) {
+        for (size_t column = 0; column < matrix->columns; column++) {
+            out[column] = strip_read_mxfp8(strip, lane, column);
+        }
+    } else {
+        for (size_t index = 0; index < matrix->columns / format.group; index++) {
+            unpack_group(format, strip + index * strip_group_size(format), lane,
+                         out + index * format.group);
         }
     }
 }

@@ -16,9 +16,10 @@ typedef struct {
     size_t rows;
     float *sums;
     size_t sums_stride;
+    bool mxfp8; // The strip is in that format, and `scalar` does not count.
 } FloatProduct;
 
-// The same for an affine strip and quantized activations.
+// The same for a strip of integer codes and quantized activations.
 typedef struct {
     const uint8_t *strip;
     WeightFormat format;

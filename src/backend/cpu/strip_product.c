@@ -16,7 +16,8 @@ void multiply_strip(const Cpu *cpu, size_t worker, const Matrix *matrix, size_t 
                                 .input_stride = input->columns,
                                 .rows = band.rows,
                                 .sums = sums,
-                                .sums_stride = STRIP};
+                                .sums_stride = STRIP,
+                                .mxfp8 = matrix->format.encoding == ENCODING_MXFP8};
         cpu->kernels->multiply_float(&product, cpu_stage(cpu, worker));
     } else {
         AffineProduct product = {.strip = strip_at(matrix, strip),

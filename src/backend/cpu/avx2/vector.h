@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/avx2/lanes8.h"
+#include "backend/cpu/avx2/loads.h"
 
 typedef struct {
     __m256 low;
@@ -42,6 +43,12 @@ INLINE __m256 load_8_bf16(const uint16_t *from) {
 
 INLINE Floats floats_load_bf16(const uint16_t *from) {
     return (Floats){load_8_bf16(from), load_8_bf16(from + 8)};
+}
+
+INLINE Floats floats_load_e4m3(const uint8_t *from) {
+    __m256i halves = e4m3_as_f16(from);
+    return (Floats){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                    _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
 }
 
 INLINE void floats_store_f16(uint16_t *to, Floats v) {
@@ -109,6 +116,15 @@ INLINE Ints ints_load(const void *from) {
     return (Ints){_mm256_loadu_si256(halves), _mm256_loadu_si256(halves + 1)};
 }
 
+INLINE Ints ints_load_bytes(const uint8_t *from) {
+    return (Ints){_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)),
+                  _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(from + 8)))};
+}
+
+INLINE Ints ints_load_quarters(const uint8_t *from, size_t stride) {
+    return (Ints){load_two_quarters(from, stride), load_two_quarters(from + 2 * stride, stride)};
+}
+
 INLINE void ints_store(void *to, Ints v) {
     __m256i *halves = to;
     _mm256_storeu_si256(halves, v.low);
@@ -119,6 +135,13 @@ INLINE void ints_store_int8(int8_t *to, Ints v) {
     __m256i words = _mm256_permute4x64_epi64(_mm256_packs_epi32(v.low, v.high), 0xD8);
     __m128i high = _mm256_extracti128_si256(words, 1);
     _mm_storeu_si128((__m128i *)to, _mm_packs_epi16(_mm256_castsi256_si128(words), high));
+}
+
+INLINE void ints_store_low_halves(void *to, Ints v) {
+    __m256i mask = _mm256_set1_epi32(0xFFFF);
+    __m256i halves =
+        _mm256_packus_epi32(_mm256_and_si256(v.low, mask), _mm256_and_si256(v.high, mask));
+    _mm256_storeu_si256(to, _mm256_permute4x64_epi64(halves, 0xD8));
 }
 
 INLINE Ints ints_all(int32_t value) {
@@ -141,12 +164,26 @@ INLINE Ints ints_larger(Ints a, Ints b) {
     return (Ints){_mm256_max_epi32(a.low, b.low), _mm256_max_epi32(a.high, b.high)};
 }
 
-INLINE Ints ints_shift_left(Ints v, int bits) {
-    return (Ints){_mm256_slli_epi32(v.low, bits), _mm256_slli_epi32(v.high, bits)};
+INLINE Ints ints_shift_left(Ints v, size_t bits) {
+    return (Ints){_mm256_slli_epi32(v.low, (int)bits), _mm256_slli_epi32(v.high, (int)bits)};
 }
 
-INLINE Ints ints_shift_right(Ints v, int bits) {
-    return (Ints){_mm256_srli_epi32(v.low, bits), _mm256_srli_epi32(v.high, bits)};
+INLINE Ints ints_shift_right(Ints v, size_t bits) {
+    return (Ints){_mm256_srli_epi32(v.low, (int)bits), _mm256_srli_epi32(v.high, (int)bits)};
+}
+
+INLINE Ints ints_zip_low(Ints a, Ints b) {
+    return (Ints){_mm256_unpacklo_epi32(a.low, b.low), _mm256_unpacklo_epi32(a.high, b.high)};
+}
+
+INLINE Ints ints_zip_high(Ints a, Ints b) {
+    return (Ints){_mm256_unpackhi_epi32(a.low, b.low), _mm256_unpackhi_epi32(a.high, b.high)};
+}
+
+INLINE Ints ints_look_up(const uint8_t table[16], Ints bytes) {
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+    return (Ints){_mm256_shuffle_epi8(entries, bytes.low),
+                  _mm256_shuffle_epi8(entries, bytes.high)};
 }
 
 INLINE int32_t ints_sum(Ints v) {

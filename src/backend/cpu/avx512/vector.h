@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/avx2/lanes8.h"
+#include "backend/cpu/avx2/loads.h"
 
 typedef __m512 Floats;
 typedef __m512i Ints;
@@ -28,6 +29,10 @@ INLINE Floats floats_load_f16(const uint16_t *from) {
 INLINE Floats floats_load_bf16(const uint16_t *from) {
     __m512i wide = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from));
     return _mm512_castsi512_ps(_mm512_slli_epi32(wide, 16));
+}
+
+INLINE Floats floats_load_e4m3(const uint8_t *from) {
+    return _mm512_cvtph_ps(e4m3_as_f16(from));
 }
 
 INLINE void floats_store_f16(uint16_t *to, Floats v) {
@@ -87,12 +92,25 @@ INLINE Ints ints_load(const void *from) {
     return _mm512_loadu_si512(from);
 }
 
+INLINE Ints ints_load_bytes(const uint8_t *from) {
+    return _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE Ints ints_load_quarters(const uint8_t *from, size_t stride) {
+    return _mm512_inserti64x4(_mm512_castsi256_si512(load_two_quarters(from, stride)),
+                              load_two_quarters(from + 2 * stride, stride), 1);
+}
+
 INLINE void ints_store(void *to, Ints v) {
     _mm512_storeu_si512(to, v);
 }
 
 INLINE void ints_store_int8(int8_t *to, Ints v) {
     _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(v));
+}
+
+INLINE void ints_store_low_halves(void *to, Ints v) {
+    _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(v));
 }
 
 INLINE Ints ints_all(int32_t value) {
@@ -115,12 +133,25 @@ INLINE Ints ints_larger(Ints a, Ints b) {
     return _mm512_max_epi32(a, b);
 }
 
-INLINE Ints ints_shift_left(Ints v, unsigned bits) {
-    return _mm512_slli_epi32(v, bits);
+INLINE Ints ints_shift_left(Ints v, size_t bits) {
+    return _mm512_slli_epi32(v, (unsigned)bits);
 }
 
-INLINE Ints ints_shift_right(Ints v, unsigned bits) {
-    return _mm512_srli_epi32(v, bits);
+INLINE Ints ints_shift_right(Ints v, size_t bits) {
+    return _mm512_srli_epi32(v, (unsigned)bits);
+}
+
+INLINE Ints ints_zip_low(Ints a, Ints b) {
+    return _mm512_unpacklo_epi32(a, b);
+}
+
+INLINE Ints ints_zip_high(Ints a, Ints b) {
+    return _mm512_unpackhi_epi32(a, b);
+}
+
+INLINE Ints ints_look_up(const uint8_t table[16], Ints bytes) {
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table));
+    return _mm512_shuffle_epi8(entries, bytes);
 }
 
 INLINE int32_t ints_sum(Ints v) {

@@ -1,13 +1,16 @@
 // Products with a strip of weights.
 #pragma once
 
+#include "backend/cpu/packing.h"
 #include "backend/cpu/portable/elementwise.h"
 
 static void multiply_float(const FloatProduct *product, void *stage) {
     float *weights = stage;
     for (size_t column = 0; column < product->columns; column++) {
         for (size_t lane = 0; lane < STRIP; lane++) {
-            weights[lane] = scalar_load(product->scalar, product->strip, column * STRIP + lane);
+            weights[lane] = product->mxfp8 ? strip_read_mxfp8(product->strip, lane, column)
+                                           : scalar_load(product->scalar, product->strip,
+                                                         column * STRIP + lane);
         }
         for (size_t row = 0; row < product->rows; row++) {
             add_scaled(product->sums + row * product->sums_stride, weights,

@@ -1,4 +1,4 @@
-// Products of affine strips with int8 activations.
+// Products of strips of integer codes with int8 activations.
 // A few rows unpack the codes in registers. Many rows share a chunk that is unpacked once.
 #pragma once
 
@@ -6,20 +6,13 @@
 
 // Up to this many rows, unpacking costs less than staging.
 #define IN_PLACE_ROWS 4
-
-// The weights that meet one block of activations.
-typedef struct {
-    const uint8_t *codes;
-    const void *scales; // [STRIP], followed by the biases.
-    ScalarType scalar;
-    size_t runs;
-    size_t planes;
-} WeightBlock;
+// And up to this many, even unpacking again for each row does.
+#define ONE_BY_ONE_ROWS (DOT_TAKES_BYTES ? 4 : 2)
 
 // A chunk of a strip, unpacked.
 typedef struct {
     uint8_t codes[2 * CHUNK_COLUMNS * STRIP];
-    float scales[CHUNK_COLUMNS / SMALL_BLOCK][2 * STRIP];
+    float scales[CHUNK_COLUMNS / TINY_BLOCK][2 * STRIP];
 } StagedChunk;
 
 _Static_assert(sizeof(StagedChunk) <= STAGE_SIZE, "a chunk fits the stage");
@@ -41,7 +34,7 @@ INLINE Ints load_inputs(const int8_t *codes) {
     return ints_all(four);
 }
 
-INLINE void add_run(DotTile *dots, TileShape tile, CodeLayout layout, const uint8_t *run,
+INLINE void add_run(DotTile *dots, TileShape tile, const WeightBlock *weights, size_t run,
                     size_t plane, const Chunk *input, size_t column) {
     DotTile sums;
     UNROLL
@@ -52,14 +45,14 @@ INLINE void add_run(DotTile *dots, TileShape tile, CodeLayout layout, const uint
         }
     }
     UNROLL
-    for (size_t step = 0; step < RUN_STEPS; step++) {
+    for (size_t step = 0; step < weights->steps; step++) {
         Ints codes[STRIP_VECTORS];
-        if (layout == CODES_STAGED) {
+        if (weights->staged) {
             FENCE();
         }
         UNROLL
         for (size_t v = 0; v < tile.width; v++) {
-            codes[v] = load_codes(layout, run, plane, step, tile.first + v * LANES);
+            codes[v] = load_codes(weights, run, plane, step, tile.first + v * LANES);
         }
         UNROLL
         for (size_t row = 0; row < tile.rows; row++) {
@@ -81,28 +74,27 @@ INLINE void add_run(DotTile *dots, TileShape tile, CodeLayout layout, const uint
 
 // The dots started at INTEGER_MAGIC's bits, so as floats they are INTEGER_MAGIC + dot. One fused
 // step then gives dot * scale, rounded once, with no conversion.
-INLINE void add_scaled_dots(float *sums, const DotTile *dots, TileShape tile, WeightBlock weights,
-                            const Chunk *input, size_t block) {
+INLINE void add_scaled_dots(float *sums, const DotTile *dots, TileShape tile,
+                            const WeightBlock *weights, const Chunk *input, size_t block) {
     UNROLL
     for (size_t v = 0; v < tile.width; v++) {
         size_t lane = tile.first + v * LANES;
         FENCE();
-        Floats scales = floats_widen(weights.scalar, weights.scales, lane);
-        Floats biases = floats_widen(weights.scalar, weights.scales, STRIP + lane);
+        LaneScales group = load_scales(weights, lane);
         UNROLL
         for (size_t row = 0; row < tile.rows; row++) {
             const BlockScale *activations = &input[row].blocks[block];
             Floats dot =
                 floats_fma(floats_from_bits(dots->at[row][v]), floats_all(activations->scale),
                            floats_all(activations->offset));
-            Floats sum = floats_fma(dot, scales, floats_load(sums + row * STRIP + lane));
-            sum = floats_fma(floats_all(activations->sum), biases, sum);
+            Floats sum = floats_fma(dot, group.scales, floats_load(sums + row * STRIP + lane));
+            sum = floats_fma(floats_all(activations->sum), group.biases, sum);
             floats_store(sums + row * STRIP + lane, sum);
         }
     }
 }
 
-INLINE void add_block_tile(float *sums, TileShape tile, CodeLayout layout, WeightBlock weights,
+INLINE void add_block_tile(float *sums, TileShape tile, const WeightBlock *weights,
                            const Chunk *input, size_t block) {
     DotTile dots;
     UNROLL
@@ -113,23 +105,23 @@ INLINE void add_block_tile(float *sums, TileShape tile, CodeLayout layout, Weigh
         }
     }
     // A block is two runs, or one run in one plane or two, so this loop is one or two long.
-    size_t parts = weights.runs * weights.planes;
+    size_t parts = weights->runs * weights->planes;
     size_t part = 0;
     UNROLL_TWICE
     do {
-        size_t plane = !DOT_TAKES_BYTES && layout != CODES_4_BIT && weights.planes > 1 ? part : 0;
+        size_t plane = weights->planes > 1 ? part : 0;
         size_t run = part - plane;
-        add_run(&dots, tile, layout, weights.codes + run * run_size(layout, weights.planes), plane,
-                input, (block * weights.runs + run) * RUN_COLUMNS);
+        add_run(&dots, tile, weights, run, plane, input,
+                (block * weights->runs + run) * weights->steps * STEP_COLUMNS);
     } while (++part < parts);
     add_scaled_dots(sums, &dots, tile, weights, input, block);
 }
 
-INLINE void add_block(float *sums, CodeLayout layout, WeightBlock weights, const Chunk *input,
-                      size_t block, size_t rows) {
+INLINE void add_block(float *sums, const WeightBlock *weights, const Chunk *input, size_t block,
+                      size_t rows) {
     TileShape tile = {.width = tile_width(rows, DOT_TILE_VECTORS), .rows = rows};
     for (; tile.first < STRIP; tile.first += tile.width * LANES) {
-        add_block_tile(sums, tile, layout, weights, input, block);
+        add_block_tile(sums, tile, weights, input, block);
     }
 }
 
@@ -142,19 +134,16 @@ typedef struct {
     size_t blocks_left; // In this group.
 } StripCursor;
 
-INLINE StripCursor cursor_start(const AffineProduct *product) {
-    WeightFormat format = product->format;
-    size_t columns = activation_block(format);
+INLINE StripCursor cursor_start(const uint8_t *group, WeightFormat format) {
+    WeightBlock block = stored_block(format);
+    block.codes = group + group_codes_offset(format);
+    block.scales = group;
     return (StripCursor){
-        .block = {.codes = product->strip + affine_codes_offset(format),
-                  .scales = product->strip,
-                  .scalar = format.scalar,
-                  .runs = columns / RUN_COLUMNS,
-                  .planes = code_planes(format.bits)},
-        .codes_size = STRIP * columns * format.bits / 8,
-        .scales_size = affine_codes_offset(format),
-        .blocks_in_group = format.group / columns,
-        .blocks_left = format.group / columns,
+        .block = block,
+        .codes_size = STRIP * block_columns(block) * format.bits / 8,
+        .scales_size = group_codes_offset(format),
+        .blocks_in_group = format.group / block_columns(block),
+        .blocks_left = format.group / block_columns(block),
     };
 }
 
@@ -168,62 +157,98 @@ INLINE void cursor_advance(StripCursor *cursor) {
     }
 }
 
-INLINE void add_affine_rows_in_place(const AffineProduct *product, CodeLayout layout, size_t rows) {
-    StripCursor cursor = cursor_start(product);
-    size_t block_columns = cursor.block.runs * RUN_COLUMNS;
-    for (size_t column = 0; column < product->columns; column += block_columns) {
+INLINE void add_rows_in_place(const AffineProduct *product, WeightFormat format, size_t rows) {
+    StripCursor cursor = cursor_start(product->strip, format);
+    size_t width = block_columns(cursor.block);
+    for (size_t column = 0; column < product->columns; column += width) {
         if (column > 0) {
             cursor_advance(&cursor);
         }
         prefetch(cursor.block.codes, PREFETCH_DISTANCE, cursor.codes_size + cursor.scales_size);
         const Chunk *input = product->input + column / CHUNK_COLUMNS * product->chunk_stride;
-        size_t block = column % CHUNK_COLUMNS / RUN_COLUMNS >> (cursor.block.runs - 1);
-        add_block(product->sums, layout, cursor.block, input, block, rows);
+        size_t block = column % CHUNK_COLUMNS >> __builtin_ctzl(width);
+        add_block(product->sums, &cursor.block, input, block, rows);
     }
 }
 
-NOINLINE void add_affine_in_place(const AffineProduct *product) {
-    if (product->format.bits == 4) {
-        WITH_CONSTANT_ROWS(product->rows, IN_PLACE_ROWS, add_affine_rows_in_place, product,
-                           CODES_4_BIT)
+INLINE void add_row_in_place(const AffineProduct *product, WeightFormat format) {
+    add_rows_in_place(product, format, 1);
+}
+
+NOINLINE void add_one_in_place(const AffineProduct *product) {
+    WITH_CONSTANT_FORMAT(product->format, add_row_in_place, product)
+}
+
+static void add_one_by_one(const AffineProduct *product) {
+    for (size_t row = 0; row < product->rows; row++) {
+        AffineProduct one = *product;
+        one.input += row;
+        one.sums += row * STRIP;
+        add_one_in_place(&one);
+    }
+}
+
+INLINE void add_few_in_place(const AffineProduct *product, WeightFormat format) {
+    if (product->rows == 2) {
+        add_rows_in_place(product, format, 2);
+    } else if (product->rows == 3) {
+        add_rows_in_place(product, format, 3);
     } else {
-        WITH_CONSTANT_ROWS(product->rows, IN_PLACE_ROWS, add_affine_rows_in_place, product,
-                           CODES_8_BIT)
+        add_rows_in_place(product, format, IN_PLACE_ROWS);
     }
 }
 
-INLINE void stage_run(uint8_t *out, CodeLayout layout, const uint8_t *run, size_t plane) {
+NOINLINE void add_nibbles_in_place(const AffineProduct *product) {
+    add_few_in_place(product, with_bits(product->format, 4));
+}
+
+NOINLINE void add_bytes_in_place(const AffineProduct *product) {
+    add_few_in_place(product, with_bits(product->format, 8));
+}
+
+// A whole run's worth of steps, unless the block is shorter.
+INLINE void stage_run(uint8_t *out, const WeightBlock *weights, size_t run, size_t lane) {
+    size_t parts = weights->steps < RUN_STEPS ? weights->runs : weights->planes;
     UNROLL
-    for (size_t step = 0; step < RUN_STEPS; step++) {
-        UNROLL
-        for (size_t lane = 0; lane < STRIP; lane += LANES) {
-            ints_store(out + step * STEP_SIZE + lane * STEP_COLUMNS,
-                       load_codes(layout, run, plane, step, lane));
-        }
+    for (size_t i = 0; i < parts * weights->steps; i++) {
+        size_t part = i / weights->steps;
+        size_t plane = weights->planes > 1 ? part : 0;
+        ints_store(out + i * STEP_SIZE + lane * STEP_COLUMNS,
+                   load_codes(weights, run + part - plane, plane, i % weights->steps, lane));
     }
 }
 
-INLINE void stage_block(StagedChunk *stage, size_t block, CodeLayout layout, WeightBlock weights) {
-    for (size_t i = 0; i < 2 * STRIP; i += LANES) {
-        floats_store(stage->scales[block] + i, floats_widen(weights.scalar, weights.scales, i));
-    }
-    uint8_t *out = stage->codes + block * weights.runs * run_size(CODES_STAGED, weights.planes);
-    for (size_t run = 0; run < weights.runs; run++) {
-        for (size_t plane = 0; plane < weights.planes; plane++) {
-            stage_run(out, layout, weights.codes + run * run_size(layout, weights.planes), plane);
-            out += RUN_STEPS * STEP_SIZE;
-        }
-    }
-}
-
-// `shape` gives the runs and planes of a block.
-INLINE void add_staged_rows(float *sums, const StagedChunk *stage, WeightBlock shape, size_t blocks,
-                            const Chunk *input, size_t rows) {
-    WeightBlock weights = {.scalar = SCALAR_F32, .runs = shape.runs, .planes = shape.planes};
+INLINE void stage_blocks(StagedChunk *stage, const uint8_t *chunk, size_t blocks,
+                         WeightFormat format) {
+    StripCursor cursor = cursor_start(chunk, format);
+    const WeightBlock *weights = &cursor.block;
+    size_t columns = block_columns(*weights);
     for (size_t block = 0; block < blocks; block++) {
-        weights.codes = stage->codes + block * shape.runs * run_size(CODES_STAGED, shape.planes);
+        if (block > 0) {
+            cursor_advance(&cursor);
+        }
+        for (size_t lane = 0; lane < STRIP; lane += LANES) {
+            LaneScales group = load_scales(weights, lane);
+            floats_store(stage->scales[block] + lane, group.scales);
+            floats_store(stage->scales[block] + STRIP + lane, group.biases);
+            uint8_t *out = stage->codes + block * columns * weights->planes * STRIP;
+            for (size_t run = 0; run * RUN_COLUMNS < columns; run++) {
+                stage_run(out + run * RUN_STEPS * STEP_SIZE, weights, run, lane);
+            }
+        }
+    }
+}
+
+NOINLINE void stage_chunk(StagedChunk *stage, const uint8_t *chunk, size_t blocks,
+                          const WeightFormat *format){
+    WITH_CONSTANT_FORMAT(*format, stage_blocks, stage, chunk, blocks)}
+
+INLINE void add_staged_rows(float *sums, const StagedChunk *stage, WeightBlock weights,
+                            size_t blocks, const Chunk *input, size_t rows) {
+    for (size_t block = 0; block < blocks; block++) {
+        weights.codes = stage->codes + block * block_columns(weights) * weights.planes * STRIP;
         weights.scales = stage->scales[block];
-        add_block(sums, CODES_STAGED, weights, input, block, rows);
+        add_block(sums, &weights, input, block, rows);
     }
 }
 
@@ -231,52 +256,56 @@ NOINLINE void add_staged_tile(float *sums, const StagedChunk *stage, const Weigh
                               size_t blocks, const Chunk *input, size_t rows) {
     // A loop of unknown length over runs makes gcc move every sum between registers: 10% slower.
     if (shape->runs == 2) {
-        WeightBlock large = {.runs = 2, .planes = 1};
+        WeightBlock large = staged_block(RUN_STEPS, 2, 1);
         WITH_CONSTANT_ROWS(rows, DOT_TILE_ROWS, add_staged_rows, sums, stage, large, blocks, input)
     } else {
-        WeightBlock small = {.runs = 1, .planes = DOT_TAKES_BYTES ? 1 : shape->planes};
+        WeightBlock small = staged_block(RUN_STEPS, 1, DOT_TAKES_BYTES ? 1 : shape->planes);
         WITH_CONSTANT_ROWS(rows, DOT_TILE_ROWS, add_staged_rows, sums, stage, small, blocks, input)
     }
 }
 
+NOINLINE void add_short_runs_tile(float *sums, const StagedChunk *stage, const WeightBlock *shape,
+                                  size_t blocks, const Chunk *input, size_t rows) {
+    WeightBlock runs = staged_block(SHORT_RUN_STEPS, DOT_TAKES_BYTES ? 1 : shape->runs, 1);
+    WITH_CONSTANT_ROWS(rows, DOT_TILE_ROWS, add_staged_rows, sums, stage, runs, blocks, input)
+}
+
 NOINLINE void add_affine_staged(const AffineProduct *product, StagedChunk *stage) {
-    StripCursor cursor = cursor_start(product);
-    size_t block_columns = cursor.block.runs * RUN_COLUMNS;
-    size_t chunk_size = CHUNK_COLUMNS / product->format.group * affine_group_size(product->format);
+    WeightBlock shape = stored_block(product->format);
+    size_t chunk_size = CHUNK_COLUMNS / product->format.group * strip_group_size(product->format);
     for (size_t column = 0; column < product->columns; column += CHUNK_COLUMNS) {
-        size_t blocks = size_min(CHUNK_COLUMNS, product->columns - column) / block_columns;
-        for (size_t block = 0; block < blocks; block++) {
-            if (column + block > 0) {
-                cursor_advance(&cursor);
-            }
-            if (product->format.bits == 4) {
-                stage_block(stage, block, CODES_4_BIT, cursor.block);
-            } else {
-                stage_block(stage, block, CODES_8_BIT, cursor.block);
-            }
-        }
+        size_t blocks = size_min(CHUNK_COLUMNS, product->columns - column) / block_columns(shape);
         size_t chunk = column / CHUNK_COLUMNS;
-        Lookahead next_chunk = lookahead_after(product->strip + chunk * chunk_size, chunk_size,
-                                               size_div_up(product->rows, DOT_TILE_ROWS));
+        const uint8_t *stored = product->strip + chunk * chunk_size;
+        stage_chunk(stage, stored, blocks, &product->format);
+        Lookahead next_chunk =
+            lookahead_after(stored, chunk_size, size_div_up(product->rows, DOT_TILE_ROWS));
         const Chunk *input = product->input + chunk * product->chunk_stride;
         for (size_t row = 0; row < product->rows;) {
             size_t rows = next_tile_rows(product->rows - row, DOT_TILE_ROWS);
+            float *sums = product->sums + row * STRIP;
             lookahead_advance(&next_chunk);
-            add_staged_tile(product->sums + row * STRIP, stage, &cursor.block, blocks, input + row,
-                            rows);
+            if (shape.steps == RUN_STEPS) {
+                add_staged_tile(sums, stage, &shape, blocks, input + row, rows);
+            } else {
+                add_short_runs_tile(sums, stage, &shape, blocks, input + row, rows);
+            }
             row += rows;
         }
     }
 }
 
 static void multiply_affine(const AffineProduct *product, void *stage) {
-    if (product->rows <= IN_PLACE_ROWS) {
-        add_affine_in_place(product);
+    // Only the two common formats get code for each number of rows, which is slow to compile.
+    bool few = product->rows > 1 && product->rows <= IN_PLACE_ROWS &&
+               product->format.encoding == ENCODING_AFFINE;
+    if (few && product->format.bits == 4) {
+        add_nibbles_in_place(product);
+    } else if (few && product->format.bits == 8) {
+        add_bytes_in_place(product);
+    } else if (product->rows <= ONE_BY_ONE_ROWS) {
+        add_one_by_one(product);
     } else {
         add_affine_staged(product, stage);
     }
-}
-
-static void pack_strip(const Matrix *matrix, size_t strip, const StoredRows *rows) {
-    strip_pack(matrix, strip, rows);
 }

@@ -61,8 +61,9 @@ INLINE BlockScale quantize_block(int8_t *codes, const float *x, size_t block) {
 static void quantize(int8_t *codes, BlockScale *blocks, const float *x, size_t count,
                      size_t block) {
     for (size_t i = 0; i < count; i += block) {
-        *blocks++ = block == LARGE_BLOCK ? quantize_block(codes + i, x + i, LARGE_BLOCK)
-                                         : quantize_block(codes + i, x + i, SMALL_BLOCK);
+        *blocks++ = block == LARGE_BLOCK   ? quantize_block(codes + i, x + i, LARGE_BLOCK)
+                    : block == SMALL_BLOCK ? quantize_block(codes + i, x + i, SMALL_BLOCK)
+                                           : quantize_block(codes + i, x + i, TINY_BLOCK);
     }
 }
 

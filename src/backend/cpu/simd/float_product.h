@@ -1,8 +1,9 @@
-// Products with float strips: unquantized weights, and attention's keys and values.
+// Products with float strips: unquantized or mxfp8 weights, and attention's keys and values.
 // A few rows read the strip where it lies. Many rows share a copy that is widened once.
 #pragma once
 
 #include "backend/cpu/simd/tiles.h"
+#include "base/small_floats.h"
 
 // Columns at a time, so that the weights stay in the first-level cache while rows pass over them.
 #define FLOAT_PASS_COLUMNS ((size_t)64)
@@ -69,13 +70,10 @@ NOINLINE void add_floats_in_place(const FloatProduct *pass) {
     }
 }
 
-NOINLINE void add_floats_staged(const FloatProduct *pass, float *stage) {
-    size_t count = pass->columns * STRIP;
-    for (size_t i = 0; i < count; i += LANES) {
-        floats_store(stage + i, floats_widen(pass->scalar, pass->strip, i));
-    }
-    size_t size = count * scalar_size(pass->scalar);
-    Lookahead next_pass = lookahead_after(pass->strip, size, pass->rows / MAX_TILE_ROWS);
+// `size` is that of the stored weights that the stage was filled from.
+NOINLINE void add_floats_staged(const FloatProduct *pass, const float *stage, size_t size) {
+    Lookahead next_pass =
+        lookahead_after(pass->strip, size, size_max(1, pass->rows / MAX_TILE_ROWS));
     FloatProduct tile = *pass;
     tile.strip = stage;
     for (size_t row = 0; row < pass->rows; row += tile.rows) {
@@ -87,17 +85,85 @@ NOINLINE void add_floats_staged(const FloatProduct *pass, float *stage) {
     }
 }
 
-static void multiply_float(const FloatProduct *product, void *stage) {
-    size_t column_size = STRIP * scalar_size(product->scalar);
+INLINE FloatProduct float_pass(const FloatProduct *product, size_t column, size_t column_size) {
     FloatProduct pass = *product;
+    pass.strip = (const uint8_t *)product->strip + column * column_size;
+    pass.input = product->input + column;
+    pass.columns = size_min(FLOAT_PASS_COLUMNS, product->columns - column);
+    return pass;
+}
+
+INLINE void stage_floats(float *stage, const FloatProduct *pass) {
+    for (size_t i = 0, count = pass->columns * STRIP; i < count; i += LANES) {
+        floats_store(stage + i, floats_widen(pass->scalar, pass->strip, i));
+    }
+}
+
+// Decodes an mxfp8 strip. With one row of input it sums the weights at once, and otherwise it
+// leaves them in the stage.
+INLINE void decode_mxfp8(FloatProduct pass, float *stage, bool one_row) {
+    WeightFormat format = mode_format(ENCODING_MXFP8);
+    Floats sums[STRIP_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < STRIP_VECTORS; v++) {
+        sums[v] = floats_load(pass.sums + v * LANES);
+    }
+    const uint8_t *stored = pass.strip;
+    for (size_t first = 0; first < pass.columns; first += format.group) {
+        Floats scales[STRIP_VECTORS];
+        UNROLL
+        for (size_t v = 0; v < STRIP_VECTORS; v++) {
+            scales[v] = floats_load_e8m0(stored + v * LANES);
+        }
+        stored += STRIP;
+        for (size_t column = first; column < first + format.group; column++, stored += STRIP) {
+            prefetch(stored, PREFETCH_DISTANCE, STRIP);
+            UNROLL
+            for (size_t v = 0; v < STRIP_VECTORS; v++) {
+                Floats elements = floats_multiply(floats_load_e4m3(stored + v * LANES),
+                                                  floats_all(E4M3_OVER_F16));
+                Floats weights = floats_multiply(elements, scales[v]);
+                if (one_row) {
+                    sums[v] = floats_fma(weights, floats_all(pass.input[column]), sums[v]);
+                } else {
+                    floats_store(stage + column * STRIP + v * LANES, weights);
+                }
+            }
+        }
+    }
+    UNROLL
+    for (size_t v = 0; v < STRIP_VECTORS; v++) {
+        floats_store(pass.sums + v * LANES, sums[v]);
+    }
+}
+
+NOINLINE void multiply_mxfp8(const FloatProduct *product, float *stage) {
+    if (product->rows == 1) {
+        decode_mxfp8(*product, stage, true);
+        return;
+    }
+    WeightFormat format = mode_format(ENCODING_MXFP8);
+    size_t column_size = strip_group_size(format) / format.group;
     for (size_t column = 0; column < product->columns; column += FLOAT_PASS_COLUMNS) {
-        pass.strip = (const uint8_t *)product->strip + column * column_size;
-        pass.input = product->input + column;
-        pass.columns = size_min(FLOAT_PASS_COLUMNS, product->columns - column);
+        FloatProduct pass = float_pass(product, column, column_size);
+        decode_mxfp8(pass, stage, false);
+        add_floats_staged(&pass, stage, pass.columns * column_size);
+    }
+}
+
+static void multiply_float(const FloatProduct *product, void *stage) {
+    if (product->mxfp8) {
+        multiply_mxfp8(product, stage);
+        return;
+    }
+    size_t column_size = STRIP * scalar_size(product->scalar);
+    for (size_t column = 0; column < product->columns; column += FLOAT_PASS_COLUMNS) {
+        FloatProduct pass = float_pass(product, column, column_size);
         if (product->rows <= MAX_TILE_ROWS) {
             add_floats_in_place(&pass);
         } else {
-            add_floats_staged(&pass, stage);
+            stage_floats(stage, &pass);
+            add_floats_staged(&pass, stage, pass.columns * column_size);
         }
     }
 }

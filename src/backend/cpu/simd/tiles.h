@@ -48,6 +48,16 @@ INLINE Floats floats_widen(ScalarType scalar, const void *array, size_t index) {
     return scalar == SCALAR_F16 ? floats_load_f16(halves) : floats_load_bf16(halves);
 }
 
+// The smallest is denormal, and so is zero to the kernels. Infinity times zero makes the NaN.
+INLINE Floats floats_load_e8m0(const uint8_t *from) {
+    Floats powers = floats_from_bits(ints_shift_left(ints_load_bytes(from), 23));
+    return floats_fma(powers, floats_all(0), powers);
+}
+
+INLINE Ints ints_masked(Ints v, uint32_t mask) {
+    return ints_and(v, ints_all((int32_t)mask));
+}
+
 // Asks for `size` bytes at `ahead` past `memory`. They need not exist.
 INLINE void prefetch(const void *memory, size_t ahead, size_t size) {
     uintptr_t address = (uintptr_t)memory + ahead;
