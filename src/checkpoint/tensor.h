@@ -12,6 +12,7 @@ typedef enum {
     TENSOR_F16 = SCALAR_F16,
     TENSOR_BF16 = SCALAR_BF16,
     TENSOR_U32,
+    TENSOR_U8,
     TENSOR_OTHER, // A type that safetensors defines and Apus does not compute with.
 } TensorType;
 

@@ -5,24 +5,34 @@
 // mlx-lm writes both. Other tools write the second alone.
 static const char *const KEYS[] = {"quantization", "quantization_config"};
 
-#define DEFAULT_BITS 4
-#define DEFAULT_GROUP 64
-
-static void check_settings(Config settings) {
-    const char *mode = config_text(settings, "mode", "affine");
-    if (strcmp(mode, "affine") != 0) {
-        config_fail(settings, ERROR_UNSUPPORTED, "mode",
-                    "\"%.100s\" is not supported; Apus reads affine", mode);
-    }
-    size_t bits = config_size(settings, "bits", DEFAULT_BITS);
+static void check_affine(Config settings, size_t bits, size_t group) {
     if (!affine_bits_supported(bits)) {
-        config_fail(settings, ERROR_UNSUPPORTED, "bits", "%zu is not supported; Apus reads 4 and 8",
-                    bits);
+        config_fail(settings, ERROR_UNSUPPORTED, "bits",
+                    "%zu is not supported; Apus reads 2, 3, 4, 5, 6 and 8", bits);
     }
-    size_t group = config_size(settings, "group_size", DEFAULT_GROUP);
     if (!affine_group_supported(group)) {
         config_fail(settings, ERROR_UNSUPPORTED, "group_size",
                     "%zu is not supported; Apus reads 32, 64 and 128", group);
+    }
+}
+
+static void check_settings(Config settings) {
+    const char *mode = config_text(settings, "mode", "affine");
+    Encoding encoding = encoding_of_mode(mode);
+    if (encoding == ENCODING_FLOAT) {
+        config_fail(settings, ERROR_UNSUPPORTED, "mode",
+                    "\"%.100s\" is not supported; Apus reads affine, mxfp4, nvfp4 and mxfp8", mode);
+        return;
+    }
+    WeightFormat usual = mode_format(encoding);
+    size_t bits = config_size(settings, "bits", usual.bits);
+    size_t group = config_size(settings, "group_size", usual.group);
+    if (encoding == ENCODING_AFFINE) {
+        check_affine(settings, bits, group);
+    } else if (bits != usual.bits || group != usual.group) {
+        config_fail(settings, ERROR_INVALID, "mode",
+                    "\"%s\" has %zu bits in groups of %zu, not %zu in groups of %zu", mode,
+                    usual.bits, usual.group, bits, group);
     }
 }
 
@@ -50,16 +60,19 @@ static const Json *global_settings(const Json *config) {
     return json_get(config, KEYS[json_is_set(json_get(config, KEYS[0])) ? 0 : 1]);
 }
 
-// Floats, unless `settings` is an object.
+// Floats, unless `settings` is an object. One without a mode is affine, even as an override.
 static WeightFormat settings_format(const Json *settings, ScalarType scalar) {
     if (!json_is(settings, JSON_OBJECT)) {
         return (WeightFormat){.scalar = scalar};
     }
-    int64_t bits = DEFAULT_BITS;
-    int64_t group = DEFAULT_GROUP;
+    const Json *mode = json_get(settings, "mode");
+    Encoding encoding =
+        json_is(mode, JSON_STRING) ? encoding_of_mode(mode->text.bytes) : ENCODING_AFFINE;
+    int64_t bits = (int64_t)mode_format(encoding).bits;
+    int64_t group = (int64_t)mode_format(encoding).group;
     json_to_int(json_get(settings, "bits"), &bits);
     json_to_int(json_get(settings, "group_size"), &group);
-    return (WeightFormat){ENCODING_AFFINE, scalar, (size_t)bits, (size_t)group};
+    return (WeightFormat){encoding, scalar, (size_t)bits, (size_t)group};
 }
 
 static bool settings_match(const Json *settings, WeightFormat format) {

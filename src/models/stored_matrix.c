@@ -44,6 +44,17 @@ static size_t row_length(const Tensor *tensor, size_t rank, size_t most) {
     return tensor->rank == rank && tensor->shape[rank - 1] <= most ? tensor->shape[rank - 1] : 0;
 }
 
+// Scales of one byte belong to the modes other than affine, which differ in width or in group.
+static Encoding derive_encoding(const Tensor *scales, size_t bits, size_t group) {
+    if (scales->type != TENSOR_U8) {
+        return ENCODING_AFFINE;
+    }
+    if (bits == mode_format(ENCODING_MXFP8).bits) {
+        return ENCODING_MXFP8;
+    }
+    return group == mode_format(ENCODING_NVFP4).group ? ENCODING_NVFP4 : ENCODING_MXFP4;
+}
+
 // The width of a code and of a group follow from the shapes and the known number of columns.
 static bool derive_format(const StoredMatrix *stored, size_t columns, size_t rank,
                           WeightFormat *format, Error *error) {
@@ -51,22 +62,61 @@ static bool derive_format(const StoredMatrix *stored, size_t columns, size_t ran
     const Tensor *scales = stored->scales;
     size_t words = row_length(codes, rank, columns);
     size_t groups = row_length(scales, rank, columns);
-    *format = (WeightFormat){.encoding = ENCODING_AFFINE,
-                             .scalar = (ScalarType)scales->type,
-                             .bits = words * WORD_BITS / columns,
-                             .group = groups ? columns / groups : 0};
-    if (!affine_bits_supported(format->bits) || words * WORD_BITS != format->bits * columns) {
+    size_t bits = words * WORD_BITS / columns;
+    size_t group = groups ? columns / groups : 0;
+    *format = (WeightFormat){derive_encoding(scales, bits, group),
+                             tensor_is_float(scales) ? (ScalarType)scales->type : SCALAR_F32, bits,
+                             group};
+    bool affine = format->encoding == ENCODING_AFFINE;
+    WeightFormat usual = mode_format(format->encoding);
+    if (!(affine ? affine_bits_supported(bits) : bits == usual.bits) ||
+        words * WORD_BITS != bits * columns) {
         ShapeText found = shape_text(codes->shape, codes->rank);
         return error_set(error, ERROR_UNSUPPORTED,
-                         "%s: tensor %s has shape [%s], which is not %zu columns of 4 or 8 bits",
-                         codes->path, codes->name, found.text, columns);
+                         "%s: tensor %s has shape [%s], which is not %zu columns of %s bits",
+                         codes->path, codes->name, found.text, columns,
+                         affine ? "2, 3, 4, 5, 6 or 8" : "4 or 8");
     }
-    if (!affine_group_supported(format->group) || groups * format->group != columns) {
+    if (!(affine ? affine_group_supported(group) : group == usual.group) ||
+        groups * group != columns) {
         ShapeText found = shape_text(scales->shape, scales->rank);
-        return error_set(
-            error, ERROR_UNSUPPORTED,
-            "%s: tensor %s has shape [%s], which is not %zu columns in groups of 32, 64 or 128",
-            scales->path, scales->name, found.text, columns);
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s: tensor %s has shape [%s], which is not %zu columns in groups of %s",
+                         scales->path, scales->name, found.text, columns,
+                         affine ? "32, 64 or 128" : "32, or 16 at 4 bits, as U8 scales must be");
+    }
+    return true;
+}
+
+static bool report_missing(const Tensor *values, const char *suffix, Error *error) {
+    const char *dot = strrchr(values->name, '.');
+    int stem = (int)(dot ? (size_t)(dot - values->name) : strlen(values->name));
+    return error_set(error, ERROR_INVALID,
+                     "%s: tensor %.*s.%s is missing, and config.json calls for it", values->path,
+                     stem, values->name, suffix);
+}
+
+// `shape` is that of the scales.
+static bool check_scales(const StoredMatrix *stored, const size_t *shape, size_t rank,
+                         Encoding encoding, Error *error) {
+    const Tensor *scales = stored->scales;
+    const Tensor *biases = stored->biases;
+    if (encoding != ENCODING_AFFINE) {
+        return biases ? error_set(error, ERROR_INVALID,
+                                  "%s: tensor %s is U8, as in %s, which has no place for %s",
+                                  scales->path, scales->name, encoding_mode(encoding), biases->name)
+                      : check_shape(scales, shape, rank, error);
+    }
+    if (!biases) {
+        return report_missing(stored->values, "biases", error);
+    }
+    if (!stored_floats_check(scales, shape, rank, error) ||
+        !stored_floats_check(biases, shape, rank, error)) {
+        return false;
+    }
+    if (biases->type != scales->type) {
+        return error_set(error, ERROR_UNSUPPORTED, "%s: tensor %s is %s, but its scales are %s",
+                         biases->path, biases->name, biases->type_name, scales->type_name);
     }
     return true;
 }
@@ -80,24 +130,7 @@ static bool check_quantized_shapes(const StoredMatrix *stored, const size_t *sha
         return false;
     }
     wanted[rank - 1] = shape[rank - 1] / format.group;
-    if (!stored_floats_check(stored->scales, wanted, rank, error) ||
-        !stored_floats_check(stored->biases, wanted, rank, error)) {
-        return false;
-    }
-    if (stored->biases->type != stored->scales->type) {
-        return error_set(error, ERROR_UNSUPPORTED, "%s: tensor %s is %s, but its scales are %s",
-                         stored->biases->path, stored->biases->name, stored->biases->type_name,
-                         stored->scales->type_name);
-    }
-    return true;
-}
-
-static bool report_missing(const Tensor *values, const char *suffix, Error *error) {
-    const char *dot = strrchr(values->name, '.');
-    int stem = (int)(dot ? (size_t)(dot - values->name) : strlen(values->name));
-    return error_set(error, ERROR_INVALID,
-                     "%s: tensor %.*s.%s is missing, and config.json calls for it", values->path,
-                     stem, values->name, suffix);
+    return check_scales(stored, wanted, rank, format.encoding, error);
 }
 
 bool stored_matrix_check(const StoredMatrix *stored, const size_t *shape, size_t rank,
@@ -116,9 +149,6 @@ bool stored_matrix_check(const StoredMatrix *stored, const size_t *shape, size_t
                          "%s: tensor %s has scales, so it must be U32, not %s", values->path,
                          values->name, values->type_name);
     }
-    if (!stored->biases) {
-        return report_missing(values, "biases", error);
-    }
     if (!derive_format(stored, shape[rank - 1], rank, format, error) ||
         !check_quantized_shapes(stored, shape, rank, *format, error)) {
         return false;
@@ -126,8 +156,9 @@ bool stored_matrix_check(const StoredMatrix *stored, const size_t *shape, size_t
     if (!quantization_allows(config, module, *format)) {
         return error_set(
             error, ERROR_INVALID,
-            "%s: tensor %s has %zu bits in groups of %zu, but quantization in config.json says otherwise",
-            values->path, values->name, format->bits, format->group);
+            "%s: tensor %s has %zu bits in groups of %zu (%s), but quantization in config.json says otherwise",
+            values->path, values->name, format->bits, format->group,
+            encoding_mode(format->encoding));
     }
     return true;
 }

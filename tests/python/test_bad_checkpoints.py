@@ -324,10 +324,10 @@ SETTINGS = [
         "use_sliding_window",
     ),
     ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
-    (QUANTIZED, packing(bits=3), "bits"),
+    (QUANTIZED, packing(bits=7), "bits"),
     (QUANTIZED, packing(group_size=0), "group_size"),
-    (QUANTIZED, packing(mode="mxfp4"), "mxfp4"),
-    (QUANTIZED, packing(**{UP: {"group_size": 32, "bits": 4, "mode": "mxfp4"}}), "mxfp4"),
+    (QUANTIZED, packing(mode="mxfp6"), "mxfp6"),
+    (QUANTIZED, packing(**{UP: {"group_size": 32, "bits": 4, "mode": "nvfp4"}}), "nvfp4"),
 ]
 
 
