@@ -16,7 +16,7 @@ static void count_products(Backend *backend, const Matrix *matrix, size_t rows, 
     Work *work = ((Tally *)backend)->work;
     double operations = 2.0 * (double)(rows * matrix->rows * matrix->columns);
     work->bytes += copies * (double)backend->matrix_size(matrix);
-    *(matrix->format.encoding == ENCODING_FLOAT ? &work->float_ops : &work->integer_ops) +=
+    *(format_multiplies_floats(matrix->format) ? &work->float_ops : &work->integer_ops) +=
         operations;
 }
 
