@@ -3,28 +3,40 @@
 import json
 
 import numpy as np
+from mlx_formats import Format, decode
 from tensor_files import read_folder
+from tokenizers import Tokenizer
+
+
+def encode(folder, text):
+    return Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
 
 
 def read_weights(folder, config):
+    """Each module's weights, and each quantized one's format."""
     tensors = read_folder(folder)
-    weights = {}
+    weights, formats = {}, {}
     for name, tensor in tensors.items():
         module = name.removesuffix(".weight")
         if tensor.dtype == "U32":
-            bits = config["quantization"]["bits"]
-            scales, biases = (
-                tensors[f"{module}.{p}"].floats()[..., None] for p in ("scales", "biases")
+            given = config["quantization"].get(module, config["quantization"])
+            formats[module] = Format(
+                given.get("mode", "affine"), given["bits"], given["group_size"]
             )
-            codes = (
-                tensor.stored[..., None] >> np.arange(0, 32, bits, dtype=np.uint32)
-                & (1 << bits) - 1
-            )
-            groups = codes.reshape(*scales.shape[:2], -1).astype(np.float32)
-            weights[module] = (groups * scales + biases).reshape(len(scales), -1)
+            parts = {p: tensors.get(f"{module}.{p}") for p in ("weight", "scales", "biases")}
+            weights[module] = decode(parts, formats[module])
         elif module != name:
             weights[module] = tensor.floats()
-    return weights
+    return weights, formats
+
+
+def round_to_int8(x, format):
+    """In the blocks that Apus uses for weights of that format."""
+    if not format or format.mode == "mxfp8":
+        return x
+    blocks = x.reshape(-1, min(format.group_size, 32 if format.bits > 4 else 64))
+    step = np.maximum(abs(blocks).max(-1, keepdims=True) / 127, 1e-30)
+    return (np.rint(blocks / step) * step).reshape(x.shape)
 
 
 def attend(queries, keys, values, base):
@@ -47,10 +59,10 @@ def attend(queries, keys, values, base):
     )
 
 
-def logits(folder, tokens):
-    """For a Llama with a tied head and plain rotary frequencies."""
+def logits(folder, tokens, int8=False):
+    """For a Llama with a tied head and plain rotary frequencies. `int8` rounds activations."""
     config = json.loads((folder / "config.json").read_text())
-    weights = read_weights(folder, config)
+    weights, formats = read_weights(folder, config)
     size = config["hidden_size"] // config["num_attention_heads"]
 
     def norm(x, module):
@@ -58,15 +70,17 @@ def logits(folder, tokens):
             x / np.sqrt((x * x).mean(-1, keepdims=True) + config["rms_norm_eps"]) * weights[module]
         )
 
+    def project(x, module):
+        return (round_to_int8(x, formats.get(module)) if int8 else x) @ weights[module].T
+
     x = weights["model.embed_tokens"][tokens]
     for layer in (f"model.layers.{i}" for i in range(config["num_hidden_layers"])):
         normed = norm(x, f"{layer}.input_layernorm")
         q, k, v = (
-            (normed @ weights[f"{layer}.self_attn.{p}_proj"].T).reshape(len(x), -1, size)
-            for p in "qkv"
+            project(normed, f"{layer}.self_attn.{p}_proj").reshape(len(x), -1, size) for p in "qkv"
         )
-        x = x + attend(q, k, v, config["rope_theta"]) @ weights[f"{layer}.self_attn.o_proj"].T
+        x = x + project(attend(q, k, v, config["rope_theta"]), f"{layer}.self_attn.o_proj")
         normed = norm(x, f"{layer}.post_attention_layernorm")
-        gate, up = (normed @ weights[f"{layer}.mlp.{p}_proj"].T for p in ("gate", "up"))
-        x = x + (gate * (1 + np.tanh(gate / 2)) / 2 * up) @ weights[f"{layer}.mlp.down_proj"].T
-    return norm(x, "model.norm") @ weights["model.embed_tokens"].T
+        gate, up = (project(normed, f"{layer}.mlp.{p}_proj") for p in ("gate", "up"))
+        x = x + project(gate * (1 + np.tanh(gate / 2)) / 2 * up, f"{layer}.mlp.down_proj")
+    return project(norm(x, "model.norm"), "model.embed_tokens")

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 INDEX = "model.safetensors.index.json"
 SINGLE = "model.safetensors"
-STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U32": "<u4", "F64": "<f8", "I8": "i1"}
+STORAGE = {
+    "F32": "<f4",
+    "F16": "<f2",
+    "BF16": "<u2",
+    "U32": "<u4",
+    "F64": "<f8",
+    "I8": "i1",
+    "U8": "u1",
+}
 
 
 @dataclass
