@@ -88,11 +88,17 @@ static bool quantize_group(const void *floats, const Piece *piece, size_t group)
 
 static bool fill_piece(void *context, const Piece *piece, Error *error) {
     const Source *source = context;
-    const Tensor *tensor = source->bindings[piece->index].stored->values;
+    const Binding *binding = &source->bindings[piece->index];
+    const StoredMatrix *stored = &binding->stored[piece->expert];
+    const Tensor *tensor = stored->values;
+    size_t first = stored->first_row * piece->spec->columns + piece->first;
     size_t scalar = scalar_size(piece->type);
     void *floats = piece->format.bits ? source->room : piece->values;
-    if (!tensor_read(tensor, piece->first * scalar, piece->count * scalar, floats, error)) {
+    if (!tensor_read(tensor, first * scalar, piece->count * scalar, floats, error)) {
         return false;
+    }
+    for (size_t i = 0; binding->adds_one && i < piece->count; i++) {
+        scalar_store(piece->type, floats, i, scalar_load(piece->type, floats, i) + 1);
     }
     size_t groups = piece->format.bits ? piece->count / piece->format.group_size : 0;
     for (size_t group = 0; group < groups; group++) {
