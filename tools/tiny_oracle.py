@@ -1,4 +1,4 @@
-"""Remakes the expected values of the tiny checkpoints in tests/python/tiny_models.py.
+"""Remakes the expected values of the tiny checkpoints in tests/python/tiny_cases.py.
 
 transformers and mlx-lm write each checkpoint, float32 transformers scores its prompt, and the
 results go to tests/python/expected/. On the way it checks that the tests rebuild the very same
@@ -9,10 +9,10 @@ import argparse
 import contextlib
 import io
 import json
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,29 +22,40 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
-from transformers import AutoConfig, AutoModelForCausalLM
+from torch.overrides import TorchFunctionMode
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python"))
 
 import tiny_models
 from tensor_files import INDEX, Tensor, digest, read_folder, write_file
-from tiny_models import CASES, LOGPROBS, RECORDS, Case, Config
+from tiny_cases import CASES, Case
+from tiny_families import Config
+from tiny_models import LOGPROBS, RECORDS
+from tiny_naming import is_offset_norm, without_borrowed, wrap_config
 
 TORCH_TYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+EAGER = {"dtype": torch.float32, "attn_implementation": "eager", "experts_implementation": "eager"}
+UNUSED = re.compile(r"visual|vision|audio|^mtp\.")
+SMALLEST_ROUTER_MARGIN = 2e-5
+
 Logprobs = NDArray[np.float32]
+Weights = dict[str, NDArray[np.float32]]
 
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text())
 
 
-def build_model(config: Config, weights: dict[str, NDArray[np.float32]]) -> Any:
-    """A float32 model, which must have exactly these tensors."""
-    settings = {key: value for key, value in config.items() if not key.startswith("quantization")}
-    parsed = AutoConfig.for_model(**json.loads(json.dumps(settings)))
-    model = AutoModelForCausalLM.from_config(
-        parsed, dtype=torch.float32, attn_implementation="eager"
-    )
+def drawn_floats(case: Case) -> Weights:
+    tensors = without_borrowed(case.config, tiny_models.draw_weights(case))
+    return {name: tensor.floats() for name, tensor in tensors.items()}
+
+
+def build_model(config: Config, weights: Weights) -> Any:
+    """A float32 text model, which must have exactly these tensors."""
+    parsed = AutoConfig.for_model(**json.loads(json.dumps(config)))
+    model = AutoModelForCausalLM.from_config(parsed, **EAGER)
     state = {name: torch.tensor(values) for name, values in weights.items()}
     if config["tie_word_embeddings"]:
         state["lm_head.weight"] = state["model.embed_tokens.weight"]
@@ -52,18 +63,26 @@ def build_model(config: Config, weights: dict[str, NDArray[np.float32]]) -> Any:
     return model.eval()
 
 
+def write_wrapped(case: Case, folder: Path) -> None:
+    """The towers are mere samples, so transformers only reads these tensors."""
+    config = wrap_config(case.config)
+    tiny_models.write_checkpoint(folder, config, tiny_models.source_weights(case))
+    if not case.old_spelling:
+        AutoConfig.from_pretrained(folder).save_pretrained(folder)
+
+
 def write_with_transformers(case: Case, folder: Path) -> None:
-    weights = {name: tensor.floats() for name, tensor in tiny_models.draw_weights(case).items()}
-    model = build_model(case.config, weights).to(TORCH_TYPES[case.dtype])
+    model = build_model(case.config, drawn_floats(case)).to(TORCH_TYPES[case.dtype])
     model.save_pretrained(folder, max_shard_size="150KB" if case.sharded else "5GB")
     tiny_models.write_tokenizer(folder)
     if case.old_spelling:
         config = read_json(folder / "config.json")
-        del config["rope_parameters"]
+        for key in ("rope_parameters", "per_layer_config", "num_local_experts"):
+            config.pop(key, None)
         config["torch_dtype"] = config.pop("dtype")
-        (folder / "config.json").write_text(
-            json.dumps({"rope_scaling": None} | config | case.config)
-        )
+        if "rope_theta" in case.config:
+            config["rope_scaling"] = None
+        (folder / "config.json").write_text(json.dumps(config | case.config))
 
 
 def write_with_mlx(case: Case, source: Path, folder: Path) -> None:
@@ -95,21 +114,47 @@ def quantized_modules(folder: Path) -> dict[str, dict[str, int]]:
     }
 
 
-def load_oracle(folder: Path) -> Any:
-    modules = quantized_modules(folder)
-    if not modules:
-        return AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="eager"
-        )
+def text_name(mlx_name: str) -> str:
+    """transformers' name for what holds an MLX tensor."""
+    name = mlx_name.removeprefix("language_model.")
+    name = re.sub(r"(switch_mlp|experts\.switch_glu)\.(\w+)\.weight", r"experts.\2", name)
+    return re.sub(r"experts\.(gate|up)_proj$", "experts.gate_up_proj", name)
+
+
+def load_converted(case: Case, folder: Path) -> Any:
     stored = read_folder(folder)
-    weights = {name: tensor.floats() for name, tensor in stored.items()}
-    for module, format in modules.items():
+    floats = {name: tensor.floats() for name, tensor in stored.items()}
+    for module, format in quantized_modules(folder).items():
         # Widened scales and biases make mx.dequantize work in float32.
         codes = mx.array(stored[f"{module}.weight"].stored)
-        scales, biases = (mx.array(weights.pop(f"{module}.{p}")) for p in ("scales", "biases"))
-        values = mx.dequantize(codes, scales, biases, format["group_size"], format["bits"])
-        weights[f"{module}.weight"] = np.array(values)
-    return build_model(read_json(folder / "config.json"), weights)
+        scales, biases = (mx.array(floats.pop(f"{module}.{p}")) for p in ("scales", "biases"))
+        decoded = mx.dequantize(codes, scales, biases, format["group_size"], format["bits"])
+        floats[f"{module}.weight"] = np.array(decoded)
+    weights: Weights = {}
+    for mlx_name, values in sorted(floats.items()):
+        name = text_name(mlx_name)
+        if name in weights:
+            values = np.concatenate([weights[name], values], axis=1)  # Gate, then up.
+        elif "conv1d" in name:
+            values = values.swapaxes(1, 2)
+        weights[name] = values - np.float32(is_offset_norm(case.config, name))
+    return build_model(case.config, weights)
+
+
+def load_original(case: Case, folder: Path) -> Any:
+    loader = AutoModelForImageTextToText if case.wrapped else AutoModelForCausalLM
+    model, report = loader.from_pretrained(folder, output_loading_info=True, **EAGER)
+    assert all(UNUSED.search(name) for name in report["missing_keys"]), report
+    return model
+
+
+def load_oracle(case: Case, folder: Path) -> Any:
+    model = (load_converted if case.by_mlx else load_original)(case, folder)
+    # Gemma rounds this factor to the type of its weights, which widening them would undo.
+    for module in model.modules():
+        if hasattr(module, "embed_scale"):
+            module.embed_scale = module.embed_scale.to(TORCH_TYPES[case.dtype]).float()
+    return model
 
 
 def score(model: Any, prompt: list[int]) -> Logprobs:
@@ -120,35 +165,50 @@ def score(model: Any, prompt: list[int]) -> Logprobs:
     return np.array(logprobs.gather(1, tokens[1:, None])[:, 0].tolist(), np.float32)
 
 
-def int8_rounding(group_size: int) -> Callable[[Any, Any], Any]:
-    def round_input(_module: Any, inputs: Any) -> Any:
-        groups = inputs[0].unflatten(-1, (-1, group_size))
-        scales = (groups.abs().amax(-1, keepdim=True) / 127).clamp(min=1e-30)
-        return ((groups / scales).round() * scales).flatten(-2)
+class Int8Inputs(TorchFunctionMode):
+    """Rounds each quantized product's input as the CPU back end does."""
 
-    return round_input
+    def __init__(self, model: Any, folder: Path) -> None:
+        super().__init__()
+        self.group_sizes = {}  # By storage, which also finds a tied head and each expert.
+        for module, format in quantized_modules(folder).items():
+            storage = model.get_parameter(text_name(f"{module}.weight")).untyped_storage()
+            largest = 64 if format["bits"] == 4 else 32
+            self.group_sizes[storage.data_ptr()] = min(format["group_size"], largest)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.linear and (
+            size := self.group_sizes.get(args[1].untyped_storage().data_ptr())
+        ):
+            groups = args[0].unflatten(-1, (-1, size))
+            scales = (groups.abs().amax(-1, keepdim=True) / 127).clamp(min=1e-30)
+            args = (((groups / scales).round() * scales).flatten(-2), *args[1:])
+        return func(*args, **kwargs or {})
+
+
+class RouterMargins(TorchFunctionMode):
+    """Finds how near the last expert chosen comes to the first one left out."""
+
+    smallest = np.inf
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.topk:
+            count = args[1] if len(args) > 1 else kwargs["k"]
+            best = torch.topk(args[0], count + 1).values.log()
+            self.smallest = min(self.smallest, float((best[:, -2] - best[:, -1]).min()))
+        return func(*args, **kwargs or {})
 
 
 def int8_error(model: Any, folder: Path, prompt: list[int]) -> dict[str, float]:
-    """What it costs to round each quantized product's input as the CPU back end does."""
     exact = score(model, prompt)
-    modules = quantized_modules(folder)
-    embedding = modules.pop("model.embed_tokens", None)
-    if embedding and model.config.tie_word_embeddings:
-        modules["lm_head"] = embedding
-    for module, format in modules.items():
-        group_size = min(format["group_size"], 64 if format["bits"] == 4 else 32)
-        model.get_submodule(module).register_forward_pre_hook(int8_rounding(group_size))
-    errors = score(model, prompt) - exact
-    return {
-        "rms": round(float(np.sqrt(np.mean(errors**2))), 5),
-        "largest": round(float(abs(errors).max()), 5),
-    }
+    with Int8Inputs(model, folder):
+        errors = score(model, prompt) - exact
+    return {key: round(value, 5) for key, value in tiny_models.error_sizes(errors).items()}
 
 
 def check_scaling_matters(case: Case, logprobs: Logprobs) -> None:
     """Changing any one setting of the RoPE scaling must be far outside the tests' tolerance."""
-    weights = {name: tensor.floats() for name, tensor in tiny_models.draw_weights(case).items()}
+    weights = drawn_floats(case)
     scaling = case.config["rope_scaling"]
     for key in scaling.keys() - {"rope_type"}:
         config = case.config | {"rope_scaling": scaling | {key: scaling[key] * 2}}
@@ -184,7 +244,7 @@ def check_apus(apus: Path, case: Case, source: Path, converted: Path, scratch: P
 
 def run_case(case: Case, scratch: Path, apus: Path | None) -> tuple[dict[str, Any], Logprobs]:
     source = folder = scratch / "transformers"
-    write_with_transformers(case, source)
+    (write_wrapped if case.wrapped else write_with_transformers)(case, source)
     if case.by_mlx:
         folder = scratch / "mlx"
         write_with_mlx(case, source, folder)
@@ -192,8 +252,10 @@ def run_case(case: Case, scratch: Path, apus: Path | None) -> tuple[dict[str, An
     assert record["digest"] == digest(tiny_models.stored_weights(case)), "the tests' tensors differ"
     assert (len(record["files"]) > 1) == case.sharded
 
-    model = load_oracle(folder)
-    logprobs = score(model, case.prompt())
+    model = load_oracle(case, folder)
+    with RouterMargins() as margins:
+        logprobs = score(model, case.prompt())
+    assert case.format or margins.smallest > SMALLEST_ROUTER_MARGIN, "rename it to break a near tie"
     if case.format:
         record["int8_error"] = int8_error(model, folder, case.prompt())
     elif "rope_scaling" in case.config:
@@ -208,6 +270,7 @@ def main() -> None:
     parser.add_argument("--apus", type=Path, help="the program whose output mlx-lm must load")
     apus = parser.parse_args().apus
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
 
     records, logprobs = {}, {}

@@ -19,10 +19,12 @@ from tensor_files import (
     split_file,
     write_file,
 )
-from tiny_models import BY_NAME, LLAMA3, rebuild
+from tiny_cases import BY_NAME, LLAMA3
+from tiny_models import rebuild
 
 NORM = "model.norm.weight"
 UP = "model.layers.1.mlp.up_proj"
+TEXT_LAYER = "model.language_model.layers.0"
 EMBEDDING = "model.embed_tokens.weight"
 QUANTIZED = "mlx-llama3-4-64"
 REMOVE = object()
@@ -227,6 +229,15 @@ TENSORS = [
     ("llama", "model.layers.3.input_layernorm.weight", zeros("F32", 64)),
     ("qwen2-old", "model.layers.0.self_attn.k_proj.bias", REMOVE),
     ("qwen3", "model.layers.1.self_attn.k_norm.weight", zeros("F32", 96)),
+    ("gemma-moe", f"{TEXT_LAYER}.layer_scalar", REMOVE),
+    ("gemma-moe", f"{TEXT_LAYER}.experts.gate_up_proj", zeros("F32", 11, 21, 72)),
+    ("gemma-moe", f"{TEXT_LAYER}.experts.down_proj", zeros("F32", 10, 72, 21)),
+    ("gemma-moe", "model.language_model.layers.1.self_attn.v_proj.weight", zeros("F32", 64, 72)),
+    ("qwen3.5", f"{TEXT_LAYER}.linear_attn.conv1d.weight", zeros("F32", 224, 2, 2)),
+    ("qwen3.5", f"{TEXT_LAYER}.linear_attn.conv1d.bias", zeros("F32", 224)),
+    ("qwen3-moe", "model.layers.1.mlp.experts.9.up_proj.weight", REMOVE),
+    ("qwen3-moe", "model.layers.1.mlp.experts.9.up_proj.weight", zeros("F16", 23, 76)),
+    ("qwen3-moe", "model.layers.1.mlp.experts.10.up_proj.weight", zeros("F32", 23, 76)),
     (QUANTIZED, f"{UP}.scales", REMOVE),
     (QUANTIZED, f"{UP}.biases", REMOVE),
     (QUANTIZED, f"{UP}.scales", zeros("BF16", 192, 0)),
@@ -337,6 +348,59 @@ def test_setting_that_is_wrong_or_not_implemented(run, folder, case, changes, ca
     assert_refused(run(), cause)
 
 
+def rope(name, layer_type=None, **changes):
+    parameters = BY_NAME[name].config["rope_parameters"]
+    if layer_type:
+        changes = {layer_type: parameters[layer_type] | changes}
+    return name, {"rope_parameters": parameters | changes}
+
+
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+TEXT_SETTINGS = [
+    ("gemma-moe", {"hidden_activation": "gelu"}, "hidden_activation"),
+    ("gemma-moe", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+    ("gemma-moe", {"attention_bias": True}, "bias"),
+    ("gemma-moe", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+    ("gemma-moe", {"final_logit_softcapping": -1}, "final_logit_softcapping"),
+    ("gemma-moe", {"top_k_experts": 12}, "top_k_experts"),
+    ("gemma-moe", {"num_experts": None}, "num_experts"),
+    ("gemma-moe", {"sliding_window": 0}, "sliding_window"),
+    ("gemma-moe", {"layer_types": [SLIDING, FULL]}, "layer_types"),
+    ("gemma-moe", {"layer_types": [LINEAR, FULL] * 2}, "layer_types"),
+    ("gemma-moe", {"num_global_key_value_heads": 3}, "key_value_heads"),
+    ("gemma-moe", {"attention_k_eq_v": False}, "self_attn"),
+    (*rope("gemma-moe", FULL, rope_type="yarn", factor=4.0, partial_rotary_factor=1), "yarn"),
+    (*rope("gemma-moe", FULL, partial_rotary_factor=1.5), "partial_rotary_factor"),
+    (*rope("gemma-moe", SLIDING, rope_type="dynamic", factor=4.0), "dynamic"),
+    ("gemma-moe-saved", {"per_layer_config": {"0": {"sliding_window": 9}}}, "per_layer_config"),
+    ("gemma-e2b", {"num_kv_shared_layers": 7}, "num_kv_shared_layers"),
+    ("gemma-e2b", {"num_kv_shared_layers": 9}, "num_kv_shared_layers"),
+    ("gemma-e2b", {"vocab_size_per_layer_input": 200}, "per_layer"),
+    ("gemma-e2b", {"use_double_wide_mlp": False}, "layers.5.mlp"),
+    ("qwen3.5", {"hidden_act": "gelu"}, "hidden_act"),
+    ("qwen3.5", {"attn_output_gate": False}, "attn_output_gate"),
+    ("qwen3.5", {"attention_bias": True}, "bias"),
+    ("qwen3.5", {"linear_num_key_heads": 4}, "linear_num_"),
+    ("qwen3.5", {"layer_types": [SLIDING, FULL] * 2}, "layer_types"),
+    (*rope("qwen3.5", rope_type="yarn", factor=4.0), "yarn"),
+    (*rope("qwen3.5", partial_rotary_factor=2), "partial_rotary_factor"),
+    ("qwen3.5-moe", {"num_experts_per_tok": 14}, "num_experts_per_tok"),
+    ("qwen3.5-moe", {"num_experts": 12}, "layers.0.mlp"),
+    ("qwen3-moe", {"num_experts": 9}, "layers.0.mlp"),
+    ("qwen3-moe", {"mlp_only_layers": "none"}, "mlp_only_layers"),
+    ("qwen3-moe", {"decoder_sparse_step": 0}, "decoder_sparse_step"),
+    ("qwen3-moe", {"use_sliding_window": True, "sliding_window": 16}, "sliding_window"),
+]
+
+
+@pytest.mark.parametrize("case, changes, cause", TEXT_SETTINGS)
+def test_text_setting_that_is_wrong_or_not_implemented(run, folder, case, changes, cause):
+    path = rebuild(BY_NAME[case], folder) / "config.json"
+    text = json.loads(path.read_text()).get("text_config")
+    edit_json(path, {"text_config": text | changes} if text else changes)
+    assert_refused(run(), cause)
+
+
 ODD_VALUES = [None, True, "", "x", [], [[]], {}, -1, 0, 1, 2, 3, 32, 96, 0.5, 1e-45, 1e300]
 ODD_VALUES += [2**16, 2**31, 2**32 + 64, 2**63 - 1, 2**64]
 
@@ -356,7 +420,9 @@ def mutate(tree, draw):
     return tree
 
 
-@pytest.mark.parametrize("case", ["qwen2-old", "llama3", "mlx-qwen3-mixed"])
+@pytest.mark.parametrize(
+    "case", ["qwen2-old", "llama3", "mlx-qwen3-mixed", "gemma-e2b", "mlx-qwen3.5-moe-4-64"]
+)
 def test_seeded_mutations_run_or_are_refused(run, folder, case):
     rebuild(BY_NAME[case], folder)
     config = json.loads((folder / "config.json").read_text())

@@ -13,16 +13,10 @@ from openai import OpenAI
 from safetensors import safe_open
 from serving import PATIENCE, serve
 from tensor_files import SINGLE, Tensor, dequantize, digest, read_folder
-from tiny_models import (
-    BY_NAME,
-    CASES,
-    draw_weights,
-    family,
-    rebuild,
-    record_of,
-    shapes,
-    write_checkpoint,
-)
+from tiny_cases import BY_NAME, CASES, GEMMA_E2B, GEMMA_MOE, QWEN3_MOE, QWEN_MOE
+from tiny_families import family, shapes
+from tiny_models import draw_weights, rebuild, record_of, source_weights, write_checkpoint
+from tiny_naming import VISION, wrap_config
 from tokenizers import Tokenizer
 
 SMALL = family("qwen2", 128, 192, 4, 2, vocab_size=1000)
@@ -49,7 +43,8 @@ def synth(apus, tmp_path, config, *flags, name="out"):
 def test_quantize_writes_what_mlx_lm_does(apus, case, tmp_path):
     record = record_of(case)
     config = {key: value for key, value in record["config"].items() if "quantization" not in key}
-    source = write_checkpoint(tmp_path / "source", config, draw_weights(case))
+    config |= {"vision_config": VISION} if case.wrapped else {}
+    source = write_checkpoint(tmp_path / "source", config, source_weights(case))
     (source / "chat_template.jinja").write_bytes(b"{{ messages }}\r\n")
     (source / "generation_config.json").write_text('{"eos_token_id": [1, 2]}')
     out = tmp_path / "new" / "out"
@@ -174,6 +169,47 @@ def test_synth_resizes_only_the_lists_of_layers(apus, layers, tmp_path):
     assert read_folder(out).keys() == shapes(SMALL | {"num_hidden_layers": layers}).keys()
 
 
+def layout(folder):
+    return {name: (t.dtype, t.stored.shape) for name, t in read_folder(folder).items()}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["gemma-moe-4-64", "gemma-e2b-4-32", "qwen3.5-moe-4-64", "qwen3-moe-4-32", "qwen3-mixed"],
+)
+def test_synth_has_the_layout_that_mlx_lm_writes(apus, name, tmp_path):
+    case = BY_NAME[f"mlx-{name}"]
+    config = record_of(case)["config"]
+    expected = layout(rebuild(case, tmp_path / "converted"))
+    if case.exceptions:
+        # mlx-lm does not list the matrices that it leaves float.
+        floats = [n for n, (dtype, shape) in expected.items() if dtype != "U32" and len(shape) == 2]
+        config["quantization"] |= {n[:-7]: False for n in floats if n.endswith(".weight")}
+    source = {key: value for key, value in config.items() if "quantization" not in key}
+    flags = ["--bits", case.format[0], "--group-size", case.format[1]]
+    out = synth(apus, tmp_path, config if case.exceptions else source, *flags)
+    assert layout(out) == expected
+    assert read_config(out)["quantization"] == config["quantization"]
+
+
+def test_synth_drops_the_exceptions_of_another_recipe(apus, tmp_path):
+    out = synth(apus, tmp_path, record_of(BY_NAME["mlx-qwen3-mixed"])["config"], "--bits", 8)
+    assert read_config(out)["quantization"] == {"group_size": 64, "bits": 8, "mode": "affine"}
+
+
+@pytest.mark.parametrize("name", ["gemma-e2b", "gemma-e2b-text"])
+@pytest.mark.parametrize("layers, shared", [(2, 0), (5, 1), (16, 6)])
+def test_synth_keeps_the_share_of_layers_that_borrow(apus, name, layers, shared, tmp_path):
+    config = record_of(BY_NAME[name])["config"]
+    out = synth(apus, tmp_path, config, "--layers", layers, "--bits", 16)
+    types = (GEMMA_E2B["layer_types"] * 2)[:layers]
+    changes = {"num_hidden_layers": layers, "layer_types": types, "num_kv_shared_layers": shared}
+    assert changes.items() <= read_config(out).get("text_config", read_config(out)).items()
+    expected = shapes(GEMMA_E2B | changes)
+    for name, (_, shape) in layout(out).items():
+        assert shape == expected[name.removeprefix("language_model.")]
+
+
 def test_synth_tokenizer_is_bytes_then_words(apus, tmp_path):
     out = synth(apus, tmp_path, SMALL | {"vocab_size": 7000, "eos_token_id": 6999})
     tokenizer = Tokenizer.from_file(str(out / "tokenizer.json"))
@@ -186,9 +222,20 @@ def test_synth_tokenizer_is_bytes_then_words(apus, tmp_path):
     assert end in json.loads((out / "generation_config.json").read_text())["eos_token_id"]
 
 
-@pytest.mark.parametrize("kind, bits", [("llama", 16), ("qwen2", 8), ("qwen3", 4)])
-def test_synth_serves_at_depth(apus, kind, bits, tmp_path):
-    config = SMALL | {"model_type": kind, "head_dim": 32, "tie_word_embeddings": kind == "qwen3"}
+WIDE = {"hidden_size": 128, "vocab_size": 1000, "tie_word_embeddings": False}
+DEEP = {
+    "llama": (SMALL | {"model_type": "llama", "head_dim": 32}, 16),
+    "qwen2": (SMALL | {"head_dim": 32}, 8),
+    "qwen3": (SMALL | {"model_type": "qwen3", "head_dim": 32, "tie_word_embeddings": True}, 4),
+    "gemma4": (wrap_config(GEMMA_MOE | WIDE), 4),
+    "gemma4_text": (GEMMA_E2B | WIDE | {"vocab_size_per_layer_input": 1000}, 32),
+    "qwen3_5_moe": (wrap_config(QWEN_MOE | WIDE), 4),
+    "qwen3_moe": (QWEN3_MOE | WIDE, 8),
+}
+
+
+@pytest.mark.parametrize("config, bits", DEEP.values(), ids=DEEP)
+def test_synth_serves_at_depth(apus, config, bits, tmp_path):
     out = synth(apus, tmp_path, config, "--layers", 80, "--bits", bits)
     with (
         serve(apus, out, "--threads", 1) as url,
