@@ -165,7 +165,7 @@ def score(model: Any, prompt: list[int]) -> Logprobs:
     return np.array(logprobs.gather(1, tokens[1:, None])[:, 0].tolist(), np.float32)
 
 
-class Int8Inputs(TorchFunctionMode):
+class Int8Inputs(TorchFunctionMode):  # type: ignore[misc]
     """Rounds each quantized product's input as the CPU back end does."""
 
     def __init__(self, model: Any, folder: Path) -> None:
@@ -186,7 +186,7 @@ class Int8Inputs(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-class RouterMargins(TorchFunctionMode):
+class RouterMargins(TorchFunctionMode):  # type: ignore[misc]
     """Finds how near the last expert chosen comes to the first one left out."""
 
     smallest = np.inf

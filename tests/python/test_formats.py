@@ -12,7 +12,8 @@ from commands import assert_refused, attempt, succeed
 from mlx_formats import FLOAT_MODES, FLOAT_TYPES, FORMATS, Format, decode, floats_digest
 from safetensors.numpy import save_file
 from tensor_files import SINGLE, Tensor, write_file
-from tiny_models import family, shapes, write_checkpoint
+from tiny_families import family, shapes
+from tiny_models import write_checkpoint
 
 RECORDS = json.loads(mlx_formats.RECORDS.read_text())
 LLAMA = family("llama", 128, 384, 4, 2, tie_word_embeddings=True)

@@ -130,7 +130,7 @@ def wrapped(name: str, config: Config, dtype: str, **more: Any) -> Case:
 
 def converted(name: str, config: Config, dtype: str, format: Format | None = None) -> Case:
     is_flat = config["model_type"] == "qwen3_moe"
-    layout = {"one_by_one": True} if is_flat else {"wrapped": True}
+    layout: Config = {"one_by_one": True} if is_flat else {"wrapped": True}
     return Case(f"mlx-{name}", config, dtype, True, by_mlx=True, format=format, **layout)
 
 

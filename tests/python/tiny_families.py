@@ -109,7 +109,7 @@ def qwen_experts(count: int, chosen: int, width: int) -> Config:
 
 def qwen3_moe(*sizes: int, **more: Any) -> Config:
     settings = dict(head_dim=32, decoder_sparse_step=1, mlp_only_layers=[], norm_topk_prob=True)
-    return family("qwen3_moe", *sizes, **settings | more)
+    return family("qwen3_moe", *sizes) | settings | more
 
 
 def linear(name: str, rows: int, columns: int, bias: Any = False) -> Shapes:

@@ -71,7 +71,7 @@ def is_offset_norm(config: Config, name: str) -> bool:
 
 
 def as_mlx(config: Config, tensors: Tensors, wrapped: bool) -> Tensors:
-    result = {}
+    result: Tensors = {}
     for name, tensor in without_borrowed(config, tensors).items():
         if ".experts." in name:
             block = name.partition(".experts.")[0]
