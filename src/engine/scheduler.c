@@ -214,6 +214,11 @@ void scheduler_step(Scheduler *scheduler) {
 }
 
 void scheduler_add(Scheduler *scheduler, Job *job) {
+    // Not sooner, because a scheduler is made before its model takes its memory.
+    if (scheduler_is_idle(scheduler)) {
+        scheduler->headroom =
+            size_min(budget_left(scheduler->budget) / HEADROOM_SHARE, HEADROOM_MOST);
+    }
     job->older = scheduler->newest;
     job->newer = NULL;
     *(job->older ? &job->older->newer : &scheduler->oldest) = job;
@@ -250,7 +255,6 @@ Scheduler *scheduler_create(Budget *budget, Model *model, Error *error) {
         scheduler_free(scheduler);
         return NULL;
     }
-    scheduler->headroom = size_min(budget_left(budget) / HEADROOM_SHARE, HEADROOM_MOST);
     return scheduler;
 }
 
