@@ -51,12 +51,13 @@ typedef struct {
     size_t memory_limit;            // In bytes. What is free, less a reserve.
     size_t context_length;          // The trained one, or as much of it as the memory holds.
     size_t threads;                 // One a physical core.
-    size_t prefill_size;            // The most tokens in one step: 512.
+    size_t prefill_size;            // The most tokens in one step: 512, or what suits the memory.
     size_t kv_bits;                 // 16, or 32.
     const char *isa;                // The best instruction set that the processor has.
     const char *chat_template_file; // The checkpoint's own template.
     ApusLogCallback log;            // Nothing is logged.
     void *log_context;
+    size_t stream_experts; // 1 reads experts from disk even if they would fit.
 } ApusModelOptions;
 
 // `name` is a folder, or a Hugging Face id, which is downloaded unless it is cached.

@@ -50,7 +50,8 @@ static bool open_assistant(ApusModel *model, const char *name, const ApusModelOp
                   .threads = options.threads,
                   .kv_bits = options.kv_bits,
                   .prefill_size = options.prefill_size,
-                  .context = options.context_length},
+                  .context = options.context_length,
+                  .stream_experts = options.stream_experts != 0},
         .log = {options.log ? forward_log : NULL, model},
     };
     model->assistant = assistant_open(&assistant, error);

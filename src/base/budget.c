@@ -49,6 +49,15 @@ void budget_refund(Budget *budget, size_t size) {
     atomic_fetch_sub(&budget->used, size);
 }
 
+bool budget_charge_program(Budget *budget, Error *error) {
+    size_t size = system_program_size();
+    return budget_charge(budget, size, error) ||
+           error_set(
+               error, ERROR_MEMORY,
+               "the program itself takes %zu MiB, and the limit is %zu MiB; raise --mem-limit",
+               size / MIB, budget->limit / MIB);
+}
+
 size_t budget_left(const Budget *budget) {
     return budget->limit - atomic_load(&budget->used);
 }

@@ -29,5 +29,7 @@ size_t budget_cost(size_t size);
 // Count memory that others allocate for us: thread stacks, the buffers of libraries.
 bool budget_charge(Budget *budget, size_t size, Error *error);
 void budget_refund(Budget *budget, size_t size);
+// Counts the program's own code and libraries, for a budget that limits a whole process.
+bool budget_charge_program(Budget *budget, Error *error);
 
 size_t budget_left(const Budget *budget);

@@ -16,7 +16,10 @@
 
 #include "base/checked.h"
 
-#define HUGE_PAGE (2 * MIB)
+// On Debian a server has about 10 MiB of code and libraries resident, a tenth of it only once it
+// has answered.
+#define USUAL_PROGRAM_SIZE (11 * MIB)
+#define PROGRAM_GROWTH (3 * MIB / 2)
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
 size_t system_page_size(void) {
@@ -24,7 +27,7 @@ size_t system_page_size(void) {
 }
 
 void *system_map(size_t size) {
-    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    size_t slack = size >= SYSTEM_HUGE_PAGE ? SYSTEM_HUGE_PAGE : 0;
     char *start = mmap(NULL, size_add(size, slack), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) { // NOLINT(performance-no-int-to-ptr): the macro's own cast.
@@ -33,7 +36,7 @@ void *system_map(size_t size) {
     if (slack == 0) {
         return start;
     }
-    size_t skipped = -(uintptr_t)start % HUGE_PAGE;
+    size_t skipped = -(uintptr_t)start % SYSTEM_HUGE_PAGE;
     if (skipped > 0) {
         munmap(start, skipped);
     }
@@ -123,6 +126,15 @@ size_t system_peak_resident(void) {
     return read_number("/proc/self", "status", "VmHWM:", 0) * KIB;
 }
 
+size_t system_program_size(void) {
+#ifdef __SANITIZE_ADDRESS__
+    return USUAL_PROGRAM_SIZE; // The sanitizer's own memory keeps to no limit.
+#else
+    size_t resident = read_number("/proc/self", "status", "VmRSS:", 0) * KIB;
+    return size_max(USUAL_PROGRAM_SIZE, size_round_up(resident + PROGRAM_GROWTH, MIB));
+#endif
+}
+
 static size_t cores_in_quota(size_t quota, size_t period) {
     return quota == 0 || period == 0 ? SIZE_MAX : size_div_up(quota, period);
 }
@@ -167,7 +179,7 @@ size_t system_core_count(void) {
 
 void system_drop_cached(int descriptor, size_t offset, size_t size) {
     // Only whole pages go, and they may be huge, so this also covers what the last call left.
-    size_t start = offset - offset % HUGE_PAGE;
+    size_t start = offset - offset % SYSTEM_HUGE_PAGE;
     posix_fadvise(descriptor, (off_t)start, (off_t)(offset + size - start), POSIX_FADV_DONTNEED);
 }
 

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define SYSTEM_HUGE_PAGE ((size_t)2 << 20)
+
 size_t system_page_size(void);
 // Zeroed pages, huge where the size allows. NULL if the system refuses.
 void *system_map(size_t size);
@@ -15,6 +17,9 @@ void system_unmap(void *memory, size_t size);
 size_t system_free_memory(void);
 // The most memory that this process has had resident.
 size_t system_peak_resident(void);
+// What a program that has allocated nothing yet should allow for its own code and libraries. It is
+// the same from run to run, unless they are unusually large.
+size_t system_program_size(void);
 // Physical cores that this process may run on, within the container's quota.
 size_t system_core_count(void);
 

@@ -11,6 +11,12 @@
 
 // The default limit leaves a tenth of the free memory, up to this, to other programs.
 #define LARGEST_RESERVE (2 * GIB)
+// A request holds a connection and its thread, and for each token its part of the body, of the
+// JSON tree, of the prompt's copies and of the reply.
+#define REQUEST_SIZE (3 * MIB / 2)
+#define REQUEST_SIZE_A_TOKEN 128
+// Gemma's takes 88 bytes a word, and Qwen's 62.
+#define TOKENIZER_SIZE_A_WORD 96
 
 struct Assistant {
     Budget budget;
@@ -28,13 +34,33 @@ size_t assistant_default_memory_limit(void) {
     return available - size_min(available / 10, LARGEST_RESERVE);
 }
 
-static bool find_folder(Assistant *assistant, const AssistantOptions *options, Path *folder,
-                        Error *error) {
+static ModelOptions model_options(const AssistantOptions *options) {
+    ModelOptions model = options->model;
+    model.request_size = REQUEST_SIZE;
+    model.request_size_a_token = REQUEST_SIZE_A_TOKEN;
+    return model;
+}
+
+static bool check_fit(const void *context, const Json *config, Budget *budget, Error *error) {
+    const AssistantOptions *options = context;
+    ModelOptions model = model_options(options);
+    size_t program = options->limits_process ? system_program_size() : 0;
+    return model_check_fit(config, &model, budget->limit, program, error);
+}
+
+static bool find_model(Assistant *assistant, const AssistantOptions *options, bool is_forecast,
+                       Path *path, Error *error) {
     HubOptions hub = {.budget = &assistant->budget,
                       .log = options->log,
                       .update = options->update,
-                      .check_config = model_check_config};
-    return hub_resolve(options->name, &hub, folder, error);
+                      .check_config = is_forecast ? NULL : check_fit,
+                      .context = options,
+                      .config_suffices = is_forecast};
+    if (!hub_resolve(options->name, &hub, path, error)) {
+        return false;
+    }
+    // Only now, because a download leaves more of the libraries resident.
+    return !options->limits_process || budget_charge_program(&assistant->budget, error);
 }
 
 // A folder that holds no usable checkpoint should be reported as that, not as a missing tokenizer.
@@ -82,25 +108,47 @@ static bool check_vocabulary(const Assistant *assistant, const char *folder, Err
     return true;
 }
 
-static bool load(Assistant *assistant, const AssistantOptions *options, Error *error) {
-    Path folder;
-    if (!find_folder(assistant, options, &folder, error) ||
-        !check_folder(assistant, folder.text, error) ||
-        !load_tokenizer(assistant, folder.text, error) ||
-        !load_template(assistant, folder.text, options->chat_template_file, error) ||
-        !model_defaults_read(folder.text, assistant->tokenizer, &assistant->settings,
+// Takes all that the plan must count beside the model.
+static bool prepare(Assistant *assistant, const AssistantOptions *options, const char *folder,
+                    Error *error) {
+    if (!check_folder(assistant, folder, error) || !load_tokenizer(assistant, folder, error) ||
+        !load_template(assistant, folder, options->chat_template_file, error) ||
+        !model_defaults_read(folder, assistant->tokenizer, &assistant->settings,
                              &assistant->stop_tokens, error)) {
         return false;
     }
-    assistant->model = model_prepare(&assistant->budget, folder.text, &options->model, error);
-    if (!assistant->model || !check_vocabulary(assistant, folder.text, error)) {
+    ModelOptions model = model_options(options);
+    assistant->model = model_prepare(&assistant->budget, folder, &model, error);
+    if (!assistant->model || !check_vocabulary(assistant, folder, error)) {
         return false;
     }
     assistant->engine = engine_create(&assistant->budget, assistant->model, error);
-    return assistant->engine && model_finish(assistant->model, &assistant->log, error);
+    return assistant->engine != NULL;
 }
 
-Assistant *assistant_open(const AssistantOptions *options, Error *error) {
+// The same from a config.json, with an allowance in place of the tokenizer.
+static bool sketch(Assistant *assistant, const AssistantOptions *options, const char *path,
+                   size_t bits, Error *error) {
+    Path file;
+    if (!path_format(&file, error, "%s%s", path, path_is_folder(path) ? "/config.json" : "")) {
+        return false;
+    }
+    Budget *budget = &assistant->budget;
+    Arena arena = {.budget = budget};
+    ModelOptions model = model_options(options);
+    const Json *config = json_read_file(&arena, file.text, error);
+    assistant->model = config ? model_sketch(budget, config, bits, &model, error) : NULL;
+    arena_free(&arena);
+    if (!assistant->model ||
+        !budget_charge(budget, model_info(assistant->model)->vocabulary * TOKENIZER_SIZE_A_WORD,
+                       error)) {
+        return false;
+    }
+    assistant->engine = engine_create(budget, assistant->model, error);
+    return assistant->engine != NULL;
+}
+
+static Assistant *create(const AssistantOptions *options, Error *error) {
     Assistant *assistant = calloc(1, sizeof *assistant); // It holds the budget for all the rest.
     if (!assistant) {
         error_format_errno(error, "cannot open %s", options->name);
@@ -111,11 +159,43 @@ Assistant *assistant_open(const AssistantOptions *options, Error *error) {
     assistant->log = options->log;
     assistant->settings = options->settings;
     assistant->stop_tokens.budget = &assistant->budget;
-    if (!load(assistant, options, error)) {
+    return assistant;
+}
+
+// Before there is a plan, a want of memory cannot come with its numbers.
+static bool advise(Error *error) {
+    return error->code == ERROR_MEMORY &&
+           error_prefix(error, "no room even for the model's small files, so raise --mem-limit");
+}
+
+Assistant *assistant_open(const AssistantOptions *options, Error *error) {
+    Assistant *assistant = create(options, error);
+    Path folder;
+    if (!assistant || !find_model(assistant, options, false, &folder, error) ||
+        !(prepare(assistant, options, folder.text, error) || advise(error)) ||
+        !model_finish(assistant->model, &assistant->log, error)) {
         assistant_close(assistant);
         return NULL;
     }
     return assistant;
+}
+
+bool assistant_forecast(const AssistantOptions *options, size_t bits, Forecast *forecast,
+                        Error *error) {
+    Assistant *assistant = create(options, error);
+    Path path;
+    bool ok = assistant && find_model(assistant, options, true, &path, error);
+    if (ok) {
+        bool has_weights = bits == 0 && path_is_folder(path.text);
+        ok = has_weights ? prepare(assistant, options, path.text, error)
+                         : sketch(assistant, options, path.text, bits, error);
+        ok = ok ? plan_forecast(assistant->model, forecast, error) : advise(error);
+    }
+    if (ok) {
+        plan_warn(assistant->model, &forecast->plan, &assistant->log);
+    }
+    assistant_close(assistant);
+    return ok;
 }
 
 void assistant_shut_down(Assistant *assistant) {
@@ -148,6 +228,10 @@ const Tokenizer *assistant_tokenizer(const Assistant *assistant) {
 
 const ModelInfo *assistant_model_info(const Assistant *assistant) {
     return model_info(assistant->model);
+}
+
+bool assistant_expert_stats(const Assistant *assistant, ExpertStats *stats) {
+    return model_expert_stats(assistant->model, stats);
 }
 
 const Settings *assistant_settings(const Assistant *assistant) {

@@ -5,6 +5,8 @@
 #include "chat/chat_template.h"
 #include "chat/settings.h"
 #include "engine/engine.h"
+#include "models/plan.h"
+#include "models/work.h"
 
 typedef struct Assistant Assistant;
 
@@ -14,6 +16,7 @@ typedef struct {
     bool update;                    // Ask the hub for a newer revision.
     const char *chat_template_file; // Replaces the checkpoint's template.
     size_t memory_limit;            // assistant_default_memory_limit.
+    bool limits_process;            // The limit also covers the program's code and libraries.
     ModelOptions model;
     Settings settings; // They beat the checkpoint's own.
     Log log;
@@ -24,6 +27,10 @@ size_t assistant_default_memory_limit(void);
 
 // Reads the small files before the weights, so that their errors come at once.
 Assistant *assistant_open(const AssistantOptions *options, Error *error);
+// What assistant_open would choose. The name may also be a bare config.json or its folder, and
+// nothing else is downloaded. Unless `bits` is 0, the weights are sized as if converted to so many.
+bool assistant_forecast(const AssistantOptions *options, size_t bits, Forecast *forecast,
+                        Error *error);
 // Fails every live and later reply with ERROR_CANCELLED.
 void assistant_shut_down(Assistant *assistant);
 // Its replies, and all else taken from its budget, must be freed first. NULL is accepted.
@@ -34,6 +41,8 @@ Budget *assistant_budget(Assistant *assistant);
 Engine *assistant_engine(Assistant *assistant);
 const Tokenizer *assistant_tokenizer(const Assistant *assistant);
 const ModelInfo *assistant_model_info(const Assistant *assistant);
+// As model_expert_stats.
+bool assistant_expert_stats(const Assistant *assistant, ExpertStats *stats);
 // The options' settings over the checkpoint's.
 const Settings *assistant_settings(const Assistant *assistant);
 // The tokens that end a reply.

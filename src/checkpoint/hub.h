@@ -10,7 +10,11 @@ typedef struct {
     Log log;
     bool update; // Ask the hub for a newer revision even if one is cached.
     // Sees config.json before any weights are fetched, and refuses what cannot run. May be NULL.
-    bool (*check_config)(const Json *config, Budget *budget, Error *error);
+    bool (*check_config)(const void *context, const Json *config, Budget *budget, Error *error);
+    const void *context;
+    // Fetch nothing but config.json, and accept the name of such a file. Where there are no weights
+    // to open, the path that is given back is the config's and not a folder.
+    bool config_suffices;
 } HubOptions;
 
 // `name` is a folder, or a hub id with an optional "@revision".

@@ -29,15 +29,21 @@ static bool read_settings(const Flags *flags, Settings *settings, Error *error) 
     return true;
 }
 
-Assistant *assistant_flags_open(const Invocation *invocation, Error *error) {
+AssistantOptions assistant_flags_options(const Invocation *invocation) {
     const Flags *flags = invocation->flags;
-    AssistantOptions options = {
+    return (AssistantOptions){
         .name = flag_text(flags, FLAG_MODEL),
         .update = flag_given(flags, FLAG_UPDATE),
         .chat_template_file = flag_text(flags, FLAG_CHAT_TEMPLATE_FILE),
         .memory_limit = size_max(1, budget_left(invocation->budget)),
+        .limits_process = true,
         .model = model_flags_options(flags),
         .log = invocation->log,
     };
+}
+
+Assistant *assistant_flags_open(const Invocation *invocation, Error *error) {
+    const Flags *flags = invocation->flags;
+    AssistantOptions options = assistant_flags_options(invocation);
     return read_settings(flags, &options.settings, error) ? assistant_open(&options, error) : NULL;
 }

@@ -4,5 +4,7 @@
 #include "chat/assistant.h"
 #include "cli/commands.h"
 
+// All but the settings.
+AssistantOptions assistant_flags_options(const Invocation *invocation);
 // It has a budget of its own, as large as what is left of the invocation's.
 Assistant *assistant_flags_open(const Invocation *invocation, Error *error);

@@ -8,6 +8,10 @@
 
 #define GIGA 1e9
 
+static double hit_rate(ExpertStats stats) {
+    return (double)stats.hits / (double)(stats.hits + stats.misses);
+}
+
 static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *phase) {
     json_begin_object(writer, key);
     json_write_int(writer, "tokens", (int64_t)phase->tokens);
@@ -19,6 +23,10 @@ static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *
     json_write_double(writer, "float_ops_per_second", phase->rate.float_ops);
     json_write_double(writer, "share_of_compute", phase->share_of_compute);
     json_write_double(writer, "share_of_bandwidth", phase->share_of_bandwidth);
+    if (phase->experts.hits + phase->experts.misses > 0) {
+        json_write_double(writer, "expert_hit_rate", hit_rate(phase->experts));
+        json_write_int(writer, "expert_bytes_read", (int64_t)phase->experts.bytes_read);
+    }
     json_end_object(writer);
 }
 
@@ -48,6 +56,13 @@ static void print_phase(const char *name, const PhaseResult *phase) {
     }
 }
 
+static void print_experts(const char *name, ExpertStats stats) {
+    if (stats.hits + stats.misses > 0) {
+        printf("experts     %.1f%% hits in %s, and %.3f GB read a run\n", 100 * hit_rate(stats),
+               name, (double)stats.bytes_read / GIGA);
+    }
+}
+
 static void print_table(const ModelInfo *info, const BenchmarkResult *result) {
     printf("%-8s %7s %9s %9s %9s %9s %10s\n", "", "tokens", "tokens/s", "slowest", "fastest",
            "compute", "bandwidth");
@@ -56,13 +71,16 @@ static void print_table(const ModelInfo *info, const BenchmarkResult *result) {
     printf("\nlimits      %.1f GB/s read, %.0f Gop/s int8, %.0f GFLOP/s (%s)\n",
            result->limits.read_bytes / GIGA, result->limits.integer_ops / GIGA,
            result->limits.float_ops / GIGA, info->device);
+    print_experts("prefill", result->prefill.experts);
+    print_experts("decode", result->decode.experts);
     printf("logit hash  %016" PRIx64 "\n", result->logit_hash);
 }
 
 bool command_bench(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
     Path folder;
-    if (!model_flags_resolve(invocation, flag_text(flags, FLAG_MODEL), &folder, error)) {
+    if (!model_flags_resolve_to_run(invocation, flag_text(flags, FLAG_MODEL), &folder, error) ||
+        !budget_charge_program(invocation->budget, error)) {
         return false;
     }
     ModelOptions model_options = model_flags_options(flags);

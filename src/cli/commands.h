@@ -14,6 +14,7 @@ typedef struct {
 // A command frees all that it took. If it fails, main prints the error and exits with 1.
 bool command_serve(const Invocation *invocation, Error *error);
 bool command_run(const Invocation *invocation, Error *error);
+bool command_plan(const Invocation *invocation, Error *error);
 bool command_score(const Invocation *invocation, Error *error);
 bool command_bench(const Invocation *invocation, Error *error);
 bool command_quantize(const Invocation *invocation, Error *error);

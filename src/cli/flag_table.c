@@ -2,7 +2,7 @@
 #include "cli/flag_table.h"
 
 #define GENERATORS (COMMAND_SERVE | COMMAND_RUN)
-#define RUNNERS (GENERATORS | COMMAND_SCORE | COMMAND_BENCH)
+#define RUNNERS (GENERATORS | COMMAND_PLAN | COMMAND_SCORE | COMMAND_BENCH)
 #define READERS (RUNNERS | COMMAND_QUANTIZE)
 #define WRITERS (COMMAND_QUANTIZE | COMMAND_SYNTH)
 
@@ -20,6 +20,8 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_HTTP_TIMEOUT] = {"--http-timeout", "SECONDS", COMMAND_SERVE, VALUE_INTEGER, 1, 86400,
                            .fallback = "120",
                            .help = "Close a connection whose client is silent for this long"},
+    [FLAG_INFO] = {"--info", "", COMMAND_SERVE, VALUE_NONE,
+                   .help = "Print the plan, as 'apus plan' does, and exit"},
 
     [FLAG_SYSTEM] = {"--system", "TEXT", COMMAND_RUN, VALUE_TEXT, .help = "A system message"},
     [FLAG_RAW] = {"--raw", "", COMMAND_RUN, VALUE_NONE,
@@ -42,8 +44,10 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                             .fallback = "128", .help = "Tokens to decode"},
     [FLAG_REPEAT] = {"--repeat", "N", COMMAND_BENCH, VALUE_INTEGER, 1, 1000, .fallback = "3",
                      .help = "Runs to time"},
-    [FLAG_JSON] = {"--json", "", COMMAND_SCORE | COMMAND_BENCH, VALUE_NONE,
-                   .help = "Report in JSON"},
+    [FLAG_PLAN_BITS] = {"--bits", "2|3|4|5|6|8", COMMAND_PLAN, VALUE_CHOICE,
+                        .help = "Size the weights as if they were quantized to so many bits"},
+    [FLAG_JSON] = {"--json", "", COMMAND_SERVE | COMMAND_PLAN | COMMAND_SCORE | COMMAND_BENCH,
+                   VALUE_NONE, .help = "Report in JSON"},
 
     [FLAG_OUT] = {"--out", "FOLDER", WRITERS, VALUE_TEXT, .required = true,
                   .help = "Where to write the checkpoint"},
@@ -84,8 +88,11 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                        .help = "Tokens of context (default: the model's, or what memory holds)"},
     [FLAG_MEM_LIMIT] = {"--mem-limit", "MIB", RUNNERS | WRITERS, VALUE_INTEGER, 1, MOST,
                         .help = "The most memory to use (default: what is free, less a reserve)"},
-    [FLAG_PREFILL_SIZE] = {"--prefill-size", "N", RUNNERS, VALUE_INTEGER, 1, 65536,
-                           .fallback = "512", .help = "Prompt tokens read in one step"},
+    [FLAG_PREFILL_SIZE] =
+        {"--prefill-size", "N", RUNNERS, VALUE_INTEGER, 1, 65536,
+         .help = "Prompt tokens read in one step (default: 512, or what suits memory)"},
+    [FLAG_STREAM_EXPERTS] = {"--stream-experts", "", RUNNERS, VALUE_NONE,
+                             .help = "Read experts from disk as needed, even if they would fit"},
     [FLAG_KV_BITS] = {"--kv-bits", "16|32", RUNNERS, VALUE_CHOICE, .fallback = "16",
                       .help = "Bits of a cached key or value"},
     [FLAG_THREADS] = {"--threads", "N", RUNNERS, VALUE_INTEGER, 1, 1024,

@@ -16,6 +16,7 @@ typedef enum {
     COMMAND_QUANTIZE = 1 << 4,
     COMMAND_SYNTH = 1 << 5,
     COMMAND_HELP = 1 << 6,
+    COMMAND_PLAN = 1 << 7,
 } CommandId;
 
 // In the order of the help. A name that means two things to two commands has two ids.
@@ -24,6 +25,7 @@ typedef enum {
     FLAG_HOST,
     FLAG_PORT,
     FLAG_HTTP_TIMEOUT,
+    FLAG_INFO,
     FLAG_SYSTEM,
     FLAG_RAW,
     FLAG_STOP,
@@ -34,6 +36,7 @@ typedef enum {
     FLAG_PROMPT_TOKENS,
     FLAG_DECODE_TOKENS,
     FLAG_REPEAT,
+    FLAG_PLAN_BITS,
     FLAG_JSON,
     FLAG_OUT,
     FLAG_BITS,
@@ -54,6 +57,7 @@ typedef enum {
     FLAG_CTX_SIZE,
     FLAG_MEM_LIMIT,
     FLAG_PREFILL_SIZE,
+    FLAG_STREAM_EXPERTS,
     FLAG_KV_BITS,
     FLAG_THREADS,
     FLAG_ISA,

@@ -25,6 +25,9 @@ static const Command commands[] = {
      "--model " EXAMPLE_MODEL " --port 8080"},
     {"run", COMMAND_RUN, command_run, "[PROMPT]", "Reply to one prompt, which may also be piped in",
      "--model " EXAMPLE_MODEL " \"Why is the sky blue?\""},
+    {"plan", COMMAND_PLAN, command_plan, NULL,
+     "Show the memory that a model or a config.json needs, without loading it",
+     "--model " EXAMPLE_MODEL " --ctx-size 4096"},
     {"quantize", COMMAND_QUANTIZE, command_quantize, NULL,
      "Write a float checkpoint again at 4 or 8 bits, in MLX's format",
      "--model " EXAMPLE_MODEL " --bits 4 --out smollm2-4bit"},
@@ -90,6 +93,10 @@ static bool check_argument(const Command *command, const Flags *flags, Error *er
     if (required && !flags->argument && !flag_given(flags, FLAG_HELP)) {
         return error_set(error, ERROR_INVALID, "%s is required", command->argument);
     }
+    if (command->id == COMMAND_SERVE && flag_given(flags, FLAG_JSON) &&
+        !flag_given(flags, FLAG_INFO)) {
+        return error_set(error, ERROR_INVALID, "this command does not take --json without --info");
+    }
     return true;
 }
 
@@ -129,7 +136,9 @@ static int run_command(const char *name, char **words, size_t count) {
     Budget budget;
     Invocation invocation = {.flags = &flags, .budget = &budget, .log = terminal_log()};
     model_flags_budget(&flags, &invocation.log, &budget);
-    return command->run(&invocation, &error) ? finish() : fail(&error, EXIT_FAILURE);
+    bool ok = flag_given(&flags, FLAG_INFO) ? command_plan(&invocation, &error)
+                                            : command->run(&invocation, &error);
+    return ok ? finish() : fail(&error, EXIT_FAILURE);
 }
 
 int main(int argc, char **argv) {

@@ -17,15 +17,36 @@ void model_flags_budget(const Flags *flags, const Log *log, Budget *budget) {
     }
 }
 
-bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
-                         Error *error) {
+static bool check_config(const void *context, const Json *config, Budget *budget, Error *error) {
+    (void)context;
+    return model_check_config(config, budget, error);
+}
+
+static bool check_fit(const void *context, const Json *config, Budget *budget, Error *error) {
+    ModelOptions options = model_flags_options(context);
+    return model_check_fit(config, &options, budget->limit, system_program_size(), error);
+}
+
+static bool resolve(const Invocation *invocation, const char *name, bool must_fit, Path *folder,
+                    Error *error) {
     HubOptions options = {
         .budget = invocation->budget,
         .log = invocation->log,
         .update = flag_given(invocation->flags, FLAG_UPDATE),
-        .check_config = model_check_config,
+        .check_config = must_fit ? check_fit : check_config,
+        .context = invocation->flags,
     };
     return hub_resolve(name, &options, folder, error);
+}
+
+bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
+                         Error *error) {
+    return resolve(invocation, name, false, folder, error);
+}
+
+bool model_flags_resolve_to_run(const Invocation *invocation, const char *name, Path *folder,
+                                Error *error) {
+    return resolve(invocation, name, true, folder, error);
 }
 
 ModelOptions model_flags_options(const Flags *flags) {
@@ -35,5 +56,6 @@ ModelOptions model_flags_options(const Flags *flags) {
         .kv_bits = flag_integer(flags, FLAG_KV_BITS),
         .prefill_size = flag_integer(flags, FLAG_PREFILL_SIZE),
         .context = flag_integer(flags, FLAG_CTX_SIZE),
+        .stream_experts = flag_given(flags, FLAG_STREAM_EXPERTS),
     };
 }

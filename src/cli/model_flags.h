@@ -12,3 +12,6 @@ ModelOptions model_flags_options(const Flags *flags);
 // Finds a model's folder, and downloads the model if need be. `name` is usually --model's value.
 bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
                          Error *error);
+// The same, but a model that would not fit the limit is not downloaded.
+bool model_flags_resolve_to_run(const Invocation *invocation, const char *name, Path *folder,
+                                Error *error);

@@ -46,7 +46,7 @@ static bool encode(const Invocation *invocation, const char *folder, Slice text,
 static bool open_reader(const Invocation *invocation, const char *name, Slice text, Reader *reader,
                         Error *error) {
     Path folder;
-    if (!model_flags_resolve(invocation, name, &folder, error) ||
+    if (!model_flags_resolve_to_run(invocation, name, &folder, error) ||
         !encode(invocation, folder.text, text, &reader->tokens, error)) {
         return false;
     }
@@ -131,7 +131,8 @@ bool command_score(const Invocation *invocation, Error *error) {
     Buffer text = {.budget = invocation->budget};
     Reader subject = {.tokens.budget = invocation->budget};
     Reader reference = subject;
-    bool ok = read_text(invocation->flags, &text, error) &&
+    bool ok = budget_charge_program(invocation->budget, error) &&
+              read_text(invocation->flags, &text, error) &&
               score_with(invocation, buffer_slice(&text), &subject, &reference, error);
     close_reader(&reference);
     close_reader(&subject);

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     Work work;
     double seconds;
+    ExpertStats experts;
 } Timing;
 
 // Appends `count` tokens in steps of `size`. A step asks for logits if the run would sample from
@@ -27,6 +28,8 @@ typedef struct {
 static bool time_steps(Run *run, size_t count, size_t size, bool decoding, Timing *timing,
                        Error *error) {
     *timing = (Timing){0};
+    ExpertStats before;
+    model_expert_stats(run->model, &before);
     size_t end = sequence_length(run->sequence) + count;
     for (size_t past = end - count; past < end; past += size) {
         Span span = {run->sequence, run->tokens + past, size_min(size, end - past),
@@ -42,6 +45,11 @@ static bool time_steps(Run *run, size_t count, size_t size, bool decoding, Timin
         }
         model_add_work(run->model, past, span.count, span.outputs, &timing->work);
     }
+    ExpertStats after;
+    model_expert_stats(run->model, &after);
+    timing->experts = (ExpertStats){.hits = after.hits - before.hits,
+                                    .misses = after.misses - before.misses,
+                                    .bytes_read = after.bytes_read - before.bytes_read};
     return true;
 }
 
@@ -66,7 +74,9 @@ static PhaseResult summarize(Timing *timings, size_t repeats, size_t tokens, Roo
     qsort(timings, repeats, sizeof *timings, compare_timings);
     double seconds = (timings[(repeats - 1) / 2].seconds + timings[repeats / 2].seconds) / 2;
     Work work = timings[0].work;
-    Work rate = {work.bytes / seconds, work.integer_ops / seconds, work.float_ops / seconds};
+    Work rate = {.bytes = work.bytes / seconds,
+                 .integer_ops = work.integer_ops / seconds,
+                 .float_ops = work.float_ops / seconds};
     return (PhaseResult){
         .tokens = tokens,
         .median = (double)tokens / seconds,
@@ -76,6 +86,7 @@ static PhaseResult summarize(Timing *timings, size_t repeats, size_t tokens, Roo
         .share_of_compute =
             rate.integer_ops / limits.integer_ops + rate.float_ops / limits.float_ops,
         .share_of_bandwidth = rate.bytes / limits.read_bytes,
+        .experts = timings[(repeats - 1) / 2].experts,
     };
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     // The time that the limits allow, as a share of the time taken.
     double share_of_compute;
     double share_of_bandwidth;
+    ExpertStats experts; // Of the median run. Zeros unless they are streamed.
 } PhaseResult;
 
 typedef struct {

@@ -6,17 +6,19 @@
 
 struct Model {
     Budget *budget;
-    Backend *backend;
-    Arena arena; // Holds the network, the bindings and the arrays of rows.
+    ModelOptions options; // Read only until the plan is chosen.
+    Arena arena;          // Holds the network and the bindings.
     Network network;
     ModelInfo info;
-    ExpertStore *experts; // NULL if they are resident.
 
-    // Until the weights are read.
+    // Until the weights are read, or for as long as experts are streamed.
     Checkpoint *checkpoint;
     const Binding *bindings;
-    size_t wanted_context; // 0 leaves the choice to us.
+    const StoredBank *banks;
 
+    // The rest depends on the plan.
+    Backend *backend;
+    ExpertStore *experts;     // NULL if they are resident.
     Row *rows;                // [max_rows]
     Row *output_rows;         // [max_outputs]
     uint32_t *output_indexes; // [max_outputs]

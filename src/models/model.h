@@ -7,13 +7,21 @@
 #include "base/json.h"
 #include "base/log.h"
 
+// The prefill sizes that the plan gives a model when memory allows.
+#define MODEL_PREFILL_SIZE 512
+#define MODEL_STREAMED_PREFILL_SIZE 4096
+
 // A zeroed field asks for the default.
 typedef struct {
     const char *isa;     // The best that the processor has.
     size_t threads;      // One a physical core.
     size_t kv_bits;      // 16, or 32.
-    size_t prefill_size; // The most rows in a step: 512.
-    size_t context;      // The trained context, or as much of it as the budget holds.
+    size_t prefill_size; // The most rows in a step. The plan chooses it,
+    size_t context;      // and this too.
+    bool stream_experts; // Only if they do not fit.
+    // What the plan keeps for the caller's work on one request, and more for each of its tokens.
+    size_t request_size;
+    size_t request_size_a_token;
 } ModelOptions;
 
 typedef struct {
@@ -41,14 +49,21 @@ typedef struct {
 
 // Whether a config.json describes a model that can run.
 bool model_check_config(const Json *config, Budget *budget, Error *error);
+// Whether it would also fit a limit, of which `taken` bytes are in other use.
+bool model_check_fit(const Json *config, const ModelOptions *options, size_t limit, size_t taken,
+                     Error *error);
 
 // Logs the plan before it reads any weights, and refuses what does not fit the budget.
 Model *model_load(Budget *budget, const char *folder, const ModelOptions *options, const Log *log,
                   Error *error);
 // The same in two halves. What the caller takes from the budget between them is part of the plan.
-// After the first, the model's information is there, but its context may still shrink.
+// After the first, the information has the family, the vocabulary and a bound on `max_rows`.
 Model *model_prepare(Budget *budget, const char *folder, const ModelOptions *options, Error *error);
 bool model_finish(Model *model, const Log *log, Error *error);
+// A model that can be planned but not finished. Unless `bits` is 0, it is sized as if converted to
+// so many.
+Model *model_sketch(Budget *budget, const Json *config, size_t bits, const ModelOptions *options,
+                    Error *error);
 // Its sequences must be freed first.
 void model_free(Model *model);
 const ModelInfo *model_info(const Model *model);

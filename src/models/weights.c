@@ -53,7 +53,7 @@ static size_t rows_a_read(const Matrix *matrix) {
     return size_min(matrix->rows, runs * STORED_ROWS_MULTIPLE);
 }
 
-static size_t staging_size(const Network *network) {
+size_t weights_staging_size(const Network *network) {
     size_t size = 0;
     for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
         const Matrix *matrix = weight->matrix;
@@ -143,7 +143,7 @@ static bool read_weight(const Binding *binding, Backend *backend, void *place, v
 
 bool weights_read(const Network *network, const Binding *bindings, Backend *backend, void *memory,
                   bool with_experts, const Log *log, Error *error) {
-    void *staging = budget_alloc(network->arena->budget, staging_size(network), error);
+    void *staging = budget_alloc(network->arena->budget, weights_staging_size(network), error);
     size_t total = weights_size(network, backend, with_experts);
     size_t offset = 0;
     double reported = system_seconds();

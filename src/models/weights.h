@@ -6,6 +6,8 @@
 
 // Call it once the formats are known: it also lays out each bank's experts.
 size_t weights_size(const Network *network, const Backend *backend, bool with_experts);
+// What weights_read allocates while it runs.
+size_t weights_staging_size(const Network *network);
 
 // `memory` has weights_size bytes. What is read does not stay in the page cache.
 bool weights_read(const Network *network, const Binding *bindings, Backend *backend, void *memory,

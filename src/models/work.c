@@ -61,6 +61,8 @@ static void count_experts(Backend *backend, const Experts *experts, ExpertSource
         count_products(backend, &experts->bank.matrices[which], input->rows * experts->chosen,
                        count * (1 - unused));
     }
+    ((Tally *)backend)->work->expert_bytes +=
+        count * (1 - unused) * (double)experts->bank.block_size;
 }
 
 // Each number of the state is decayed, updated, and read twice.

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "models/expert_store.h"
 #include "models/model.h"
 
 typedef struct {
-    double bytes;       // Weights and cache that must be read, once each.
-    double integer_ops; // A multiply-add is two.
+    double bytes;        // Weights and cache that must be read, once each.
+    double expert_bytes; // The routed experts' part of that.
+    double integer_ops;  // A multiply-add is two.
     double float_ops;
 } Work;
 
@@ -15,3 +17,6 @@ typedef struct {
 void model_add_work(Model *model, size_t past, size_t count, size_t outputs, Work *work);
 
 bool model_measure_roofline(Model *model, Roofline *roofline, Error *error);
+
+// False, with zeros, unless the model streams its experts. Safe from any thread.
+bool model_expert_stats(const Model *model, ExpertStats *stats);

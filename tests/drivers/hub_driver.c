@@ -11,7 +11,8 @@ static void write_line(void *context, LogLevel level, const char *line) {
     fprintf(context, "%s: %s\n", names[level], line);
 }
 
-static bool accept_llama(const Json *config, Budget *budget, Error *error) {
+static bool accept_llama(const void *context, const Json *config, Budget *budget, Error *error) {
+    (void)context;
     (void)budget;
     return json_is_text(json_get(config, "model_type"), "llama") ||
            error_set(error, ERROR_UNSUPPORTED, "model_type is not llama");

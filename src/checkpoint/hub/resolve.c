@@ -1,8 +1,11 @@
 // Decides what a model's name means, and whether the network is needed for it.
+#include <dirent.h>
+
 #include "checkpoint/hub.h"
 #include "checkpoint/hub/environment.h"
 #include "checkpoint/hub/snapshot.h"
 
+#define CONFIG "config.json"
 #define LONGEST_ID_PART 96
 #define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 
@@ -57,7 +60,7 @@ static bool provide(Cache *cache, const char *name, const char *id, const char *
     SnapshotState state =
         is_known ? snapshot_inspect(cache, options->budget, &lack) : SNAPSHOT_UNUSABLE;
     if (state != SNAPSHOT_UNUSABLE && !options->update) {
-        if (state == SNAPSHOT_USABLE) {
+        if (state == SNAPSHOT_USABLE && !options->config_suffices) {
             try_to_complete(cache, id, revision, options, &lack);
         }
         return true;
@@ -81,8 +84,35 @@ static bool provide(Cache *cache, const char *name, const char *id, const char *
     return error_prefix(error, "cannot download %s", name);
 }
 
+static bool has_safetensors(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing) {
+        return false;
+    }
+    bool found = false;
+    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
+        found = slice_ends_with(slice_of(entry->d_name), ".safetensors");
+    }
+    closedir(listing);
+    return found;
+}
+
+static bool cached_path(const Cache *cache, const HubOptions *options, Path *path, Error *error) {
+    Error lack;
+    if (options->config_suffices &&
+        snapshot_inspect(cache, options->budget, &lack) == SNAPSHOT_UNUSABLE) {
+        return cache_snapshot_path(cache, CONFIG, path, error);
+    }
+    return cache_snapshot_folder(cache, path, error);
+}
+
 bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Error *error) {
     if (path_is_folder(name)) {
+        bool is_bare = options->config_suffices && !has_safetensors(name);
+        return path_format(folder, error, "%s%s", name, is_bare ? "/" CONFIG : "");
+    }
+    if (options->config_suffices && slice_ends_with(slice_of(name), ".json") &&
+        path_is_file(name)) {
         return path_format(folder, error, "%s", name);
     }
     if (path_is_file(name)) {
@@ -108,5 +138,5 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
     Cache cache;
     return cache_locate(&cache, id.text, error) &&
            provide(&cache, name, id.text, revision, options, error) &&
-           cache_snapshot_folder(&cache, folder, error);
+           cached_path(&cache, options, folder, error);
 }

@@ -167,8 +167,8 @@ static const Json *fetch_json(Fetch *fetch, const char *name, Error *error) {
 static bool check_config(Fetch *fetch, Error *error) {
     const HubOptions *options = fetch->options;
     const Json *config = fetch_json(fetch, CONFIG, error);
-    return config &&
-           (!options->check_config || options->check_config(config, options->budget, error));
+    return config && (!options->check_config ||
+                      options->check_config(options->context, config, options->budget, error));
 }
 
 // Sets `*is_stale` for an index that names none of the shards beside it.
@@ -243,9 +243,12 @@ bool snapshot_fetch(Cache *cache, const char *id, const char *revision, const Hu
                listing_find_commit(fetch.http, &fetch.arena, id, revision, cache->commit, error)) &&
               listing_fetch(fetch.http, &fetch.arena, id, cache->commit, &fetch.listing, error) &&
               check_format(&fetch.listing, error) && cache_create(cache, error) &&
-              check_config(&fetch, error) && want_weights(&fetch, error) &&
-              want_text_files(&fetch, error) && fetch_wanted(&fetch, true, error) &&
-              (has_commit || cache_write_ref(cache, revision, error));
+              check_config(&fetch, error);
+    if (ok && !options->config_suffices) {
+        ok = want_weights(&fetch, error) && want_text_files(&fetch, error) &&
+             fetch_wanted(&fetch, true, error) &&
+             (has_commit || cache_write_ref(cache, revision, error));
+    }
     http_close(fetch.http);
     arena_free(&fetch.arena);
     return ok;

@@ -1,0 +1,59 @@
+// How a model will use memory, decided before a weight is read.
+#pragma once
+
+#include "models/model.h"
+#include "models/sequence.h"
+
+// What the planner chooses.
+typedef struct {
+    bool streams_experts;
+    size_t prefill_size;
+    size_t context;
+} Layout;
+
+// Sizes are in bytes.
+typedef struct {
+    Layout layout;
+    bool fits;
+    Error refusal; // If it does not fit: the numbers, and what would help.
+
+    size_t weights;          // All of them, streamed or not.
+    size_t resident_weights; // Those that are always in memory.
+    struct {
+        size_t layers;
+        size_t size;
+    } states[STATE_KINDS]; // Of one sequence at rest, at full context.
+    size_t state;          // Their sum.
+    size_t scratch;        // What a step needs beyond that.
+    size_t expert_cache;
+    size_t least_expert_cache;
+    size_t other;      // What the budget holds already, and one request.
+    size_t peak;       // For one sequence at full context, loading included.
+    size_t least_peak; // The same with the least expert cache.
+    size_t limit;
+} Plan;
+
+// A plan, and what else a user who has not loaded the model wants to know.
+typedef struct {
+    Plan plan;
+    const char *family;
+    char device[64];
+    size_t trained_context;
+    size_t largest_context; // Up to the trained one, whatever it costs in speed. May be 0.
+    // Tokens a second near the start of a sequence, from the machine's limits.
+    double prefill_speed;
+    double decode_speed;
+} Forecast;
+
+// Bytes a second that a forecast assumes for the disk.
+#define FORECAST_DISK_RATE 2e9
+
+// For a model that is prepared and not finished. A plan that does not fit is no failure.
+bool plan_choose(Model *model, Plan *plan, Error *error);
+bool plan_largest_context(Model *model, size_t *context, Error *error);
+// Also times the processor and its memory, for a fraction of a second.
+bool plan_forecast(Model *model, Forecast *forecast, Error *error);
+
+// Warns of what the user asked for and will not get, or may not expect.
+void plan_warn(const Model *model, const Plan *plan, const Log *log);
+void plan_log(const Model *model, const Plan *plan, const Log *log);
