@@ -17,6 +17,14 @@ static bool report_health(Call *call) {
     json_begin_object(&call->json, NULL);
     json_write_text(&call->json, "status", "ok");
     json_write_text(&call->json, "model", call->service->model_name);
+    ExpertStats experts;
+    if (assistant_expert_stats(call->service->assistant, &experts)) {
+        json_begin_object(&call->json, "experts");
+        json_write_int(&call->json, "hits", (int64_t)experts.hits);
+        json_write_int(&call->json, "misses", (int64_t)experts.misses);
+        json_write_int(&call->json, "bytes_read", (int64_t)experts.bytes_read);
+        json_end_object(&call->json);
+    }
     json_end_object(&call->json);
     return true;
 }
