@@ -116,15 +116,19 @@ static void defaults_come_from_the_checkpoint(void **state) {
 
 static void small_files_fail_before_the_weights(void **state) {
     (void)state;
-    tiny_checkpoint_edit(&tiny, "model.safetensors", "cut");
-    assert_unopened((AssistantOptions){0}, "model.safetensors");
+    AssistantOptions unloadable = {.model.kv_bits = 3};
+    assert_unopened(unloadable, "KV bits");
     tiny_checkpoint_edit(&tiny, "generation_config.json", "{\"top_p\": 7}");
-    assert_unopened((AssistantOptions){0}, "generation_config.json: top_p");
+    assert_unopened(unloadable, "generation_config.json: top_p");
     tiny_checkpoint_edit(&tiny, "generation_config.json", "{\"eos_token_id\": [\"a\"]}");
-    assert_unopened((AssistantOptions){0}, "generation_config.json: eos_token_id");
-    assert_unopened((AssistantOptions){.chat_template_file = "absent.jinja"}, "absent.jinja");
+    assert_unopened(unloadable, "generation_config.json: eos_token_id");
+    unloadable.chat_template_file = "absent.jinja";
+    assert_unopened(unloadable, "absent.jinja");
     tiny_checkpoint_edit(&tiny, "tokenizer.json", NULL);
-    assert_unopened((AssistantOptions){0}, "tokenizer.json");
+    assert_unopened(unloadable, "tokenizer.json");
+    // A folder with no usable checkpoint is reported as that, whatever else it lacks.
+    tiny_checkpoint_edit(&tiny, "model.safetensors", "cut");
+    assert_unopened(unloadable, "model.safetensors");
 }
 
 static void the_tokenizer_must_fit_the_model(void **state) {
