@@ -1,6 +1,7 @@
-// Older choices come first, for rows and for memory. One that lacks memory pauses newer ones,
-// newest first; a paused choice is recomputed later, to the same bits. So the oldest always
-// advances, or fails because it cannot fit even alone.
+// Older choices come first for memory. One that lacks it pauses newer ones, newest first; a paused
+// choice is recomputed later, to the same bits. So the oldest always advances, or fails because it
+// cannot fit even alone. They come first for rows too, but the shortest prefill may take half of a
+// step, so that a short prompt does not wait for the whole of a long one.
 #include "engine/scheduler.h"
 
 #include "base/checked.h"
@@ -22,6 +23,7 @@ struct Scheduler {
     // The next step. Each array has room for max_rows.
     Choice **ready; // Those with memory for all their unread tokens, oldest first.
     size_t ready_count;
+    Choice *shortest; // Of the ready ones that have a prompt to read, or NULL.
     Span *spans;
     Choice **span_choices;
     size_t span_count;
@@ -121,16 +123,27 @@ static bool find_memory(Scheduler *scheduler, Choice *choice) {
     return true;
 }
 
+static bool is_shortest_prefill(const Scheduler *scheduler, const Choice *choice) {
+    size_t unread = choice_unread(choice);
+    return unread > 1 && (!scheduler->shortest || unread < choice_unread(scheduler->shortest));
+}
+
+// A choice that would get no rows takes no memory yet.
+static bool must_queue(const Scheduler *scheduler, const Choice *choice, size_t rows_wanted) {
+    return !choice->sequence && rows_wanted >= scheduler->info->max_rows &&
+           choice_unread(choice) > 1 && !is_shortest_prefill(scheduler, choice);
+}
+
 // Stops at the first choice that must wait, so that small jobs cannot starve a large one.
 static void gather_ready(Scheduler *scheduler) {
     size_t most = size_min(scheduler->info->max_rows, scheduler->info->max_outputs);
     size_t rows_wanted = 0;
     scheduler->ready_count = 0;
+    scheduler->shortest = NULL;
     for (Job *job = scheduler->oldest; job; job = job->newer) {
         for (size_t i = 0; i < job->request.choices; i++) {
             Choice *choice = &job->choices[i];
-            bool step_is_full = rows_wanted >= scheduler->info->max_rows;
-            if (choice->state != CHOICE_LIVE || (step_is_full && !choice->sequence)) {
+            if (choice->state != CHOICE_LIVE || must_queue(scheduler, choice, rows_wanted)) {
                 continue;
             }
             if (scheduler->ready_count == most || !find_memory(scheduler, choice)) {
@@ -138,6 +151,9 @@ static void gather_ready(Scheduler *scheduler) {
             }
             scheduler->ready[scheduler->ready_count++] = choice;
             rows_wanted += choice_unread(choice);
+            if (is_shortest_prefill(scheduler, choice)) {
+                scheduler->shortest = choice;
+            }
         }
     }
 }
@@ -166,6 +182,19 @@ static void add_span(Scheduler *scheduler, Choice *choice) {
     scheduler->span_choices[scheduler->span_count++] = choice;
 }
 
+// Keeps rows for the shortest prefill while the older ones take theirs.
+static void add_prefills(Scheduler *scheduler) {
+    size_t kept = size_min(choice_unread(scheduler->shortest), scheduler->rows_left / 2);
+    scheduler->rows_left -= kept;
+    for (size_t i = 0; i < scheduler->ready_count; i++) {
+        Choice *choice = scheduler->ready[i];
+        scheduler->rows_left += choice == scheduler->shortest ? kept : 0;
+        if (choice_unread(choice) > 1) {
+            add_span(scheduler, choice);
+        }
+    }
+}
+
 // Decode rows go first, so that streams keep flowing while a long prompt is read.
 static void plan_step(Scheduler *scheduler) {
     scheduler->span_count = 0;
@@ -176,10 +205,8 @@ static void plan_step(Scheduler *scheduler) {
             add_span(scheduler, scheduler->ready[i]);
         }
     }
-    for (size_t i = 0; i < scheduler->ready_count; i++) {
-        if (choice_unread(scheduler->ready[i]) > 1) {
-            add_span(scheduler, scheduler->ready[i]);
-        }
+    if (scheduler->shortest) {
+        add_prefills(scheduler);
     }
 }
 

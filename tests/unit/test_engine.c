@@ -4,6 +4,7 @@
 #include "engine/gumbel.h"
 #include "engine/penalties.h"
 #include "engine/sampler.h"
+#include "engine/scheduler.h"
 #include "support/tiny_checkpoint.h"
 #include "support/unit.h"
 
@@ -293,6 +294,50 @@ static void only_what_cannot_fit_alone_fails(void **state) {
     close_rig(&rig);
 }
 
+// Queues the prompts in order, and notes in which step of 16 rows each gets its first token.
+static void count_steps(const size_t *lengths, size_t count, size_t *steps) {
+    Rig rig;
+    load_model(&rig, 16);
+    Scheduler *scheduler = scheduler_create(&rig.budget, rig.model, &error);
+    assert_ok(scheduler, &error);
+    Job *jobs[COUNT_OF(tasks)];
+    for (size_t i = 0; i < count; i++) {
+        JobRequest request = endless(lengths[i]);
+        request.max_tokens = 1;
+        jobs[i] = job_create(&rig.budget, model_info(rig.model), &request, &error);
+        assert_ok(jobs[i], &error);
+        job_retain(jobs[i]);
+        scheduler_add(scheduler, jobs[i]);
+    }
+    for (size_t step = 1; !scheduler_is_idle(scheduler); step++) {
+        scheduler_step(scheduler);
+        for (size_t i = 0; i < count; i++) {
+            JobEvent event;
+            steps[i] = job_next(jobs[i], 0, &event, &error) == JOB_TOKEN ? step : steps[i];
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        job_free(jobs[i]);
+    }
+    scheduler_free(scheduler);
+    close_rig(&rig);
+}
+
+static void a_short_prompt_passes_a_long_one(void **state) {
+    (void)state;
+    size_t steps[6] = {0};
+    // The short ones take turns at half of a step, shortest first, and no row goes unused.
+    count_steps((size_t[]){320, 24, 8}, 3, steps);
+    assert_memory_equal(steps, ((size_t[]){22, 4, 1}), 3 * sizeof *steps);
+    count_steps((size_t[]){319, 1}, 2, steps);
+    assert_memory_equal(steps, ((size_t[]){20, 1}), 2 * sizeof *steps);
+    // The oldest keeps its half however many are shorter, and equals go in order.
+    count_steps((size_t[]){32, 8, 8, 8, 8, 8}, 6, steps);
+    assert_int_equal(steps[0], 4);
+    count_steps((size_t[]){64, 64, 64}, 3, steps);
+    assert_memory_equal(steps, ((size_t[]){4, 8, 12}), 3 * sizeof *steps);
+}
+
 static void assert_refused(Rig *rig, JobRequest request, ErrorCode code, const char *start) {
     assert_null(engine_submit(rig->engine, &request, &error));
     assert_int_equal(error.code, code);
@@ -364,6 +409,7 @@ int main(void) {
         cmocka_unit_test(pausing_is_invisible),
         cmocka_unit_test(cancelling_leaves_the_others_unchanged),
         cmocka_unit_test(only_what_cannot_fit_alone_fails),
+        cmocka_unit_test(a_short_prompt_passes_a_long_one),
         cmocka_unit_test(limits_are_clamped_or_refused),
         cmocka_unit_test(shutting_down_fails_live_and_later_jobs),
     };
