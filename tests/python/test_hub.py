@@ -149,8 +149,12 @@ def tokens(hub, on_file_host=False):
         ),
         (index("model-00001-of-00001.safetensors") | sharded(*SHARDS), {}),
         (sharded(*SHARDS), {}),
+        (
+            {WEIGHTS: weights(0), "additional_chat_templates/tool_use.jinja": b"t"},
+            {"additional_chat_templates/rag.jinja": b"r"},
+        ),
     ],
-    ids=["single", "sharded", "odd names", "stale index", "no index"],
+    ids=["single", "sharded", "odd names", "stale index", "no index", "tool template"],
 )
 def test_fetches_only_what_is_needed_and_only_once(hub, user, needed, spare):
     commit = hub.publish(CLUTTER | spare | needed | TEXT_FILES)

@@ -6,6 +6,9 @@
 
 #define CONFIG "config.json"
 #define TOKENIZER "tokenizer.json"
+// Not among the optional files below: the Python tools never record its absence, so a copy that
+// they cached would never count as whole.
+#define TOOL_TEMPLATE "additional_chat_templates/tool_use.jinja"
 
 static const char *const optional_files[] = {
     "tokenizer_config.json",   "chat_template.jinja",    "chat_template.json",
@@ -219,6 +222,7 @@ static bool want_weights(Fetch *fetch, Error *error) {
 
 static bool want_text_files(Fetch *fetch, Error *error) {
     want(fetch, TOKENIZER);
+    want(fetch, TOOL_TEMPLATE);
     for (size_t i = 0; i < COUNT_OF(optional_files); i++) {
         if (!want(fetch, optional_files[i]) &&
             !cache_mark_absent(fetch->cache, optional_files[i], error)) {
