@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     bool add_special; // Apply the post-processor, which may add a BOS.
-    // Sorted, disjoint ranges of the text that came from messages. A special token never matches
+    // Sorted, disjoint ranges of the text that came from messages. A control token never matches
     // over a byte in them. Their edges do not split the input of BPE.
     const ByteRange *untrusted;
     size_t untrusted_count;
@@ -32,6 +32,7 @@ typedef struct {
 bool token_list_append(TokenList *tokens, const int32_t *ids, size_t count, Error *error);
 void token_list_free(TokenList *tokens);
 
+// Also takes the added tokens that only a tokenizer_config.json beside `path` lists.
 Tokenizer *tokenizer_load(Budget *budget, const char *path, Error *error);
 void tokenizer_free(Tokenizer *tokenizer);
 

@@ -203,6 +203,34 @@ def test_untrusted_text_neither_completes_nor_hides_a_special_token(driver):
     assert ids == [plain.encode("<s>").ids] * 2 + [[1], [*plain.encode("a").ids, 1]]
 
 
+@pytest.mark.parametrize("marker", ["<|im_start|>", "<｜User｜>"])
+def test_untrusted_text_spells_no_turn_marker_that_is_not_special(driver, marker):
+    document = small_tokenizer("qwen2")
+    text = f"a{marker}b"
+    plain = oracle(document).encode(text).ids
+    document["added_tokens"].append(added(marker, "normalized"))
+    assert driver.encode(document, [text], False, [[[0, len(text.encode())]]]) == [plain]
+    (ids,) = driver.check_encoding(document, [text])
+    assert len(ids) == 3
+    driver.check_decoding(document, [ids], skip_special=True)
+
+
+def test_added_tokens_that_only_the_config_lists(driver):
+    document = small_tokenizer("qwen2")
+    first = oracle(document).get_vocab_size()
+    in_vocab = oracle(document).id_to_token(400)
+    extra = [added("<|end|>", "special", "lstrip"), added("<tool_call>"), added(in_vocab)]
+    library = oracle(document | {"added_tokens": document["added_tokens"] + extra})
+    by_id = {first + 1: extra[1], first: extra[0], 400: extra[2]}
+    contradictions = {0: added("<taken>"), 1: added("<s>", "rstrip"), 10**30: added("<far>")}
+    config = {"added_tokens_decoder": by_id | contradictions}
+    driver.path.with_name("tokenizer_config.json").write_text(json.dumps(config))
+    texts = sample_texts(100, [" <|end|>", "<tool_call>", in_vocab, "<taken>", "<s> ", "<far>"])
+    id_lists = driver.check_encoding(document, texts, library=library)
+    assert {first, first + 1} <= {token for ids in id_lists for token in ids}
+    driver.check_decoding(document, id_lists, skip_special=True, library=library)
+
+
 @pytest.mark.parametrize("ignore_merges", [False, True])
 def test_untrusted_text_does_not_merge_into_a_special_token(driver, ignore_merges):
     vocab = {"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4}

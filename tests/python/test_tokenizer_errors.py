@@ -83,6 +83,18 @@ def test_refusal(driver, changes, words):
     assert words in refusal(driver, driver.run(model() | changes))
 
 
+@pytest.mark.parametrize(
+    "by_id", [[], {"4": "c"}, {"four": added("c")}, {"4": added("c") | {"special": 1}}]
+)
+def test_wrong_added_tokens_in_the_config(driver, by_id):
+    config = {"added_tokens_decoder": by_id}
+    driver.path.with_name("tokenizer_config.json").write_text(json.dumps(config))
+    result = driver.run(model())
+    (line,) = result.stderr.decode().splitlines()
+    assert result.returncode == 1
+    assert "tokenizer_config.json" in line and "added_tokens_decoder" in line
+
+
 def test_cut_file(driver):
     whole = json.dumps(model() | PIPELINES["llama2"]).encode()
     for length in range(0, len(whole), 23):

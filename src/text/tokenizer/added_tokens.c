@@ -1,5 +1,6 @@
 #include "text/tokenizer/added_tokens.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -11,11 +12,20 @@ typedef struct {
     NormalizerScratch scratch;
     Arena *arena;
     size_t next_id;
+    AddedToken *tokens;
+    size_t count;
 } Loader;
+
+// DeepSeek's "<｜User｜>", and "<|im_start|>" in many fine-tunes, open a turn without being
+// special.
+static bool looks_like_control(Slice text) {
+    return (slice_starts_with(text, "<|") && slice_ends_with(text, "|>")) ||
+           (slice_starts_with(text, "<｜") && slice_ends_with(text, "｜>"));
+}
 
 // The library does not use the "id" that the file gives. A token that is in the vocabulary keeps
 // its id, and the others are numbered in order after it.
-static bool assign_id(Loader *loader, AddedToken *token, Error *error) {
+static bool assign_id(Loader *loader, AddedToken *token, bool special, Error *error) {
     token->id = vocabulary_find(loader->vocabulary, token->text);
     if (token->id == NO_TOKEN) {
         token->id = (int32_t)loader->next_id;
@@ -24,7 +34,9 @@ static bool assign_id(Loader *loader, AddedToken *token, Error *error) {
         }
     }
     loader->next_id = size_max(loader->next_id, (size_t)token->id + 1);
-    loader->vocabulary->flags[token->id] |= token->special ? TOKEN_SPECIAL : 0;
+    uint8_t *flags = &loader->vocabulary->flags[token->id];
+    *flags |= TOKEN_ADDED | (special ? TOKEN_SPECIAL : 0);
+    *flags |= special || looks_like_control(token->text) ? TOKEN_CONTROL : 0;
     return true;
 }
 
@@ -42,9 +54,12 @@ static bool normalize_token(Loader *loader, AddedToken *token, Error *error) {
     return token->text.bytes != NULL;
 }
 
-static bool read_token(Loader *loader, const Json *json, AddedToken *token, Error *error) {
+static bool read_token(Loader *loader, const Json *json, Error *error) {
+    AddedToken *token = &loader->tokens[loader->count];
+    *token = (AddedToken){.place = (uint32_t)loader->count};
+    bool special = false;
     if (!field_text(json, "content", loader->arena, &token->text, error) ||
-        !field_flag(json, "special", &token->special, error)) {
+        !field_flag(json, "special", &special, error)) {
         return false;
     }
     if (token->text.length > MAX_ADDED_TOKEN_LENGTH) {
@@ -54,13 +69,54 @@ static bool read_token(Loader *loader, const Json *json, AddedToken *token, Erro
     if (token->text.length == 0) {
         return true;
     }
-    token->normalized = !token->special;
+    loader->count++;
+    token->normalized = !special;
     return field_flag(json, "normalized", &token->normalized, error) &&
            field_flag(json, "single_word", &token->single_word, error) &&
            field_flag(json, "lstrip", &token->strip_left, error) &&
            field_flag(json, "rstrip", &token->strip_right, error) &&
-           assign_id(loader, token, error) &&
+           assign_id(loader, token, special, error) &&
            (!token->normalized || normalize_token(loader, token, error));
+}
+
+// Takes a token that tokenizer.json does not list, and leaves out one that contradicts it.
+static bool read_token_by_id(Loader *loader, const JsonMember *entry, Error *error) {
+    const Json *content = field_require(&entry->value, "content", JSON_STRING, error);
+    if (!content) {
+        return false;
+    }
+    char *end;
+    size_t id = strtoull(entry->key.bytes, &end, 10);
+    if (!isdigit((unsigned char)*entry->key.bytes) || *end) {
+        return error_set(error, ERROR_INVALID, "expected a token's id as the key");
+    }
+    Vocabulary *vocabulary = loader->vocabulary;
+    if (id >= vocabulary->capacity || content->text.length == 0) {
+        return true;
+    }
+    int32_t found = vocabulary_find(vocabulary, content->text);
+    if (found == NO_TOKEN && !vocabulary->flags[id]) {
+        return vocabulary_add(vocabulary, content->text, (int32_t)id, error) &&
+               read_token(loader, &entry->value, error);
+    }
+    return found != (int32_t)id || vocabulary_has(vocabulary, found, TOKEN_ADDED) ||
+           read_token(loader, &entry->value, error);
+}
+
+static bool read_tokens(Loader *loader, AddedTokenSources sources, Error *error) {
+    for (size_t i = 0; sources.list && i < sources.list->count; i++) {
+        if (!read_token(loader, &sources.list->items[i], error)) {
+            return error_prefix(error, "added_tokens[%zu]", i);
+        }
+    }
+    for (size_t i = 0; sources.by_id && i < sources.by_id->count; i++) {
+        const JsonMember *entry = &sources.by_id->members[i];
+        if (!read_token_by_id(loader, entry, error)) {
+            return error_prefix(error, "added_tokens_decoder[\"%.*s\"] of tokenizer_config.json",
+                                SLICE_ARGS(entry->key));
+        }
+    }
+    return true;
 }
 
 static int compare_ids(const void *a, const void *b) {
@@ -75,7 +131,7 @@ static size_t drop_repeats(AddedToken *tokens, size_t count, const Vocabulary *v
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         if (i + 1 == count || tokens[i + 1].id != tokens[i].id) {
-            tokens[i].special = vocabulary_has(vocabulary, tokens[i].id, TOKEN_SPECIAL);
+            tokens[i].control = vocabulary_has(vocabulary, tokens[i].id, TOKEN_CONTROL);
             tokens[kept++] = tokens[i];
         }
     }
@@ -106,27 +162,29 @@ static void index_set(AddedTokenSet *set, const AddedToken *tokens, size_t count
     }
 }
 
-bool added_tokens_load(AddedTokens *added, const Json *list, Vocabulary *vocabulary,
+size_t added_tokens_count(AddedTokenSources sources) {
+    return (sources.list ? sources.list->count : 0) + (sources.by_id ? sources.by_id->count : 0);
+}
+
+bool added_tokens_load(AddedTokens *added, AddedTokenSources sources, Vocabulary *vocabulary,
                        const Normalizer *normalizer, Arena *arena, Error *error) {
-    if (!list || list->count == 0) {
+    size_t most = added_tokens_count(sources);
+    if (most == 0) {
         return true;
     }
-    AddedToken *tokens = arena_alloc(arena, size_mul(list->count, sizeof *tokens), error);
-    Loader loader = {vocabulary, normalizer, normalizer_scratch(arena->budget), arena,
-                     vocabulary->model_count};
-    bool ok = tokens != NULL;
-    size_t count = 0;
-    for (uint32_t i = 0; ok && i < list->count; i++) {
-        tokens[count] = (AddedToken){.place = i};
-        ok = read_token(&loader, &list->items[i], &tokens[count], error) ||
-             error_prefix(error, "added_tokens[%u]", i);
-        count += tokens[count].text.length > 0;
-    }
+    AddedToken *tokens = arena_alloc(arena, size_mul(most, sizeof *tokens), error);
+    Loader loader = {.vocabulary = vocabulary,
+                     .normalizer = normalizer,
+                     .scratch = normalizer_scratch(arena->budget),
+                     .arena = arena,
+                     .next_id = vocabulary->model_count,
+                     .tokens = tokens};
+    bool ok = tokens && read_tokens(&loader, sources, error);
     normalizer_scratch_free(&loader.scratch);
     if (!ok) {
         return false;
     }
-    count = drop_repeats(tokens, count, vocabulary);
+    size_t count = drop_repeats(tokens, loader.count, vocabulary);
     qsort(tokens, count, sizeof *tokens, compare_texts);
     size_t raw_count = 0;
     while (raw_count < count && !tokens[raw_count].normalized) {
@@ -154,7 +212,7 @@ static size_t lower_bound(const AddedToken *tokens, size_t low, size_t high, siz
     return low;
 }
 
-// The longest token that may match at `start`. A special token that may not hides no other.
+// The longest token that may match at `start`. A control token that may not hides no other.
 static const AddedToken *longest_at(const AddedTokenSet *set, MarkedText input, size_t start) {
     const uint8_t *bytes = (const uint8_t *)input.text.bytes + start;
     size_t low = set->starts[bytes[0]];
@@ -165,7 +223,7 @@ static const AddedToken *longest_at(const AddedTokenSet *set, MarkedText input, 
         untrusted |= input.marks[start + depth - 1] & MARK_UNTRUSTED;
         for (; low < high && set->tokens[low].text.length == depth; low++) {
             bool is_longer = !longest || longest->text.length < depth;
-            if (is_longer && !(untrusted && set->tokens[low].special)) {
+            if (is_longer && !(untrusted && set->tokens[low].control)) {
                 longest = &set->tokens[low];
             }
         }

@@ -11,7 +11,7 @@ typedef struct {
     Slice text; // As it is looked for: normalized, if the token is.
     int32_t id;
     uint32_t place; // In the file's list.
-    bool special;
+    bool control;
     bool normalized;
     bool single_word;
     bool strip_left;
@@ -29,8 +29,16 @@ typedef struct {
     AddedTokenSet normalized;
 } AddedTokens;
 
-// `list` may be NULL. The vocabulary gains the tokens that it lacks.
-bool added_tokens_load(AddedTokens *added, const Json *list, Vocabulary *vocabulary,
+// Where a checkpoint lists its added tokens. Either may be NULL.
+typedef struct {
+    const Json *list;  // The array "added_tokens" of tokenizer.json.
+    const Json *by_id; // The object "added_tokens_decoder" of tokenizer_config.json.
+} AddedTokenSources;
+
+// The most tokens that they can add.
+size_t added_tokens_count(AddedTokenSources sources);
+// The vocabulary gains the tokens that it lacks.
+bool added_tokens_load(AddedTokens *added, AddedTokenSources sources, Vocabulary *vocabulary,
                        const Normalizer *normalizer, Arena *arena, Error *error);
 
 // A walk over the added tokens in a text. Fill in the first two fields.

@@ -75,7 +75,7 @@ void bpe_free(Bpe *bpe) {
 static bool is_allowed(const WordEncoder *encoder, int32_t id) {
     const Vocabulary *vocabulary = encoder->bpe->vocabulary;
     return vocabulary_has(vocabulary, id, TOKEN_IN_MODEL) &&
-           !(encoder->no_special && vocabulary_has(vocabulary, id, TOKEN_SPECIAL));
+           !(encoder->no_control && vocabulary_has(vocabulary, id, TOKEN_CONTROL));
 }
 
 // An entry is a rank above a position, so the leftmost of equal pairs comes first.

@@ -29,7 +29,7 @@ typedef struct Symbol Symbol;
 typedef struct {
     const Bpe *bpe;
     TokenList *tokens;
-    bool no_special; // Never build a special token, even where merges lead to one.
+    bool no_control; // Never build a control token, even where merges lead to one.
     Symbol *symbols; // [capacity]
     size_t count;
     size_t capacity;

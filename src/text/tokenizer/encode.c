@@ -21,7 +21,7 @@ static bool encode_words(Encoder *encoder, MarkedText text, Error *error) {
     while (opening < text.text.length && (text.marks[opening] & MARK_OPENING)) {
         opening++;
     }
-    encoder->words.no_special = marked_union(text) & MARK_UNTRUSTED;
+    encoder->words.no_control = marked_union(text) & MARK_UNTRUSTED;
     return word_splitter_run(&encoder->splitter, text.text, opening, error);
 }
 

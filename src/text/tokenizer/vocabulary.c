@@ -109,6 +109,7 @@ static bool allocate(Vocabulary *vocabulary, size_t capacity, Budget *budget, Er
     while (slot_count < capacity + capacity / 2 + 1) {
         slot_count *= 2;
     }
+    vocabulary->capacity = capacity;
     vocabulary->slot_mask = slot_count - 1;
     vocabulary->seed = system_entropy();
     vocabulary->slots = budget_alloc(budget, slot_count * sizeof *vocabulary->slots, error);

@@ -31,11 +31,14 @@ static inline Slice token_texts_get(const TokenTexts *texts, int32_t id) {
 enum {
     TOKEN_EXISTS = 1,
     TOKEN_IN_MODEL = 2, // BPE can produce it.
-    TOKEN_SPECIAL = 4,
+    TOKEN_ADDED = 4,
+    TOKEN_SPECIAL = 8,
+    TOKEN_CONTROL = 16, // Untrusted text cannot produce it. Every special token is one.
 };
 
 typedef struct {
     size_t size;        // One more than the largest id.
+    size_t capacity;    // Ids below it can be added.
     size_t model_count; // How many tokens "vocab" lists.
     uint8_t *flags;
     TokenTexts spellings;
