@@ -33,6 +33,10 @@ static ReplyEventKind next_event(Generation *generation, ReplyEvent *event) {
         return REPLY_FAILED;
     }
     ReplyEventKind kind = batch_next(&generation->batch, WATCH_SECONDS, event, &failure->error);
+    // The request was found valid, so what fails now, such as a damaged weight, is not its fault.
+    if (kind == REPLY_FAILED && failure_status(failure) == HTTP_BAD_REQUEST) {
+        failure->status = HTTP_SERVER_ERROR;
+    }
     if (!generation->logprobs) {
         event->token_count = 0;
     }

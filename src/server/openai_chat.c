@@ -28,17 +28,6 @@ static const OpenAiKind chat_completion = {
     .write_logprobs = openai_write_chat_logprobs,
 };
 
-static bool read_logprobs(const Field *body, ReplyRequest *request) {
-    if (!field_read_bool(body, "logprobs", &request->logprobs) ||
-        !field_read_size(body, "top_logprobs", 0, ENGINE_MAX_TOP_LOGPROBS,
-                         &request->top_logprobs)) {
-        return false;
-    }
-    Field top = field_get(body, "top_logprobs");
-    return request->logprobs || request->top_logprobs == 0 ||
-           field_invalid(&top, "needs logprobs to be true");
-}
-
 // These ask for a kind of reply that cannot be promised.
 static bool refuse_unsupported(const Field *body) {
     Field tool_choice = field_get(body, "tool_choice");
@@ -54,8 +43,8 @@ bool openai_chat(Call *call) {
     Conversation conversation;
     OpenAiOptions options;
     if (!openai_read_conversation(&call->body, call->arena, &conversation) ||
-        !openai_read_options(call, &options) || !read_logprobs(&call->body, &options.request) ||
-        !refuse_unsupported(&call->body)) {
+        !openai_read_options(call, &options) ||
+        !openai_read_logprobs(&call->body, &options.request) || !refuse_unsupported(&call->body)) {
         return false;
     }
     TokenList prompt = {.budget = call->arena->budget};

@@ -50,14 +50,13 @@ static bool is_batch(const Field *prompt) {
            !json_is(&prompt->value->items[0], JSON_NUMBER);
 }
 
-// A count here, though some clients send chat's boolean.
+// A count here, though some clients send chat's form.
 static bool read_logprobs(const Field *body, ReplyRequest *request) {
     const Json *value = field_get(body, "logprobs").value;
-    if (json_is(value, JSON_BOOL)) {
-        request->logprobs = value->boolean;
-        return true;
+    if (!value || json_is(value, JSON_BOOL)) {
+        return openai_read_logprobs(body, request);
     }
-    request->logprobs = value != NULL;
+    request->logprobs = true;
     return field_read_size(body, "logprobs", 0, ENGINE_MAX_TOP_LOGPROBS, &request->top_logprobs);
 }
 

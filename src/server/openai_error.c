@@ -11,6 +11,8 @@ static const char *code_of(const Failure *failure) {
         return "method_not_allowed";
     case HTTP_CONTENT_TOO_LARGE:
         return "request_too_large";
+    case HTTP_SERVER_ERROR:
+        return "internal_error";
     default:
         break;
     }

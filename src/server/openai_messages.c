@@ -165,22 +165,6 @@ static bool read_tool_call(const Field *call, Arena *arena, Json *out) {
            set_member(arena, out, "function", &rewritten, error);
 }
 
-// SDKs replay a message with null for all that it lacks, and templates ask only whether a key is
-// there.
-static bool drop_nulls(const Json *object, Arena *arena, Json *out, Error *error) {
-    JsonMember *members = arena_alloc(arena, size_mul(object->count, sizeof *members), error);
-    if (!members) {
-        return false;
-    }
-    *out = (Json){.type = JSON_OBJECT, .members = members};
-    for (size_t i = 0; i < object->count; i++) {
-        if (json_is_set(&object->members[i].value)) {
-            members[out->count++] = object->members[i];
-        }
-    }
-    return true;
-}
-
 // Other members, such as "name" and "reasoning_content", reach the template as they are.
 static bool read_message(const Field *message, Arena *arena, Json *out) {
     Error *error = &message->failure->error;
@@ -188,10 +172,10 @@ static bool read_message(const Field *message, Arena *arena, Json *out) {
     Json role;
     Json content;
     Json calls = {.type = JSON_ARRAY};
+    *out = *message->value;
     return read_role(message, &role) &&
            read_content(message, !json_is_text(&role, "assistant"), arena, &content) &&
            (!call_list.value || read_each(&call_list, arena, &calls, read_tool_call)) &&
-           drop_nulls(message->value, arena, out, error) &&
            set_member(arena, out, "role", &role, error) &&
            set_member(arena, out, "content", &content, error) &&
            (!call_list.value ||
@@ -215,24 +199,29 @@ static bool read_tools(const Field *body, Conversation *conversation) {
     return true;
 }
 
+// A field of the body beats the variable of its name, and both beat what an effort implies.
 static bool read_variables(const Field *body, Arena *arena, Conversation *conversation) {
+    static const Json no = {.type = JSON_BOOL};
+    Error *error = &body->failure->error;
     Field given = field_get(body, "chat_template_kwargs");
     Field thinking = field_get(body, "enable_thinking");
-    if (!field_allow(&given, JSON_OBJECT) || !field_allow(&thinking, JSON_BOOL)) {
+    Field effort = field_get(body, "reasoning_effort");
+    if (!field_allow(&given, JSON_OBJECT) || !field_allow(&thinking, JSON_BOOL) ||
+        !field_allow(&effort, JSON_STRING)) {
         return false;
     }
-    conversation->variables = given.value;
-    if (!thinking.value) {
-        return true;
+    if (json_is_text(effort.value, "none") && !thinking.value &&
+        !json_get(given.value, thinking.key)) {
+        thinking.value = &no;
     }
-    Error *error = &body->failure->error;
     Json *variables = arena_alloc(arena, sizeof *variables, error);
     if (!variables) {
         return false;
     }
     *variables = given.value ? *given.value : (Json){.type = JSON_OBJECT};
     conversation->variables = variables;
-    return set_member(arena, variables, thinking.key, thinking.value, error);
+    return (!thinking.value || set_member(arena, variables, thinking.key, thinking.value, error)) &&
+           (!effort.value || set_member(arena, variables, effort.key, effort.value, error));
 }
 
 // Ignoring one of these would give another prompt than the one asked for.

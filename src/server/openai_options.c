@@ -88,6 +88,17 @@ static bool read_biases(Call *call, ReplyRequest *request) {
     return true;
 }
 
+bool openai_read_logprobs(const Field *body, ReplyRequest *request) {
+    if (!field_read_bool(body, "logprobs", &request->logprobs) ||
+        !field_read_size(body, "top_logprobs", 0, ENGINE_MAX_TOP_LOGPROBS,
+                         &request->top_logprobs)) {
+        return false;
+    }
+    Field top = field_get(body, "top_logprobs");
+    return request->logprobs || request->top_logprobs == 0 ||
+           field_invalid(&top, "needs logprobs to be true");
+}
+
 // Ignoring one of these would give another reply than the one asked for.
 static bool refuse_unsupported(const Field *body, size_t choices) {
     Field format = field_get(body, "response_format");

@@ -12,3 +12,5 @@ typedef struct {
 
 // What the request points to lives in the call's arena.
 bool openai_read_options(Call *call, OpenAiOptions *options);
+// In chat's form: the boolean "logprobs" and the count "top_logprobs".
+bool openai_read_logprobs(const Field *body, ReplyRequest *request);

@@ -163,6 +163,13 @@ def test_echo_scores_the_prompt(client):
         assert len(top) in (2, 3)
 
 
+def test_completions_take_logprobs_as_chat_spells_them(url):
+    body = {"prompt": "a", "max_tokens": 2, "seed": 1}
+    counted = post(url, "/v1/completions", body | {"logprobs": 5})
+    spelled = post(url, "/v1/completions", body | {"logprobs": True, "top_logprobs": 5})
+    assert spelled["choices"] == counted["choices"]
+
+
 def test_echoed_scores_equal_generated_ones(client):
     generated = complete(client, logit_bias=LETTERS, logprobs=0).choices[0]
     echoed = complete(client, prompt="Once" + generated.text, echo=True, max_tokens=0, logprobs=0)
@@ -290,6 +297,21 @@ def test_a_model_without_a_template_still_completes(apus, byte_model, tmp_path):
         error = refusal(other, "/v1/chat/completions", {"messages": HELLO})
         assert "--chat-template-file" in error["message"]
         assert len(letters(other)) == 40
+
+
+def test_a_damaged_model_is_not_the_clients_fault(apus, byte_model, tmp_path):
+    folder = shutil.copytree(byte_model, tmp_path / "model")
+    raw = bytearray((folder / "model.safetensors").read_bytes())
+    data = 8 + int.from_bytes(raw[:8], "little")
+    start, end = json.loads(raw[8:data])["model.norm.weight"]["data_offsets"]
+    raw[data + start : data + end] = b"\xff" * (end - start)  # NaN in any float type.
+    (folder / "model.safetensors").write_bytes(raw)
+    with serve(apus, folder) as other, official_client(other) as sdk:
+        error = refusal(other, "/v1/chat/completions", {"messages": HELLO}, 500)
+        assert (error["type"], error["code"]) == ("server_error", "internal_error")
+        with pytest.raises(openai.APIError, match="NaN") as streamed:
+            list(chat(sdk, stream=True))
+        assert streamed.value.body == error
 
 
 def test_a_real_model_makes_sense(apus, smollm2):

@@ -17,7 +17,8 @@ MIRROR = """\
 {%- macro dig() %}{{ [[[[[[[[dig()]]]]]]]] }}{% endmacro %}
 {%- if recurse %}{{ dig() }}{% endif %}
 {{- {'messages': messages, 'tools': tools or none, 'mood': mood | default(none),
-     'thinking': enable_thinking | default(none)} | tojson }}"""
+     'thinking': enable_thinking | default(none), 'effort': reasoning_effort | default(none)}
+    | tojson }}"""
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +90,25 @@ def test_tools_and_variables_reach_the_template(url):
     assert (seen["mood"], seen["thinking"]) == (["calm"], False)
 
 
+@pytest.mark.parametrize(
+    ("fields", "effort", "thinking"),
+    [
+        ({}, None, None),
+        ({"reasoning_effort": "low"}, "low", None),
+        ({"reasoning_effort": "none"}, "none", False),
+        ({"reasoning_effort": "none", "enable_thinking": True}, "none", True),
+        (
+            {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": True}},
+            "none",
+            True,
+        ),
+    ],
+)
+def test_reasoning_effort_reaches_the_template(url, fields, effort, thinking):
+    seen = shown(url, **fields)
+    assert (seen["effort"], seen["thinking"]) == (effort, thinking)
+
+
 def test_a_template_that_raises_gives_400(url):
     error = refusal(url, CHAT, GOOD | {"chat_template_kwargs": {"refuse": True}})
     assert "not this one" in error["message"]
@@ -157,6 +177,8 @@ BAD = [
     (CHAT, {"continue_final_message": True}, "continue_final_message"),
     (CHAT, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
+    (CHAT, {"reasoning_effort": 1}, "reasoning_effort"),
+    (COMPLETE, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"chat_template_kwargs": []}, "chat_template_kwargs"),
     (CHAT, {"chat_template": "{{ 1 }}"}, "chat_template"),
     ("/apply-template", {"chat_template": "{{ 1 }}"}, "chat_template"),
