@@ -1,5 +1,6 @@
 // `apus run`: streams one reply to standard output.
 #include <math.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/checked.h"
@@ -44,6 +45,21 @@ static bool read_piped_prompt(bool raw, Buffer *prompt, Error *error) {
     return true;
 }
 
+static bool prompt_is_argument(const Flags *flags) {
+    return flags->argument && strcmp(flags->argument, "-") != 0;
+}
+
+// Reading it instead would hang a script whose own input stays open, or eat that of its loop.
+static void warn_of_unread_input(const Invocation *invocation) {
+    int waiting = 0;
+    if (prompt_is_argument(invocation->flags) && !isatty(STDIN_FILENO) &&
+        ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0) {
+        log_printf(&invocation->log, LOG_WARNING,
+                   "standard input is not read, since the prompt is an argument; to ask about "
+                   "piped text, put the question in --system");
+    }
+}
+
 static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
     bool raw = flag_given(flags, FLAG_RAW);
     if (raw && (flag_given(flags, FLAG_SYSTEM) || flag_given(flags, FLAG_CHAT_TEMPLATE_FILE))) {
@@ -54,7 +70,7 @@ static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
     if (system && !check_utf8(slice_of(system), "--system", error)) {
         return false;
     }
-    if (flags->argument && strcmp(flags->argument, "-") != 0) {
+    if (prompt_is_argument(flags)) {
         buffer_append_text(prompt, flags->argument);
     } else if ((flags->argument || !isatty(STDIN_FILENO)) &&
                !read_piped_prompt(raw, prompt, error)) {
@@ -134,6 +150,7 @@ static bool print_reply(Reply *reply, const Log *log, Error *error) {
 
 static bool answer(const Invocation *invocation, Assistant *assistant, Slice prompt, Error *error) {
     const Flags *flags = invocation->flags;
+    warn_of_unread_input(invocation);
     Slice stops[FLAG_MAX_REPEATS];
     ReplyRequest request = {.raw = flag_given(flags, FLAG_RAW), .stops = stops};
     for (size_t i = 0; i < flags->repeat_count; i++) {

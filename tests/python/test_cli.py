@@ -144,6 +144,14 @@ def test_run_reads_a_prompt_from_a_socket(apus, byte_model):
     assert piped.stdout.decode() == output(apus, *words, "hi")
 
 
+def test_run_warns_of_piped_text_that_it_does_not_read(apus, byte_model):
+    words = ["run", "--model", byte_model, "--max-tokens", 1]
+    assert b"standard input is not read" in run(apus, *words, "Sum up", stdin=b"notes").stderr
+    assert (
+        b"warning" not in run(apus, *words, "Sum up").stderr + run(apus, *words, stdin=b"a").stderr
+    )
+
+
 def test_a_full_disk_is_a_failure(apus, byte_model):
     with open("/dev/full", "wb") as full:
         for words in [["--version"], ["run", "--model", byte_model, "--seed", "1", "hi"]]:
