@@ -7,8 +7,8 @@
 #   make format   rewrite the sources in the project's format
 #   make clean    remove build/
 
-MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
-ARGS =
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?=
 
 # Folders of other people's files. The tests that read one are skipped without it.
 TEMPLATES =
