@@ -25,18 +25,19 @@ typedef struct {
     const Json *root; // NULL if there is no such file.
 } JsonFile;
 
-static bool read_optional_json(Arena *arena, const char *folder, const char *name, JsonFile *file,
-                               Error *error) {
-    *file = (JsonFile){.path = arena_printf(arena, error, "%s/%s", folder, name)};
-    if (!file->path || !path_is_file(file->path)) {
-        return file->path != NULL;
-    }
+static bool read_json(Arena *arena, JsonFile *file, Error *error) {
     file->root = json_read_file(arena, file->path, error);
     if (file->root && file->root->type != JSON_OBJECT) {
         return error_set(error, ERROR_INVALID, "%s: expected an object, not %s", file->path,
                          json_describe(file->root));
     }
     return file->root != NULL;
+}
+
+static bool read_optional_json(Arena *arena, const char *folder, const char *name, JsonFile *file,
+                               Error *error) {
+    *file = (JsonFile){.path = arena_printf(arena, error, "%s/%s", folder, name)};
+    return file->path && (!path_is_file(file->path) || read_json(arena, file, error));
 }
 
 static bool has_template(const TemplateFiles *files) {
@@ -86,6 +87,17 @@ static bool find_templates(Arena *arena, const char *folder, const JsonFile *con
            error_set(error, ERROR_NOT_FOUND, "%s has no chat template", folder);
 }
 
+// JSON is valid Jinja too, so another model's tokenizer_config.json would render as itself.
+static bool read_replacement(Arena *arena, const char *path, TemplateFiles *files, Error *error) {
+    if (!slice_ends_with(slice_of(path), ".json")) {
+        return read_source(arena, path, &files->standard, error);
+    }
+    JsonFile file = {.path = path};
+    return read_json(arena, &file, error) && take_embedded(&file, files, error) &&
+           (has_template(files) ||
+            error_set(error, ERROR_INVALID, "%s has no chat_template", path));
+}
+
 // A token is a string, or an object with "content".
 static void collect_tokens(const Json *object, const char *suffix, Buffer *tokens) {
     for (size_t i = 0; json_is(object, JSON_OBJECT) && i < object->count; i++) {
@@ -132,7 +144,7 @@ bool template_files_read(Arena *arena, const char *folder, const char *replaceme
     if (!replacement) {
         return find_templates(arena, folder, &config, files, error);
     }
-    if (!read_source(arena, replacement, &files->standard, error)) {
+    if (!read_replacement(arena, replacement, files, error)) {
         // Callers go on without a template after ERROR_NOT_FOUND, but this one was asked for.
         error->code = error->code == ERROR_NOT_FOUND ? ERROR_INVALID : error->code;
         return false;

@@ -117,6 +117,14 @@ def test_a_replacement_stands_in_for_a_broken_template(build, tmp_path):
     assert missing["code"] == ERROR_INVALID and "absent" in missing["error"]
 
 
+def test_a_replacement_may_be_another_models_config(build, tmp_path):
+    files = config(chat_template="own") | {"other.json": {"chat_template": NAMED}, "bare.json": {}}
+    job = {"folder": write_files(tmp_path, files), "cases": [HELLO]}
+    assert run_one(build, replacement=str(tmp_path / "other.json"), **job)["text"] == "default"
+    bare = run_one(build, replacement=str(tmp_path / "bare.json"), **job)
+    assert bare["code"] == ERROR_INVALID and "bare.json has no chat_template" in bare["error"]
+
+
 @pytest.mark.parametrize(
     ("files", "code", "words"),
     [
