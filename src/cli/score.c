@@ -2,6 +2,7 @@
 #include "engine/score.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "base/checked.h"
 #include "cli/model_flags.h"
@@ -16,6 +17,13 @@ typedef struct {
     TokenList tokens;
 } Reader;
 
+static bool is_same_file(const char *first, const char *second) {
+    struct stat a;
+    struct stat b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 static bool read_text(const Flags *flags, Buffer *text, Error *error) {
     const char *path = flag_text(flags, FLAG_FILE);
     if (!path == !flags->argument) {
@@ -23,6 +31,10 @@ static bool read_text(const Flags *flags, Buffer *text, Error *error) {
                          "name one text file, as the argument or with --file");
     }
     path = path ? path : flags->argument;
+    path = strcmp(path, "-") == 0 ? "/dev/stdin" : path;
+    if (flag_given(flags, FLAG_SAVE) && is_same_file(path, flag_text(flags, FLAG_SAVE))) {
+        return error_set(error, ERROR_INVALID, "--save would overwrite the text, %s", path);
+    }
     return file_read_text(path, MAX_TEXT_SIZE, text, error);
 }
 

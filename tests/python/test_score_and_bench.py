@@ -7,6 +7,7 @@ from pathlib import Path
 import llama_oracle
 import numpy as np
 import pytest
+from commands import assert_refused, attempt
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
@@ -96,6 +97,19 @@ def test_a_long_text_is_scored_in_windows(apus, tiny):
     score = report(apus, "score", tiny / "text", *flags)
     assert (score["tokens"], score["window"]) == (len(tokens), 100)
     assert score["perplexity"] == pytest.approx(np.exp(expected.mean()), rel=1e-5)
+
+
+def test_the_text_may_be_piped(apus, tiny):
+    flags = ("--model", tiny / "float", "--json")
+    piped = attempt(apus, "score", "-", *flags, input=TEXT)
+    assert piped.stdout == succeed(apus, "score", tiny / "text", *flags)
+
+
+def test_saved_logits_never_replace_the_text(apus, tiny):
+    same = tiny / "float" / ".." / "text"
+    result = attempt(apus, "score", tiny / "text", "--model", tiny / "float", "--save", same)
+    assert_refused(result, "--save")
+    assert (tiny / "text").read_text() == TEXT
 
 
 def test_divergence_from_a_model_or_its_saved_logits(apus, tiny, tmp_path):
