@@ -1,5 +1,7 @@
 #include "server/routes.h"
 
+#include <stdio.h>
+
 #include "server/llama_server.h"
 #include "server/openai.h"
 
@@ -42,6 +44,14 @@ static const Route *find_route(Slice path) {
     return NULL;
 }
 
+// The commonest wrong path comes from a client's base URL that lacks its /v1.
+static bool refuse_path(const char *path, Error *error) {
+    char versioned[64];
+    snprintf(versioned, sizeof versioned, "/v1%s", path);
+    return error_set(error, ERROR_NOT_FOUND, "there is no route %.200s%s", path,
+                     find_route(slice_of(versioned)) ? "; the base URL must end in /v1" : "");
+}
+
 // Whatever its Content-Type says: curl calls a body a form unless it is told otherwise.
 static bool parse_body(Call *call) {
     Buffer *text = &call->exchange->body;
@@ -63,8 +73,7 @@ static bool dispatch(Call *call) {
     }
     const Route *route = find_route(slice_of(exchange->path));
     if (!route) {
-        return error_set(&failure->error, ERROR_NOT_FOUND, "there is no route %.200s",
-                         exchange->path);
+        return refuse_path(exchange->path, &failure->error);
     }
     bool is_get = strcmp(route->method, "GET") == 0;
     bool is_head = is_get && strcmp(exchange->method, "HEAD") == 0;

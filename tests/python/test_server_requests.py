@@ -227,6 +227,11 @@ def test_harmless_and_unknown_fields_pass(url, path):
     assert len(post(url, path, GOOD | harmless)["choices"]) == 2
 
 
+def test_a_base_url_without_v1_gets_a_hint(url):
+    assert "must end in /v1" in refusal(url, "/chat/completions", GOOD, 404)["message"]
+    assert "must end" not in refusal(url, "/v1/embeddings", GOOD, 404)["message"]
+
+
 def test_a_body_that_is_no_json_object(url):
     deep = b'{"messages":' + b"[" * 100_000 + b"]" * 100_000 + b"}"
     wide = b'{"a":[' + b"0," * (4 << 20) + b"0]}"
