@@ -56,10 +56,8 @@ target_include_directories(apus_library PUBLIC include src)
 target_link_libraries(apus_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
-if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
-  add_executable(apus ${program_sources})
-  target_link_libraries(apus PRIVATE apus_library PkgConfig::SERVER_DEPS)
-endif()
+add_executable(apus ${program_sources})
+target_link_libraries(apus PRIVATE apus_library PkgConfig::SERVER_DEPS)
 
 add_executable(example_chat examples/chat.c)
 target_link_libraries(example_chat PRIVATE apus_library)
