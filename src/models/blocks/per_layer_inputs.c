@@ -5,9 +5,13 @@
 #define MAX_WIDTH 4096
 
 float embedding_scale(const Matrix *table, size_t width) {
+    // A table with bytes for scales has no type of its own, and MLX decodes it to BF16.
+    Encoding encoding = table->format.encoding;
+    bool has_type = encoding == ENCODING_FLOAT || encoding == ENCODING_AFFINE;
+    ScalarType type = has_type ? table->format.scalar : SCALAR_BF16;
     float rounded;
-    scalar_store(table->format.scalar, &rounded, 0, sqrtf((float)width));
-    return scalar_load(table->format.scalar, &rounded, 0);
+    scalar_store(type, &rounded, 0, sqrtf((float)width));
+    return scalar_load(type, &rounded, 0);
 }
 
 void per_layer_declare(Network *network, PerLayerInputs *inputs, Buffers *buffers, const Ends *ends,
