@@ -173,7 +173,7 @@ class Int8Inputs(TorchFunctionMode):  # type: ignore[misc]
         self.group_sizes = {}  # By storage, which also finds a tied head and each expert.
         for module, format in quantized_modules(folder).items():
             storage = model.get_parameter(text_name(f"{module}.weight")).untyped_storage()
-            largest = 64 if format["bits"] == 4 else 32
+            largest = 64 if format["bits"] <= 4 else 32
             self.group_sizes[storage.data_ptr()] = min(format["group_size"], largest)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

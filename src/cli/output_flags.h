@@ -4,6 +4,9 @@
 #include "cli/commands.h"
 #include "convert/output.h"
 
-// `bits` is 0 for float weights. From this call on, an interrupt cancels the writing instead of
-// killing the program, so that the folder is cleaned up.
-OutputOptions output_flags_options(const Invocation *invocation, size_t bits);
+// With 16 bits or more, the format is float.
+bool output_flags_format(const Flags *flags, FlagId bits_flag, WeightFormat *format, Error *error);
+
+// From this call on, an interrupt cancels the writing instead of killing the program, so that the
+// folder is cleaned up.
+OutputOptions output_flags_options(const Invocation *invocation, WeightFormat format);

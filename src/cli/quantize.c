@@ -6,9 +6,11 @@
 bool command_quantize(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
     Path source;
-    if (!model_flags_resolve(invocation, flag_text(flags, FLAG_MODEL), &source, error)) {
+    WeightFormat format;
+    if (!output_flags_format(flags, FLAG_BITS, &format, error) ||
+        !model_flags_resolve(invocation, flag_text(flags, FLAG_MODEL), &source, error)) {
         return false;
     }
-    OutputOptions options = output_flags_options(invocation, flag_integer(flags, FLAG_BITS));
+    OutputOptions options = output_flags_options(invocation, format);
     return quantize_checkpoint(source.text, &options, error);
 }

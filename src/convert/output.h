@@ -2,16 +2,16 @@
 // folder for a checkpoint before it is whole, and a failure removes what was written.
 #pragma once
 
+#include "backend/formats.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "convert/affine.h"
 
 typedef struct {
     Budget *budget;
     Log log;
     const char *folder;        // New or empty.
-    AffineFormat format;       // With no bits, matrices stay float.
+    WeightFormat format;       // With no bits, matrices stay float.
     size_t shard_size;         // The most bytes of weights in one file. 0 means 5 GiB.
     const atomic_bool *cancel; // Setting it ends the work with ERROR_CANCELLED. May be NULL.
 } OutputOptions;

@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "convert/affine.h"
 #include "convert/config_edit.h"
+#include "convert/float_modes.h"
 #include "convert/shards.h"
 #include "models/tied_head.h"
 
@@ -71,19 +73,27 @@ static ScalarType source_type(void *context, size_t index) {
 
 // False if a value is not finite.
 static bool quantize_group(const void *floats, const Piece *piece, size_t group) {
-    AffineFormat format = piece->format;
-    size_t first = group * format.group_size;
+    WeightFormat format = piece->format;
+    size_t first = group * format.group;
     float values[AFFINE_LARGEST_GROUP];
     bool finite = true;
-    for (size_t i = 0; i < format.group_size; i++) {
+    for (size_t i = 0; i < format.group; i++) {
         values[i] = scalar_load(piece->type, floats, first + i);
         finite &= isfinite(values[i]) != 0;
     }
+    if (!finite) {
+        return false;
+    }
     uint8_t *packed = (uint8_t *)piece->values + first / 8 * format.bits;
-    AffineGroup grid = affine_quantize(format, values, packed);
+    if (format.encoding != ENCODING_AFFINE) {
+        uint8_t *scales = piece->scales;
+        scales[group] = float_mode_quantize(format.encoding, piece->type, values, packed);
+        return true;
+    }
+    AffineGroup grid = affine_quantize((AffineFormat){format.bits, format.group}, values, packed);
     scalar_store(piece->type, piece->scales, group, grid.scale);
     scalar_store(piece->type, piece->biases, group, grid.bias);
-    return finite;
+    return true;
 }
 
 static bool fill_piece(void *context, const Piece *piece, Error *error) {
@@ -100,7 +110,7 @@ static bool fill_piece(void *context, const Piece *piece, Error *error) {
     for (size_t i = 0; binding->adds_one && i < piece->count; i++) {
         scalar_store(piece->type, floats, i, scalar_load(piece->type, floats, i) + 1);
     }
-    size_t groups = piece->format.bits ? piece->count / piece->format.group_size : 0;
+    size_t groups = piece->format.bits ? piece->count / piece->format.group : 0;
     for (size_t group = 0; group < groups; group++) {
         if (!quantize_group(floats, piece, group)) {
             return error_set(error, ERROR_INVALID, "%s: %s holds an infinity or a NaN",
@@ -129,7 +139,7 @@ static bool write_checkpoint(Source *source, const OutputOptions *options, Error
     const Json *config = checkpoint_config(source->checkpoint);
     Arena *arena = &source->arena;
     Inventory inventory = source->inventory;
-    const AffineFormat *formats = recipe_choose(arena, config, inventory, options->format, error);
+    const WeightFormat *formats = recipe_choose(arena, config, inventory, options->format, error);
     if (!formats || !recipe_describe(arena, &config, inventory, options->format, formats, error) ||
         !config_put(arena, &config, "vision_config", NULL, error)) {
         return false;

@@ -83,7 +83,7 @@ static bool declare(Job *job, size_t index, const char *suffix, TensorType type,
 
 static bool declare_weight(Job *job, size_t index, Error *error) {
     const WeightSpec *spec = &job->source->inventory.specs[index];
-    AffineFormat format = job->source->formats[index];
+    WeightFormat format = job->source->formats[index];
     Placement *placement = &job->placements[index];
     placement->type = job->source->type_of(job->source->context, index);
     placement->first_tensor = job->tensor_count;
@@ -91,10 +91,11 @@ static bool declare_weight(Job *job, size_t index, Error *error) {
     if (format.bits == 0) {
         return declare(job, index, suffix_of(spec), type, spec->columns, error);
     }
-    size_t groups = spec->columns / format.group_size;
-    return declare(job, index, ".weight", TENSOR_U32, spec->columns / 32 * format.bits, error) &&
-           declare(job, index, ".scales", type, groups, error) &&
-           declare(job, index, ".biases", type, groups, error);
+    size_t groups = spec->columns / format.group;
+    bool is_affine = format.encoding == ENCODING_AFFINE;
+    return declare(job, index, ".weight", TENSOR_U32, spec->columns * format.bits / 32, error) &&
+           declare(job, index, ".scales", is_affine ? type : TENSOR_U8, groups, error) &&
+           (!is_affine || declare(job, index, ".biases", type, groups, error));
 }
 
 static bool plan(Job *job, Error *error) {
@@ -157,16 +158,22 @@ static bool keep_going(Job *job, Error *error) {
 static bool append_piece(Job *job, SafetensorsWriter *file, size_t tensor, const Piece *piece,
                          Error *error) {
     size_t scalar = scalar_size(piece->type);
-    AffineFormat format = piece->format;
-    size_t values_size = format.bits ? piece->count / 8 * format.bits : piece->count * scalar;
-    size_t scales_size = format.bits ? piece->count / format.group_size * scalar : 0;
-    job->written_size += values_size + 2 * scales_size;
-    if (!safetensors_writer_append(file, tensor, piece->values, values_size, error)) {
-        return false;
+    WeightFormat format = piece->format;
+    size_t groups = format.bits ? piece->count / format.group : 0;
+    bool is_affine = format.encoding == ENCODING_AFFINE;
+    const void *parts[MOST_PARTS] = {piece->values, piece->scales, piece->biases};
+    const size_t sizes[MOST_PARTS] = {
+        format.bits ? piece->count / 8 * format.bits : piece->count * scalar,
+        is_affine ? groups * scalar : groups,
+        is_affine ? groups * scalar : 0,
+    };
+    for (size_t i = 0; i < MOST_PARTS && sizes[i] > 0; i++) {
+        if (!safetensors_writer_append(file, tensor + i, parts[i], sizes[i], error)) {
+            return false;
+        }
+        job->written_size += sizes[i];
     }
-    return format.bits == 0 ||
-           (safetensors_writer_append(file, tensor + 1, piece->scales, scales_size, error) &&
-            safetensors_writer_append(file, tensor + 2, piece->biases, scales_size, error));
+    return true;
 }
 
 static bool write_weight(Job *job, size_t index, SafetensorsWriter *file, size_t tensor,
@@ -263,12 +270,12 @@ static void report_float_matrices(const Job *job) {
     for (size_t i = 0; options->format.bits && i < job->source->inventory.count; i++) {
         const WeightSpec *spec = &job->source->inventory.specs[i];
         count += is_quantizable(spec) && !job->source->formats[i].bits &&
-                 spec->columns % options->format.group_size != 0;
+                 spec->columns % options->format.group != 0;
     }
     if (count > 0) {
         log_printf(&options->log, LOG_WARNING,
                    "%zu matrices stay float, as groups of %zu do not divide their width", count,
-                   options->format.group_size);
+                   options->format.group);
     }
 }
 

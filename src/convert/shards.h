@@ -16,16 +16,16 @@ typedef struct {
     size_t first;
     size_t count;
     ScalarType type;
-    AffineFormat format; // No bits if this weight stays float.
+    WeightFormat format; // No bits if this weight stays float.
     // Each has room for PIECE_ELEMENTS floats.
     void *values; // Of `type`, or else packed codes.
-    void *scales; // Of `type`, one a group.
-    void *biases;
+    void *scales; // One a group: of `type` if the format is affine, or else a byte.
+    void *biases; // Only if it is affine.
 } Piece;
 
 typedef struct {
     Inventory inventory;
-    const AffineFormat *formats; // One a weight.
+    const WeightFormat *formats; // One a weight.
     void *context;
     ScalarType (*type_of)(void *context, size_t index);
     bool (*fill)(void *context, const Piece *piece, Error *error);

@@ -3,12 +3,19 @@
 #include <math.h>
 
 #include "base/random.h"
+#include "base/small_floats.h"
 #include "convert/config_edit.h"
+#include "convert/float_modes.h"
 #include "convert/layer_count.h"
 #include "convert/shards.h"
 #include "convert/synth_tokenizer.h"
 
 #define SCALE_SPREAD 0.25F
+// Keeps each E4M3 element below 2, and so never a NaN.
+#define SMALL_E4M3_MASK 0xBFBFBFBFBFBFBFBFU
+// Of uniform codes.
+#define SMALL_E4M3_DEVIATION 0.6F
+#define E2M1_DEVIATION 2.93F
 
 // Uniform within `spread` of `centre`.
 typedef struct {
@@ -73,21 +80,43 @@ static void draw_floats(Random random, const Piece *piece) {
     }
 }
 
-// Random bits are uniform codes, so no float is ever made and quantized.
-static void draw_packed(Random random, const Piece *piece) {
-    AffineFormat format = piece->format;
-    uint64_t *words = piece->values;
-    for (size_t i = 0, count = size_div_up(piece->count * format.bits, 64); i < count; i++) {
-        words[i] = random_next(&random);
-    }
+static void draw_affine_grids(Random random, const Piece *piece) {
+    WeightFormat format = piece->format;
     float levels = (float)(1U << format.bits);
     float typical = deviation(piece->spec) / sqrtf((levels * levels - 1) / 12);
-    for (size_t group = 0; group < piece->count / format.group_size; group++) {
+    for (size_t group = 0; group < piece->count / format.group; group++) {
         float draw = random_signed(&random);
         float scale = typical * (copysignf(1 - SCALE_SPREAD, draw) + 2 * SCALE_SPREAD * draw);
         scalar_store(piece->type, piece->scales, group, scale);
         float stored = scalar_load(piece->type, piece->scales, group);
         scalar_store(piece->type, piece->biases, group, -stored * (levels - 1) / 2);
+    }
+}
+
+// Every group gets the scale that the quantizer gives a group of the right size.
+static void set_byte_scales(const Piece *piece) {
+    WeightFormat format = piece->format;
+    float reach = format.bits == 8 ? E4M3_MAX / SMALL_E4M3_DEVIATION : E2M1_MAX / E2M1_DEVIATION;
+    // It rounds a power of two up, and this makes that the nearest.
+    float rounding = format.encoding == ENCODING_NVFP4 ? 1 : (float)M_SQRT1_2;
+    float group[AFFINE_MAX_GROUP] = {deviation(piece->spec) * reach * rounding};
+    uint8_t packed[AFFINE_MAX_GROUP];
+    uint8_t scale = float_mode_quantize(format.encoding, SCALAR_F32, group, packed);
+    memset(piece->scales, scale, piece->count / format.group);
+}
+
+// Random bits are uniform codes, so no float is ever made and quantized.
+static void draw_packed(Random random, const Piece *piece) {
+    WeightFormat format = piece->format;
+    uint64_t mask = format.encoding == ENCODING_MXFP8 ? SMALL_E4M3_MASK : UINT64_MAX;
+    uint64_t *words = piece->values;
+    for (size_t i = 0, count = size_div_up(piece->count * format.bits, 64); i < count; i++) {
+        words[i] = random_next(&random) & mask;
+    }
+    if (format.encoding == ENCODING_AFFINE) {
+        draw_affine_grids(random, piece);
+    } else {
+        set_byte_scales(piece);
     }
 }
 
@@ -175,7 +204,7 @@ static bool write_checkpoint(Arena *arena, const Json *original, SynthOptions sy
         !inventory_from_config(arena, config, &inventory, error)) {
         return false;
     }
-    const AffineFormat *formats = recipe_choose(arena, original, inventory, options->format, error);
+    const WeightFormat *formats = recipe_choose(arena, original, inventory, options->format, error);
     if (!formats || !recipe_describe(arena, &config, inventory, options->format, formats, error)) {
         return false;
     }

@@ -91,12 +91,3 @@ def digest(tensors: Tensors) -> str:
         total.update(f"{name} {tensor.dtype} {tensor.stored.shape}".encode())
         total.update(tensor.stored.tobytes())
     return total.hexdigest()
-
-
-def dequantize(tensors: Tensors, module: str, bits: int) -> NDArray[Any]:
-    words = tensors[f"{module}.weight"].stored
-    scales, biases = (tensors[f"{module}.{part}"].floats() for part in ("scales", "biases"))
-    codes = words[..., None] >> np.arange(0, 32, bits, dtype=np.uint32) & (2**bits - 1)
-    groups = codes.astype(np.float32).reshape(*scales.shape, -1)
-    values: NDArray[Any] = groups * scales[..., None] + biases[..., None]
-    return values.reshape(len(words), -1)

@@ -5,14 +5,17 @@ import resource
 import signal
 import subprocess
 import time
+from dataclasses import asdict
 
+import mlx_formats
 import numpy as np
 import pytest
 from commands import assert_refused, attempt, succeed
+from mlx_formats import FLOAT_MODES, FORMATS, Format, decode
 from openai import OpenAI
 from safetensors import safe_open
 from serving import PATIENCE, serve
-from tensor_files import SINGLE, Tensor, dequantize, digest, read_folder
+from tensor_files import SINGLE, Tensor, digest, read_folder
 from tiny_cases import BY_NAME, CASES, GEMMA_E2B, GEMMA_MOE, QWEN3_MOE, QWEN_MOE
 from tiny_families import family, shapes
 from tiny_models import draw_weights, rebuild, record_of, source_weights, write_checkpoint
@@ -60,6 +63,32 @@ def test_quantize_writes_what_mlx_lm_does(apus, case, tmp_path):
     assert {path.name for path in out.iterdir()} == names
     for name in names - {SINGLE, "config.json"}:
         assert (out / name).read_bytes() == (source / name).read_bytes()
+
+
+def format_flags(format):
+    is_affine = format.mode == "affine"
+    return (
+        ["--bits", format.bits, "--group-size", format.group_size]
+        if is_affine
+        else ["--mode", format.mode]
+    )
+
+
+def parts_of(tensors, module):
+    return {n.rpartition(".")[2]: t for n, t in tensors.items() if n.startswith(f"{module}.")}
+
+
+@pytest.mark.parametrize("format", FORMATS, ids=str)
+def test_quantize_chooses_the_bytes_that_mlx_does(apus, format, tmp_path):
+    config = family("llama", 128, 8, 1, 1, num_hidden_layers=1, vocab_size=300, head_dim=8)
+    records = json.loads(mlx_formats.RECORDS.read_text())["quantized"]
+    for dtype in mlx_formats.FLOAT_TYPES:
+        tensors = {name: Tensor.of(np.ones(shape), dtype) for name, shape in shapes(config).items()}
+        tensors["lm_head.weight"] = mlx_formats.float_sample(dtype)
+        source, out = write_checkpoint(tmp_path / "source", config, tensors), tmp_path / dtype
+        succeed(apus, "quantize", "--model", source, "--out", out, *format_flags(format))
+        assert digest(parts_of(read_folder(out), "lm_head"))[:16] == records[f"{format} {dtype}"]
+        assert read_config(out)["quantization"] == asdict(format)
 
 
 def test_quantize_refuses_a_quantized_source(apus, tmp_path):
@@ -127,14 +156,18 @@ def test_synth_refuses_what_it_cannot_honour(apus, tmp_path):
     write_config(tmp_path, SMALL | {"vocab_size": 258})
     assert_refused(attempt(apus, *words), "vocab_size")
     assert_refused(attempt(apus, *words, "--bits", 16, "--group-size", 32), "--group-size")
+    assert_refused(attempt(apus, *words, "--mode", "gptq"), "gptq")
+    assert_refused(attempt(apus, *words, "--bits", 32, "--mode", "affine"), "--mode")
+    assert_refused(attempt(apus, *words, "--bits", 8, "--mode", "mxfp4"), "--bits")
+    assert_refused(attempt(apus, *words, "--group-size", 32, "--mode", "nvfp4"), "--group-size")
     write_config(tmp_path, SMALL | {"model_type": "mamba"})
     assert_refused(attempt(apus, *words), "mamba")
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("bits", [4, 8, 16, 32])
+@pytest.mark.parametrize("bits", [2, 4, 5, 8, 16, 32])
 def test_synth_weights_are_centred_and_keep_sizes(apus, bits, tmp_path):
-    out = synth(apus, tmp_path, SMALL | {"quantization": {"bits": 3}}, "--bits", bits)
+    out = synth(apus, tmp_path, SMALL | {"quantization": {"bits": 7}}, "--bits", bits)
     tensors = read_folder(out)
     packed = {"group_size": 64, "bits": bits, "mode": "affine"} if bits < 16 else None
     assert read_config(out).get("quantization") == packed
@@ -142,7 +175,9 @@ def test_synth_weights_are_centred_and_keep_sizes(apus, bits, tmp_path):
     for name, shape in shapes(SMALL).items():
         module = name.removesuffix(".weight")
         if len(shape) == 2 and packed:
-            tensors[name] = Tensor("F32", dequantize(tensors, module, bits))
+            tensors[name] = Tensor(
+                "F32", decode(parts_of(tensors, module), Format("affine", bits, 64))
+            )
             assert 0.3 < np.mean(tensors.pop(f"{module}.scales").floats() < 0) < 0.7
             del tensors[f"{module}.biases"]
         values = tensors.pop(name).floats()
@@ -151,6 +186,15 @@ def test_synth_weights_are_centred_and_keep_sizes(apus, bits, tmp_path):
             assert abs(values.mean()) < 0.05 * values.std()
             assert values.std() * np.sqrt(shape[1]) == pytest.approx(1, abs=0.06)
     assert not tensors
+
+
+@pytest.mark.parametrize("format", FLOAT_MODES, ids=str)
+def test_synth_in_float_modes(apus, format, tmp_path):
+    out = synth(apus, tmp_path, wrap_config(QWEN_MOE | {"hidden_size": 128}), "--mode", format.mode)
+    values = decode(parts_of(read_folder(out), "language_model.lm_head"), format)
+    assert abs(values.mean()) < 0.05 * values.std()
+    assert 0.7 < values.std() * np.sqrt(128) < 1.42  # A scale may be a power of two.
+    succeed(apus, "run", "--model", out, "--max-tokens", 4, "--ctx-size", 64, "Hi")
 
 
 def test_synth_follows_its_seed(apus, tmp_path):

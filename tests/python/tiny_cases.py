@@ -211,6 +211,7 @@ QWEN = [
     converted(
         "qwen3-moe-4-32", qwen3_moe(128, 64, 4, 2, **qwen_experts(7, 2, 96)), "BF16", (4, 32)
     ),
+    converted("qwen3-moe-3-64", qwen3_moe(64, 64, 2, 1, **qwen_experts(5, 2, 128)), "F16", (3, 64)),
 ]
 
 CASES = DENSE + GEMMA + QWEN

@@ -28,7 +28,9 @@ void tiny_checkpoint_create_from(TinyCheckpoint *tiny, const char *config, Scala
     assert_non_null(mkdtemp(tiny->root.text));
     SynthOptions synth = {.type = type, .seed = 1};
     OutputOptions output = {
-        .budget = &budget, .folder = tiny->folder.text, .format = {bits, group}};
+        .budget = &budget,
+        .folder = tiny->folder.text,
+        .format = {bits ? ENCODING_AFFINE : ENCODING_FLOAT, .bits = bits, .group = group}};
     assert_ok(path_format(&tiny->folder, &error, "%s/model", tiny->root.text) &&
                   path_format(&config_path, &error, "%s/config.json", tiny->root.text) &&
                   file_write_atomically(config_path.text, slice_of(config), &error) &&

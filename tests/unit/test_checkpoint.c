@@ -217,7 +217,9 @@ static void shards_hold_what_one_file_does(void **state) {
     Path sharded = path_in(root, "sharded");
     OutputOptions options = {.budget = &budget, .folder = source.text, .shard_size = 20 * KIB};
     assert_ok(synthesize(&options), &error);
-    options = (OutputOptions){.budget = &budget, .folder = single.text, .format = {4, 32}};
+    options = (OutputOptions){.budget = &budget,
+                              .folder = single.text,
+                              .format = {ENCODING_AFFINE, .bits = 4, .group = 32}};
     assert_ok(quantize(&options), &error);
     options.folder = sharded.text;
     options.shard_size = 8 * KIB; // Less than the embedding.
@@ -231,7 +233,10 @@ static void raise_limit_until_written(bool (*convert)(const OutputOptions *), co
                                       size_t bits) {
     Path out = path_in(root, name);
     Budget small;
-    OutputOptions options = {&small, .folder = out.text, {bits, 32}, .shard_size = 20 * KIB};
+    OutputOptions options = {&small,
+                             .folder = out.text,
+                             {bits ? ENCODING_AFFINE : ENCODING_FLOAT, .bits = bits, .group = 32},
+                             .shard_size = 20 * KIB};
     bool done = false;
     for (size_t limit = 0; !done; limit += KIB + limit / 8) {
         budget_init(&small, limit);
