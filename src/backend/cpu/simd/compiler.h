@@ -8,7 +8,7 @@
 
 #define NOINLINE static __attribute__((noinline))
 
-#ifndef EMULATED_VECTORS
+#if !defined(EMULATED_VECTORS) && !defined(__SANITIZE_ADDRESS__)
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
@@ -20,7 +20,7 @@
 // Stops gcc from carrying values across this point in registers that it does not have.
 #define FENCE() __asm__ volatile("" : : : "memory")
 
-#else // An emulated vector has no register, and unrolling it takes minutes.
+#else // A vector that is emulated or sanitized has no register, and unrolling it takes minutes.
 
 #define INLINE static inline
 #define UNROLL
