@@ -5,8 +5,9 @@
 #include "base/direct_file.h"
 
 // Disks reach their rate with about four large reads under way, and most parcels have two small
-// parts beside the large one.
-#define THREADS 8
+// parts beside the large one. A small staging gets fewer threads.
+#define MAX_THREADS 8
+#define STAGING_A_THREAD (256 * KIB)
 #define STACK_SIZE (128 * KIB)
 #define MAX_PARCELS 128
 #define MAX_FILES 512
@@ -30,7 +31,7 @@ struct TensorReader {
     size_t staging_end; // Of the newest parcel, counted like an entry's start.
     DirectFile files[MAX_FILES];
     size_t file_count;
-    pthread_t threads[THREADS];
+    pthread_t threads[MAX_THREADS];
     size_t thread_count;
     size_t released; // Parcels.
 
@@ -124,15 +125,19 @@ static void *work(void *argument) {
     return NULL;
 }
 
+static size_t threads_for(size_t staging) {
+    return size_max(1, size_min(MAX_THREADS, staging / STAGING_A_THREAD));
+}
+
 size_t tensor_reader_cost(size_t staging) {
     return size_add(budget_cost(size_add(staging, DIRECT_ALIGNMENT)),
-                    budget_cost(sizeof(TensorReader)) + THREADS * STACK_SIZE);
+                    budget_cost(sizeof(TensorReader)) + threads_for(staging) * STACK_SIZE);
 }
 
 TensorReader *tensor_reader_create(Budget *budget, size_t staging, Error *error) {
     TensorReader *reader = budget_alloc(budget, sizeof *reader, error);
     void *memory = reader ? budget_alloc(budget, size_add(staging, DIRECT_ALIGNMENT), error) : NULL;
-    if (!memory || !budget_charge(budget, THREADS * STACK_SIZE, error)) {
+    if (!memory || !budget_charge(budget, threads_for(staging) * STACK_SIZE, error)) {
         budget_free(memory);
         budget_free(reader);
         return NULL;
@@ -164,7 +169,7 @@ void tensor_reader_free(TensorReader *reader) {
     pthread_cond_destroy(&reader->has_arrived);
     pthread_cond_destroy(&reader->has_work);
     pthread_mutex_destroy(&reader->lock);
-    budget_refund(reader->budget, THREADS * STACK_SIZE);
+    budget_refund(reader->budget, threads_for(reader->staging_size) * STACK_SIZE);
     budget_free(reader->memory);
     budget_free(reader);
 }
@@ -196,7 +201,7 @@ bool tensor_reader_start(TensorReader *reader, Error *error) {
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
     int failure = 0;
-    while (!failure && reader->thread_count < THREADS) {
+    while (!failure && reader->thread_count < threads_for(reader->staging_size)) {
         failure = pthread_create(&reader->threads[reader->thread_count], &attributes, work, reader);
         reader->thread_count += !failure;
     }

@@ -98,7 +98,7 @@ static Footprint count(Model *model, const Budget *budget) {
     Footprint footprint = {
         .weights = info->weight_bytes,
         .resident_weights = weights_size(&model->network, model->backend, with_experts),
-        .staging = budget_cost(weights_staging_size(&model->network)),
+        .staging = weights_staging_size(&model->network),
         .working = atomic_load(&budget->used),
         .idle_logits = idle_logits(info),
         .sequence = budget_cost(sizeof(Sequence)),

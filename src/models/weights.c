@@ -2,10 +2,31 @@
 
 #include "base/checked.h"
 #include "base/system.h"
+#include "models/matrix_runs.h"
 
-// Enough for efficient reads, and little enough to be still in the cache when it is packed.
-#define READ_SIZE (8 * MIB)
+// The staging holds a few of the largest runs, so that one is packed while the others are read, but
+// only a part of a small model.
+#define STAGED_RUNS 4
+#define STAGED_SHARE 8
 #define SECONDS_BETWEEN_REPORTS 1.0
+
+// A place in the order of loading. A vector is one run.
+typedef struct {
+    size_t weight;
+    size_t member; // Of a stack of experts.
+    size_t run;
+} Cursor;
+
+typedef struct {
+    const Binding *bindings;
+    size_t count;
+    bool with_experts;
+    Backend *backend;
+    TensorReader *reader;
+    float *widened; // Room for any vector.
+    Cursor unread;
+    size_t loaded; // Bytes, roughly.
+} Loading;
 
 static size_t vector_length(const DeclaredWeight *weight) {
     return weight->spec.rows * weight->spec.columns;
@@ -44,121 +65,153 @@ size_t weights_size(const Network *network, const Backend *backend, bool with_ex
     return size;
 }
 
-static size_t stored_row_size(const Matrix *matrix) {
-    return stored_weight_bytes(matrix) + stored_scale_bytes(matrix) + stored_bias_bytes(matrix);
+static size_t ring_size(const Network *network) {
+    size_t largest = 0;
+    size_t total = 0;
+    for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
+        const Matrix *matrix = weight->matrix;
+        largest = size_max(largest, matrix ? matrix_run_staging(matrix)
+                                           : parcel_staging(vector_length(weight) * sizeof(float)));
+        total = size_add(total, matrix ? matrix_stored_size(matrix) : 0);
+    }
+    return size_max(largest, size_min(size_mul(largest, STAGED_RUNS), total / STAGED_SHARE));
 }
 
-static size_t rows_a_read(const Matrix *matrix) {
-    size_t runs = size_max(1, READ_SIZE / stored_row_size(matrix) / STORED_ROWS_MULTIPLE);
-    return size_min(matrix->rows, runs * STORED_ROWS_MULTIPLE);
+static size_t widened_size(const Network *network) {
+    size_t length = 0;
+    for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
+        length = size_max(length, weight->matrix ? 0 : vector_length(weight));
+    }
+    return length * sizeof(float);
 }
 
 size_t weights_staging_size(const Network *network) {
-    size_t size = 0;
+    return size_add(tensor_reader_cost(ring_size(network)), budget_cost(widened_size(network)));
+}
+
+static void place_weights(const Network *network, const Backend *backend, uint8_t *memory,
+                          bool with_experts) {
     for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
-        const Matrix *matrix = weight->matrix;
-        size = size_max(size, matrix ? rows_a_read(matrix) * stored_row_size(matrix)
-                                     : 2 * vector_length(weight) * sizeof(float));
+        if (!weight->matrix) {
+            *weight->vector = (float *)memory;
+        } else if (!weight->bank) {
+            weight->matrix->data = memory;
+        } else if (with_experts && weight->matrix == weight->bank->matrices) {
+            weight->bank->blocks = memory;
+        }
+        memory += placed_size(weight, backend, with_experts);
     }
-    return size;
 }
 
-static bool read_rows(const Tensor *tensor, size_t first, size_t count, size_t row_size, void *out,
-                      Error *error) {
-    if (!tensor) {
-        return true;
+// The start of the first weight to load from number `weight` on.
+static Cursor start_from(const Loading *loading, size_t weight) {
+    while (weight < loading->count && loading->bindings[weight].weight->bank &&
+           !loading->with_experts) {
+        weight++;
     }
-    bool ok = tensor_read(tensor, first * row_size, count * row_size, out, error);
-    system_drop_cached(tensor->descriptor, tensor->offset + first * row_size, count * row_size);
-    return ok;
+    return (Cursor){.weight = weight};
 }
 
-static bool read_matrix(const Matrix *matrix, const StoredMatrix *stored, Backend *backend,
-                        uint8_t *staging, Error *error) {
-    size_t most = rows_a_read(matrix);
-    uint8_t *scales = staging + most * stored_weight_bytes(matrix);
-    uint8_t *biases = scales + most * stored_scale_bytes(matrix);
-    for (size_t first = 0; first < matrix->rows; first += most) {
-        StoredRows rows = {first, size_min(most, matrix->rows - first), staging, scales, biases};
-        size_t row = stored->first_row + first;
-        if (!read_rows(stored->values, row, rows.count, stored_weight_bytes(matrix), staging,
-                       error) ||
-            !read_rows(stored->scales, row, rows.count, stored_scale_bytes(matrix), scales,
-                       error) ||
-            !read_rows(stored->biases, row, rows.count, stored_bias_bytes(matrix), biases, error)) {
+static Cursor advance(const Loading *loading, Cursor at) {
+    const DeclaredWeight *weight = loading->bindings[at.weight].weight;
+    if (weight->matrix && at.run + 1 < matrix_run_count(weight->matrix)) {
+        return (Cursor){at.weight, at.member, at.run + 1};
+    }
+    if (weight->bank && at.member + 1 < weight->bank->count) {
+        return (Cursor){at.weight, at.member + 1, 0};
+    }
+    return start_from(loading, at.weight + 1);
+}
+
+static bool start_reader(const Loading *loading, Error *error) {
+    for (Cursor at = start_from(loading, 0); at.weight < loading->count;
+         at = advance(loading, at)) {
+        const StoredMatrix *stored = &loading->bindings[at.weight].stored[at.member];
+        if (!matrix_add_files(loading->reader, stored, error)) {
             return false;
         }
-        backend->load_rows(backend, matrix, &rows);
     }
-    return true;
+    return tensor_reader_start(loading->reader, error);
+}
+
+static bool submit(const Loading *loading, Cursor at) {
+    const Binding *binding = &loading->bindings[at.weight];
+    const StoredMatrix *stored = &binding->stored[at.member];
+    if (binding->weight->matrix) {
+        return matrix_run_submit(loading->reader, binding->weight->matrix, stored, at.run);
+    }
+    Parcel whole = {{{stored->values, 0, stored->values->size}}};
+    return tensor_reader_submit(loading->reader, &whole);
 }
 
 // A convolution is stored a channel at a time, and wanted a tap at a time.
-static bool read_vector(const Binding *binding, Backend *backend, float *staging, Error *error) {
-    const Tensor *tensor = binding->stored->values;
-    WeightSpec spec = binding->weight->spec;
-    size_t count = vector_length(binding->weight);
-    if (!tensor_read(tensor, 0, tensor->size, staging + count, error)) {
+static bool load_vector(const Loading *loading, const Binding *binding, Error *error) {
+    const void *parts[PARCEL_PARTS];
+    if (!tensor_reader_wait(loading->reader, parts, error)) {
         return false;
     }
+    WeightSpec spec = binding->weight->spec;
+    size_t count = vector_length(binding->weight);
     for (size_t i = 0; i < count; i++) {
-        float value = scalar_load((ScalarType)tensor->type, staging + count, i);
-        staging[i % spec.columns * spec.rows + i / spec.columns] =
+        float value = scalar_load((ScalarType)binding->stored->values->type, parts[0], i);
+        loading->widened[i % spec.columns * spec.rows + i / spec.columns] =
             binding->adds_one ? 1 + value : value;
     }
-    backend->copy(backend, *binding->weight->vector, staging, count * sizeof *staging);
+    tensor_reader_release(loading->reader);
+    loading->backend->copy(loading->backend, *binding->weight->vector, loading->widened,
+                           count * sizeof(float));
     return true;
 }
 
-static bool read_experts(const Binding *binding, Backend *backend, void *place, void *staging,
-                         Error *error) {
-    ExpertBank *bank = binding->weight->bank;
-    size_t which = (size_t)(binding->weight->matrix - bank->matrices);
-    if (which == 0) {
-        bank->blocks = place;
+static bool load(Loading *loading, Cursor at, Error *error) {
+    const Binding *binding = &loading->bindings[at.weight];
+    const DeclaredWeight *weight = binding->weight;
+    if (!weight->matrix) {
+        return load_vector(loading, binding, error);
     }
-    for (size_t expert = 0; expert < bank->count; expert++) {
-        Matrix matrix =
-            expert_matrix(bank, (uint8_t *)bank->blocks + expert * bank->block_size, which);
-        if (!read_matrix(&matrix, &binding->stored[expert], backend, staging, error)) {
+    const ExpertBank *bank = weight->bank;
+    Matrix matrix = *weight->matrix;
+    if (bank) {
+        matrix = expert_matrix(bank, (uint8_t *)bank->blocks + at.member * bank->block_size,
+                               (size_t)(weight->matrix - bank->matrices));
+    }
+    loading->loaded += matrix_stored_size(&matrix) / matrix_run_count(&matrix);
+    return matrix_run_load(loading->reader, loading->backend, &matrix, at.run, error);
+}
+
+static bool load_all(Loading *loading, size_t total, const Log *log, Error *error) {
+    double reported = system_seconds();
+    loading->unread = start_from(loading, 0);
+    for (Cursor at = loading->unread; at.weight < loading->count; at = advance(loading, at)) {
+        while (loading->unread.weight < loading->count && submit(loading, loading->unread)) {
+            loading->unread = advance(loading, loading->unread);
+        }
+        if (!load(loading, at, error)) {
             return false;
         }
-    }
-    return true;
-}
-
-static bool read_weight(const Binding *binding, Backend *backend, void *place, void *staging,
-                        Error *error) {
-    const DeclaredWeight *weight = binding->weight;
-    if (weight->bank) {
-        return read_experts(binding, backend, place, staging, error);
-    }
-    if (weight->matrix) {
-        weight->matrix->data = place;
-        return read_matrix(weight->matrix, binding->stored, backend, staging, error);
-    }
-    *weight->vector = place;
-    return read_vector(binding, backend, staging, error);
-}
-
-bool weights_read(const Network *network, const Binding *bindings, Backend *backend, void *memory,
-                  bool with_experts, const Log *log, Error *error) {
-    void *staging = budget_alloc(network->arena->budget, weights_staging_size(network), error);
-    size_t total = weights_size(network, backend, with_experts);
-    size_t offset = 0;
-    double reported = system_seconds();
-    bool ok = staging != NULL;
-    for (size_t i = 0; ok && i < network->weight_count; i++) {
-        if (with_experts || !bindings[i].weight->bank) {
-            ok = read_weight(&bindings[i], backend, (uint8_t *)memory + offset, staging, error);
-        }
-        offset += placed_size(bindings[i].weight, backend, with_experts);
         if (system_seconds() - reported > SECONDS_BETWEEN_REPORTS) {
-            log_printf(log, LOG_PROGRESS, "reading weights: %zu of %zu MiB", offset / MIB,
+            log_printf(log, LOG_PROGRESS, "reading weights: %zu of %zu MiB", loading->loaded / MIB,
                        total / MIB);
             reported = system_seconds();
         }
     }
-    budget_free(staging);
+    return true;
+}
+
+bool weights_read(const Network *network, const Binding *bindings, Backend *backend, void *memory,
+                  bool with_experts, const Log *log, Error *error) {
+    size_t total = weights_size(network, backend, with_experts);
+    place_weights(network, backend, memory, with_experts);
+    Budget *budget = network->arena->budget;
+    Loading loading = {.bindings = bindings,
+                       .count = network->weight_count,
+                       .with_experts = with_experts,
+                       .backend = backend,
+                       .reader = tensor_reader_create(budget, ring_size(network), error),
+                       .widened = budget_alloc(budget, widened_size(network), error)};
+    bool ok = loading.reader && loading.widened && start_reader(&loading, error) &&
+              load_all(&loading, total, log, error);
+    tensor_reader_free(loading.reader);
+    budget_free(loading.widened);
     return ok;
 }
