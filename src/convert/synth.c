@@ -11,6 +11,7 @@
 #include "convert/synth_tokenizer.h"
 
 #define SCALE_SPREAD 0.25F
+#define ATTENTION_DAMPING 0.0625F
 // Keeps each E4M3 element below 2, and so never a NaN.
 #define SMALL_E4M3_MASK 0xBFBFBFBFBFBFBFBFU
 // Of uniform codes.
@@ -23,13 +24,21 @@ typedef struct {
     float spread;
 } Range;
 
+typedef struct {
+    SynthOptions options;
+    bool has_experts;
+} Synth;
+
 // A matrix's weights have variance 1 / columns, so a product keeps the size of its input. Every
 // block reads a normed input, and so the residual stream grows only as the root of the depth.
-static float deviation(const WeightSpec *spec) {
-    return 1 / sqrtf((float)spec->columns);
+static float deviation_of(const Synth *synth, const WeightSpec *spec) {
+    // Random attention averages its context, which undamped would soon make every token's state
+    // alike, and send them all to the same experts.
+    bool is_damped = synth->has_experts && slice_ends_with(slice_of(spec->module), ".o_proj");
+    return (is_damped ? ATTENTION_DAMPING : 1) / sqrtf((float)spec->columns);
 }
 
-static Range range_of(const WeightSpec *spec) {
+static Range range_of(const WeightSpec *spec, float deviation) {
     Slice module = slice_of(spec->module);
     // With these, DeltaNet's heads remember for a few tokens up to a few hundred.
     if (slice_ends_with(module, ".A_log")) {
@@ -47,9 +56,9 @@ static Range range_of(const WeightSpec *spec) {
     case WEIGHT_CONVOLUTION:
         // Small taps keep SiLU near its centred part. An offset that every token shared would
         // have the routers favour the same experts.
-        return (Range){0, deviation(spec) / 4};
+        return (Range){0, deviation / 4};
     default:
-        return (Range){0, sqrtf(3) * deviation(spec)};
+        return (Range){0, sqrtf(3) * deviation};
     }
 }
 
@@ -65,8 +74,8 @@ static inline void pick_scalars(Random random, const char *levels, size_t size, 
     }
 }
 
-static void draw_floats(Random random, const Piece *piece) {
-    Range range = range_of(piece->spec);
+static void draw_floats(Random random, const Piece *piece, float deviation) {
+    Range range = range_of(piece->spec, deviation);
     char levels[256 * sizeof(float)];
     for (size_t i = 0; i < 256; i++) {
         scalar_store(piece->type, levels, i,
@@ -80,10 +89,10 @@ static void draw_floats(Random random, const Piece *piece) {
     }
 }
 
-static void draw_affine_grids(Random random, const Piece *piece) {
+static void draw_affine_grids(Random random, const Piece *piece, float deviation) {
     WeightFormat format = piece->format;
     float levels = (float)(1U << format.bits);
-    float typical = deviation(piece->spec) / sqrtf((levels * levels - 1) / 12);
+    float typical = deviation / sqrtf((levels * levels - 1) / 12);
     for (size_t group = 0; group < piece->count / format.group; group++) {
         float draw = random_signed(&random);
         float scale = typical * (copysignf(1 - SCALE_SPREAD, draw) + 2 * SCALE_SPREAD * draw);
@@ -94,19 +103,19 @@ static void draw_affine_grids(Random random, const Piece *piece) {
 }
 
 // Every group gets the scale that the quantizer gives a group of the right size.
-static void set_byte_scales(const Piece *piece) {
+static void set_byte_scales(const Piece *piece, float deviation) {
     WeightFormat format = piece->format;
     float reach = format.bits == 8 ? E4M3_MAX / SMALL_E4M3_DEVIATION : E2M1_MAX / E2M1_DEVIATION;
     // It rounds a power of two up, and this makes that the nearest.
     float rounding = format.encoding == ENCODING_NVFP4 ? 1 : (float)M_SQRT1_2;
-    float group[AFFINE_MAX_GROUP] = {deviation(piece->spec) * reach * rounding};
+    float group[AFFINE_MAX_GROUP] = {deviation * reach * rounding};
     uint8_t packed[AFFINE_MAX_GROUP];
     uint8_t scale = float_mode_quantize(format.encoding, SCALAR_F32, group, packed);
     memset(piece->scales, scale, piece->count / format.group);
 }
 
 // Random bits are uniform codes, so no float is ever made and quantized.
-static void draw_packed(Random random, const Piece *piece) {
+static void draw_packed(Random random, const Piece *piece, float deviation) {
     WeightFormat format = piece->format;
     uint64_t mask = format.encoding == ENCODING_MXFP8 ? SMALL_E4M3_MASK : UINT64_MAX;
     uint64_t *words = piece->values;
@@ -114,30 +123,31 @@ static void draw_packed(Random random, const Piece *piece) {
         words[i] = random_next(&random) & mask;
     }
     if (format.encoding == ENCODING_AFFINE) {
-        draw_affine_grids(random, piece);
+        draw_affine_grids(random, piece, deviation);
     } else {
-        set_byte_scales(piece);
+        set_byte_scales(piece, deviation);
     }
 }
 
 static bool fill_piece(void *context, const Piece *piece, Error *error) {
     (void)error;
-    const SynthOptions *synth = context;
+    const Synth *synth = context;
     const WeightSpec *spec = piece->spec;
     size_t position = piece->expert * spec->rows * spec->columns + piece->first;
-    Random random = {.seed = random_at(random_at(synth->seed, piece->index), position)};
+    Random random = {.seed = random_at(random_at(synth->options.seed, piece->index), position)};
+    float deviation = deviation_of(synth, spec);
     if (piece->format.bits) {
-        draw_packed(random, piece);
+        draw_packed(random, piece, deviation);
     } else {
-        draw_floats(random, piece);
+        draw_floats(random, piece, deviation);
     }
     return true;
 }
 
 static ScalarType weight_type(void *context, size_t index) {
     (void)index;
-    const SynthOptions *synth = context;
-    return synth->type;
+    const Synth *synth = context;
+    return synth->options.type;
 }
 
 static bool set_type(Arena *arena, const Json **config, ScalarType type, Error *error) {
@@ -196,11 +206,20 @@ static size_t vocabulary_of(Inventory inventory) {
     return vocabulary;
 }
 
-static bool write_checkpoint(Arena *arena, const Json *original, SynthOptions synth,
+static bool has_experts(Inventory inventory) {
+    for (size_t i = 0; i < inventory.count; i++) {
+        if (inventory.specs[i].role == WEIGHT_EXPERTS) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool write_checkpoint(Arena *arena, const Json *original, const SynthOptions *synth,
                              const OutputOptions *options, Error *error) {
     const Json *config = original;
     Inventory inventory;
-    if (!adapt_config(arena, &config, &synth, error) ||
+    if (!adapt_config(arena, &config, synth, error) ||
         !inventory_from_config(arena, config, &inventory, error)) {
         return false;
     }
@@ -208,7 +227,8 @@ static bool write_checkpoint(Arena *arena, const Json *original, SynthOptions sy
     if (!formats || !recipe_describe(arena, &config, inventory, options->format, formats, error)) {
         return false;
     }
-    WeightSource weights = {inventory, formats, &synth, weight_type, fill_piece};
+    Synth context = {*synth, has_experts(inventory)};
+    WeightSource weights = {inventory, formats, &context, weight_type, fill_piece};
     Output output;
     bool ok = output_open(&output, options, error) &&
               synth_tokenizer_write(&output, vocabulary_of(inventory), error) &&
@@ -221,7 +241,7 @@ bool synth_checkpoint(const char *config_path, const SynthOptions *synth,
                       const OutputOptions *options, Error *error) {
     Arena arena = {.budget = options->budget};
     const Json *config = read_config(&arena, config_path, error);
-    bool ok = config && write_checkpoint(&arena, config, *synth, options, error);
+    bool ok = config && write_checkpoint(&arena, config, synth, options, error);
     arena_free(&arena);
     return ok;
 }
