@@ -28,8 +28,8 @@ def logprobs_of(apus, case, folder, *flags, echo=True, max_tokens=1):
     return reply.choices[0].logprobs.token_logprobs
 
 
-def errors_of(apus, case, folder):
-    logprobs = logprobs_of(apus, case, folder)[1 : case.tokens]
+def errors_of(apus, case, folder, *flags):
+    logprobs = logprobs_of(apus, case, folder, *flags)[1 : case.tokens]
     return np.array(logprobs) - read_file(LOGPROBS)[case.name].stored
 
 
@@ -47,6 +47,11 @@ def test_other_ways_through_a_prompt_agree(apus, name, tmp_path):
     assert logprobs_of(apus, case, tmp_path, "--prefill-size", 1, max_tokens=4) == whole
     reply = logprobs_of(apus, case, tmp_path, "--prefill-size", 50, echo=False, max_tokens=4)
     assert reply == whole[case.tokens :]
+
+
+@pytest.mark.parametrize("name", ["gemma-moe-saved", "qwen3.5-moe-text", "mlx-qwen3-moe"])
+def test_streamed_experts_in_every_layout(apus, name, tmp_path):
+    assert abs(errors_of(apus, BY_NAME[name], tmp_path, "--stream-experts")).max() <= 1e-4
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.format], ids=lambda case: case.name)
