@@ -24,7 +24,7 @@ void *draw_bytes(Trial *trial, size_t size) {
 void fill(Trial *trial, ScalarType type, void *array, size_t count, float size) {
     for (size_t i = 0; i < count; i++) {
         size_t kind = trial->typical ? 2 : between(trial, 0, 40);
-        float spread = kind == 0 ? 0 : kind == 1 ? 30 : 1;
+        float spread = kind == 0 ? 0.0F : kind == 1 ? 30.0F : 1.0F;
         scalar_store(type, array, i, random_signed(&trial->random) * size * spread);
     }
 }

@@ -144,6 +144,12 @@ INLINE void ints_store_low_halves(void *to, Ints v) {
     _mm256_storeu_si256(to, _mm256_permute4x64_epi64(halves, 0xD8));
 }
 
+INLINE Ints ints_pinned(Ints v) {
+    PIN(v.low);
+    PIN(v.high);
+    return v;
+}
+
 INLINE Ints ints_all(int32_t value) {
     return (Ints){_mm256_set1_epi32(value), _mm256_set1_epi32(value)};
 }

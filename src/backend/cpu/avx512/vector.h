@@ -113,6 +113,11 @@ INLINE void ints_store_low_halves(void *to, Ints v) {
     _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(v));
 }
 
+INLINE Ints ints_pinned(Ints v) {
+    PIN(v);
+    return v;
+}
+
 INLINE Ints ints_all(int32_t value) {
     return _mm512_set1_epi32(value);
 }

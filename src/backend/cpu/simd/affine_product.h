@@ -4,10 +4,11 @@
 
 #include "backend/cpu/simd/code_loaders.h"
 
-// Up to this many rows, unpacking costs less than staging.
+// The most rows that share codes unpacked in registers.
 #define IN_PLACE_ROWS 4
-// And up to this many, even unpacking again for each row does.
-#define ONE_BY_ONE_ROWS (DOT_TAKES_BYTES ? 4 : 2)
+// Up to this many rows, unpacking again for each pass costs less than staging.
+#define COMMON_UNSTAGED_ROWS (DOT_TAKES_BYTES ? 8 : 4)
+#define OTHER_UNSTAGED_ROWS (DOT_TAKES_BYTES ? 4 : 2)
 
 // A chunk of a strip, unpacked.
 typedef struct {
@@ -47,7 +48,7 @@ INLINE void add_run(DotTile *dots, TileShape tile, const WeightBlock *weights, s
     UNROLL
     for (size_t step = 0; step < weights->steps; step++) {
         Ints codes[STRIP_VECTORS];
-        if (weights->staged) {
+        if (weights->staged || weights->planes > 1) {
             FENCE();
         }
         UNROLL
@@ -175,18 +176,8 @@ INLINE void add_row_in_place(const AffineProduct *product, WeightFormat format) 
     add_rows_in_place(product, format, 1);
 }
 
-NOINLINE void add_one_in_place(const AffineProduct *product) {
-    WITH_CONSTANT_FORMAT(product->format, add_row_in_place, product)
-}
-
-static void add_one_by_one(const AffineProduct *product) {
-    for (size_t row = 0; row < product->rows; row++) {
-        AffineProduct one = *product;
-        one.input += row;
-        one.sums += row * STRIP;
-        add_one_in_place(&one);
-    }
-}
+NOINLINE void add_one_in_place(const AffineProduct *product){
+    WITH_CONSTANT_FORMAT(product->format, add_row_in_place, product)}
 
 INLINE void add_few_in_place(const AffineProduct *product, WeightFormat format) {
     if (product->rows == 2) {
@@ -297,15 +288,23 @@ NOINLINE void add_affine_staged(const AffineProduct *product, StagedChunk *stage
 
 static void multiply_affine(const AffineProduct *product, void *stage) {
     // Only the two common formats get code for each number of rows, which is slow to compile.
-    bool few = product->rows > 1 && product->rows <= IN_PLACE_ROWS &&
-               product->format.encoding == ENCODING_AFFINE;
-    if (few && product->format.bits == 4) {
-        add_nibbles_in_place(product);
-    } else if (few && product->format.bits == 8) {
-        add_bytes_in_place(product);
-    } else if (product->rows <= ONE_BY_ONE_ROWS) {
-        add_one_by_one(product);
-    } else {
+    WeightFormat format = product->format;
+    bool common = format.encoding == ENCODING_AFFINE && (format.bits == 4 || format.bits == 8);
+    if (product->rows > (common ? COMMON_UNSTAGED_ROWS : OTHER_UNSTAGED_ROWS)) {
         add_affine_staged(product, stage);
+        return;
+    }
+    AffineProduct pass = *product;
+    for (size_t row = 0; row < product->rows; row += pass.rows) {
+        pass.rows = next_tile_rows(product->rows - row, common ? IN_PLACE_ROWS : 1);
+        pass.input = product->input + row;
+        pass.sums = product->sums + row * STRIP;
+        if (pass.rows == 1) {
+            add_one_in_place(&pass);
+        } else if (format.bits == 4) {
+            add_nibbles_in_place(&pass);
+        } else {
+            add_bytes_in_place(&pass);
+        }
     }
 }

@@ -80,7 +80,8 @@ INLINE Ints load_field(const uint8_t *words, CodeField field, unsigned place) {
     } else if (field.shift < place) {
         bytes = ints_shift_left(bytes, place - field.shift);
     }
-    return field.bits == 8 ? bytes : ints_masked(bytes, field_mask(field) << place);
+    // Left to itself, gcc loads whole bytes again for each of two or three rows.
+    return field.bits == 8 ? ints_pinned(bytes) : ints_masked(bytes, field_mask(field) << place);
 }
 
 // The codes of one step of one of the block's runs, for 16 lanes from `lane` on.

@@ -8,6 +8,7 @@
 //                        count.
 //   FLOAT_TILE_VECTORS   How many Floats a product may keep in registers.
 //
+//   ints_pinned          The same vector, after PIN.
 //   ints_load_quarters   Four lanes from each of four places, `stride` bytes apart.
 //   ints_zip_low, ints_zip_high
 //                        In each quarter, two lanes of one vector alternating with two of another.
