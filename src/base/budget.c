@@ -14,11 +14,13 @@ typedef struct {
     size_t size;
 } Header;
 
-// AddressSanitizer guards only what comes from malloc.
-static bool is_mapped(size_t size) {
+// AddressSanitizer guards only what comes from malloc. A boundless budget serves dry runs, whose
+// large blocks are not worth zeroing.
+static bool is_mapped(const Budget *budget, size_t size) {
 #ifdef __SANITIZE_ADDRESS__
-    return size >= 64 * MIB;
+    return size >= (budget->limit == SIZE_MAX ? MAPPED_FROM : 64 * MIB);
 #else
+    (void)budget;
     return size >= MAPPED_FROM;
 #endif
 }
@@ -67,8 +69,8 @@ size_t budget_cost(size_t size) {
     return size_round_up(size_add(size, sizeof(Header)), unit);
 }
 
-static Header *allocate_zeroed(size_t size) {
-    if (is_mapped(size)) {
+static Header *allocate_zeroed(const Budget *budget, size_t size) {
+    if (is_mapped(budget, size)) {
         return system_map(budget_cost(size));
     }
     void *memory = NULL;
@@ -82,7 +84,7 @@ void *budget_alloc(Budget *budget, size_t size, Error *error) {
     if (!budget_charge(budget, budget_cost(size), error)) {
         return NULL;
     }
-    Header *header = allocate_zeroed(size);
+    Header *header = allocate_zeroed(budget, size);
     if (!header) {
         budget_refund(budget, budget_cost(size));
         error_format(error, ERROR_MEMORY, "out of memory: the system refused %zu bytes", size);
@@ -107,7 +109,7 @@ void budget_free(void *block) {
     }
     Header *header = (Header *)block - 1;
     Header freed = *header;
-    if (is_mapped(freed.size)) {
+    if (is_mapped(freed.budget, freed.size)) {
         system_unmap(header, budget_cost(freed.size));
     } else {
         free(header);
