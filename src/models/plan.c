@@ -3,6 +3,7 @@
 #include "models/plan.h"
 
 #include "base/checked.h"
+#include "base/system.h"
 #include "models/placement.h"
 
 #define AIMED_CONTEXT (64 * KIB)
@@ -14,6 +15,8 @@
 #define LEAST_STEPS_A_CONTEXT 16
 // What may grow leaves an eighth of its room, up to this, to further requests.
 #define MOST_SPARE (256 * MIB)
+// Until the first step, only the first huge page of each working block is resident.
+#define TOUCHED_WHILE_LOADING (5 * SYSTEM_HUGE_PAGE)
 
 typedef struct {
     Model *model;
@@ -211,11 +214,16 @@ static void itemize(Planner *planner, Plan *plan) {
     plan->least_expert_cache = footprint.least_cache;
     plan->expert_cache = footprint.least_cache + more_cache;
     plan->other = used + request_size(planner, plan->layout.context);
-    size_t serving = size_add(used + more_cache, needed - footprint.idle_logits);
-    plan->scratch =
-        excess(serving, plan->resident_weights + plan->state + plan->expert_cache + plan->other);
-    plan->peak = size_max(serving, atomic_load(&budget->peak));
-    plan->least_peak = size_max(serving - more_cache, atomic_load(&budget->peak));
+    size_t stepping = size_add(footprint.working - footprint.idle_logits, footprint.sequence);
+    plan->scratch = excess(stepping, plan->state);
+
+    size_t weights = budget_cost(footprint.resident_weights);
+    size_t loading = size_add(size_add(used + footprint.staging, weights),
+                              size_min(footprint.working, TOUCHED_WHILE_LOADING));
+    size_t starting = size_max(loading, atomic_load(&budget->peak));
+    size_t serving = size_add(size_add(plan->other, weights), stepping);
+    plan->peak = size_max(starting, size_add(serving, plan->expert_cache));
+    plan->least_peak = size_max(starting, size_add(serving, plan->least_expert_cache));
     plan->limit = budget->limit;
 }
 
