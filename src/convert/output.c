@@ -1,6 +1,7 @@
 #include "convert/output.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/json_writer.h"
@@ -37,9 +38,20 @@ bool output_claim(Output *output, const char *name, Path *path, Error *error) {
     return buffer_check(&output->paths, error);
 }
 
+// The folder that holds the file at `path`.
+static Path parent_of(const char *path) {
+    Path parent;
+    snprintf(parent.text, sizeof parent.text, "%.*s", (int)(strrchr(path, '/') - path), path);
+    return parent;
+}
+
 bool output_write(Output *output, const char *name, const Buffer *contents, Error *error) {
     Path path;
-    return buffer_check(contents, error) && output_claim(output, name, &path, error) &&
+    if (!buffer_check(contents, error) || !output_claim(output, name, &path, error)) {
+        return false;
+    }
+    Path parent = parent_of(path.text);
+    return folder_create(parent.text, error) &&
            file_write_atomically(path.text, buffer_slice(contents), error);
 }
 
@@ -57,6 +69,10 @@ void output_close(Output *output) {
         const Buffer *paths = &output->paths;
         for (size_t at = 0; at < paths->length; at += strlen(paths->bytes + at) + 1) {
             unlink(paths->bytes + at);
+            Path parent = parent_of(paths->bytes + at);
+            if (strcmp(parent.text, output->options->folder) != 0) {
+                rmdir(parent.text);
+            }
         }
         if (output->created_folder) {
             rmdir(output->options->folder);

@@ -22,6 +22,7 @@ static const char *const COMPANIONS[] = {
     "merges.txt",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
     "LICENSE",
 };
 

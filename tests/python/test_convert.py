@@ -50,6 +50,8 @@ def test_quantize_writes_what_mlx_lm_does(apus, case, tmp_path):
     source = write_checkpoint(tmp_path / "source", config, source_weights(case))
     (source / "chat_template.jinja").write_bytes(b"{{ messages }}\r\n")
     (source / "generation_config.json").write_text('{"eos_token_id": [1, 2]}')
+    (source / "additional_chat_templates").mkdir()
+    (source / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools }}")
     out = tmp_path / "new" / "out"
     bits, group_size = case.format
     flags = ["--bits", bits, "--group-size", group_size, "--mem-limit", 8]
@@ -59,8 +61,8 @@ def test_quantize_writes_what_mlx_lm_does(apus, case, tmp_path):
     assert read_config(out) == record["config"]
     with safe_open(out / SINGLE, "numpy") as file:
         assert file.metadata() == {"format": "mlx"}
-    names = {path.name for path in source.iterdir()}
-    assert {path.name for path in out.iterdir()} == names
+    names = {str(path.relative_to(source)) for path in source.rglob("*.*")}
+    assert {str(path.relative_to(out)) for path in out.rglob("*.*")} == names
     for name in names - {SINGLE, "config.json"}:
         assert (out / name).read_bytes() == (source / name).read_bytes()
 
