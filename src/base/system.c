@@ -122,10 +122,6 @@ size_t system_free_memory(void) {
     return size_min(machine, size_min(tightest_cgroup_limit(memory_room_v2), memory_room_v1()));
 }
 
-size_t system_peak_resident(void) {
-    return read_number("/proc/self", "status", "VmHWM:", 0) * KIB;
-}
-
 size_t system_program_size(void) {
 #ifdef __SANITIZE_ADDRESS__
     return USUAL_PROGRAM_SIZE; // The sanitizer's own memory keeps to no limit.

@@ -15,8 +15,6 @@ void system_unmap(void *memory, size_t size);
 // Bytes that could be used without swapping, within the container's limit. Page cache counts as
 // free.
 size_t system_free_memory(void);
-// The most memory that this process has had resident.
-size_t system_peak_resident(void);
 // What a program that has allocated nothing yet should allow for its own code and libraries. It is
 // the same from run to run, unless they are unusually large.
 size_t system_program_size(void);
