@@ -49,7 +49,7 @@ typedef void (*ApusLogCallback)(void *context, ApusLogLevel level, const char *l
 typedef struct {
     size_t size;                    // sizeof(ApusModelOptions), so that fields can be added.
     size_t memory_limit;            // In bytes. What is free, less a reserve.
-    size_t context_length;          // The trained one, or as much of it as the memory holds.
+    size_t context_length;          // The trained one, or as much of it as suits the memory.
     size_t threads;                 // One a physical core.
     size_t prefill_size;            // The most tokens in one step: 512, or what suits the memory.
     size_t kv_bits;                 // 16, or 32.

@@ -87,7 +87,7 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                    .help = "The seed of sampling (default: a new one for each reply)"},
 
     [FLAG_CTX_SIZE] = {"--ctx-size", "N", RUNNERS, VALUE_INTEGER, 2, MOST,
-                       .help = "Tokens of context (default: the model's, or what memory holds)"},
+                       .help = "Tokens of context (default: the model's, or what suits memory)"},
     [FLAG_MEM_LIMIT] = {"--mem-limit", "MIB", RUNNERS | WRITERS, VALUE_INTEGER, 1, MOST,
                         .help = "The most memory to use (default: what is free, less a reserve)"},
     [FLAG_PREFILL_SIZE] =
