@@ -1,4 +1,4 @@
-// The inside of a Model and of a Sequence, for the files of this folder.
+// The inside of a Model, for the files of this folder.
 #pragma once
 
 #include "models/binding.h"

@@ -79,7 +79,7 @@ Sequence *sequence_fork(const Sequence *sequence, Error *error);
 void sequence_free(Sequence *sequence);
 size_t sequence_length(const Sequence *sequence);
 // Takes the memory for `count` more tokens. A step does this itself; calling it first tells a
-// scheduler which sequence lacks room (ERROR_MEMORY).
+// scheduler which sequence lacks room (ERROR_MEMORY). A window takes room for one step only.
 bool sequence_reserve(Sequence *sequence, size_t count, Error *error);
 // Forgets all but the first `length` tokens, and gives their memory back. A recurrent state cannot
 // go back, nor a window further than it reaches: then it forgets them all.

@@ -6,12 +6,9 @@
 static void refuse_variants(Config config) {
     static const char *const refused[] = {
         "attn_logit_softcapping",
-
         "dual_chunk_attention_config",
         "attention_chunk_size",
-
         "no_rope_layers",
-
         "clip_qkv",
         "query_pre_attn_scalar",
     };
