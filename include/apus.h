@@ -27,6 +27,7 @@ typedef enum {
     APUS_ERROR_IO = 6,           // The disk, the network or the operating system failed.
     APUS_ERROR_CANCELLED = 7,    // The work was interrupted.
     APUS_ERROR_CAPACITY = 8,     // The caller's array is too small.
+    APUS_ERROR_DEVICE = 9,       // The GPU is missing or has failed. A model on it runs no more.
 } ApusStatus;
 
 // One line on the latest call that failed in this thread. The next failure overwrites it.

@@ -29,6 +29,8 @@ ApusStatus status_of_error(const Error *error) {
         return APUS_ERROR_IO;
     case ERROR_CANCELLED:
         return APUS_ERROR_CANCELLED;
+    case ERROR_DEVICE:
+        return APUS_ERROR_DEVICE;
     case ERROR_NONE:
     case ERROR_INVALID:
         break;

@@ -12,6 +12,7 @@ typedef enum {
     ERROR_MEMORY,       // The budget or the system refused memory.
     ERROR_IO,           // The disk, the network or the operating system failed.
     ERROR_CANCELLED,    // The caller or a shutdown ended the work.
+    ERROR_DEVICE,       // A GPU or its driver is missing or has failed. A model on it runs no more.
 } ErrorCode;
 
 typedef struct {

@@ -17,6 +17,7 @@ unsigned failure_status(const Failure *failure) {
         return HTTP_NOT_FOUND;
     case ERROR_MEMORY:
     case ERROR_CANCELLED:
+    case ERROR_DEVICE:
         return HTTP_UNAVAILABLE;
     default:
         return HTTP_SERVER_ERROR;

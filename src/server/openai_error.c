@@ -29,6 +29,8 @@ static const char *code_of(const Failure *failure) {
         return "overloaded";
     case ERROR_CANCELLED:
         return "cancelled";
+    case ERROR_DEVICE:
+        return "device_failed";
     default:
         return "internal_error";
     }
