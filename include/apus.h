@@ -28,6 +28,7 @@ typedef enum {
     APUS_ERROR_CANCELLED = 7,    // The work was interrupted.
     APUS_ERROR_CAPACITY = 8,     // The caller's array is too small.
     APUS_ERROR_DEVICE = 9,       // The GPU is missing or has failed. A model on it runs no more.
+    APUS_ERROR_QUEUE_FULL = 10,  // Too many requests are waiting. Try again later.
 } ApusStatus;
 
 // One line on the latest call that failed in this thread. The next failure overwrites it.
@@ -129,6 +130,7 @@ typedef struct {
     double prompt_seconds;     // Until the first token.
     double completion_seconds; // From the first token to the last.
     ApusFinishReason finish_reason;
+    size_t cached_tokens; // Of the prompt's, those that the prompt cache held.
 } ApusResult;
 
 // These return when the reply is over. `callback` and `result` may each be NULL.

@@ -50,7 +50,8 @@ static void write_result(ApusResult *out, Slice text, ReplyUsage usage, ApusFini
                          .completion_tokens = usage.completion_tokens,
                          .prompt_seconds = usage.prompt_seconds,
                          .completion_seconds = usage.completion_seconds,
-                         .finish_reason = reason};
+                         .finish_reason = reason,
+                         .cached_tokens = usage.cached_tokens};
     memset(out, 0, result.size);
     memcpy(out, &result, size_min(result.size, sizeof result));
 }

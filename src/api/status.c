@@ -31,6 +31,8 @@ ApusStatus status_of_error(const Error *error) {
         return APUS_ERROR_CANCELLED;
     case ERROR_DEVICE:
         return APUS_ERROR_DEVICE;
+    case ERROR_QUEUE_FULL:
+        return APUS_ERROR_QUEUE_FULL;
     case ERROR_NONE:
     case ERROR_INVALID:
         break;

@@ -13,6 +13,7 @@ typedef enum {
     ERROR_IO,           // The disk, the network or the operating system failed.
     ERROR_CANCELLED,    // The caller or a shutdown ended the work.
     ERROR_DEVICE,       // A GPU or its driver is missing or has failed. A model on it runs no more.
+    ERROR_QUEUE_FULL,   // Too many requests are waiting. The same one may succeed later.
 } ErrorCode;
 
 typedef struct {

@@ -122,7 +122,8 @@ static bool prepare(Assistant *assistant, const AssistantOptions *options, const
     if (!assistant->model || !check_vocabulary(assistant, folder, error)) {
         return false;
     }
-    assistant->engine = engine_create(&assistant->budget, assistant->model, error);
+    assistant->engine =
+        engine_create(&assistant->budget, assistant->model, &options->engine, error);
     return assistant->engine != NULL;
 }
 
@@ -144,7 +145,7 @@ static bool sketch(Assistant *assistant, const AssistantOptions *options, const 
                        error)) {
         return false;
     }
-    assistant->engine = engine_create(budget, assistant->model, error);
+    assistant->engine = engine_create(budget, assistant->model, &options->engine, error);
     return assistant->engine != NULL;
 }
 

@@ -18,6 +18,7 @@ typedef struct {
     size_t memory_limit;            // assistant_default_memory_limit.
     bool limits_process;            // The limit also covers the program's code and libraries.
     ModelOptions model;
+    EngineOptions engine;
     Settings settings; // They beat the checkpoint's own.
     Log log;
 } AssistantOptions;

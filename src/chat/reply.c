@@ -199,7 +199,18 @@ ReplyEventKind reply_next(Reply *reply, double timeout, ReplyEvent *event, Error
 }
 
 ReplyUsage reply_usage(const Reply *reply) {
-    return reply->usage;
+    JobProgress progress = job_progress(reply->job);
+    ReplyUsage usage = reply->usage;
+    usage.cached_tokens = progress.cached;
+    usage.queue_seconds = progress.queue_seconds;
+    if (reply->first_token_time != 0) {
+        usage.prefill_seconds = usage.prompt_seconds - usage.queue_seconds;
+    }
+    return usage;
+}
+
+JobProgress reply_progress(const Reply *reply) {
+    return job_progress(reply->job);
 }
 
 void reply_free(Reply *reply) {

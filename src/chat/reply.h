@@ -65,16 +65,22 @@ typedef struct {
 
 typedef struct {
     size_t prompt_tokens;
+    size_t cached_tokens;      // Of the prompt's, those that were not computed for this reply.
     size_t completion_tokens;  // Of all choices.
     double prompt_seconds;     // From the start to the first token, waiting included.
+    double queue_seconds;      // The part of that before the engine began it.
+    double prefill_seconds;    // The rest of it.
     double completion_seconds; // From the first token to the latest.
 } ReplyUsage;
 
 // ERROR_INVALID names the field. ERROR_CONTEXT_FULL says "prompt is too long", with both counts.
+// ERROR_QUEUE_FULL and ERROR_DEVICE are as from engine_submit.
 Reply *reply_start(Assistant *assistant, const ReplyRequest *request, Error *error);
 // Waits up to `timeout` seconds, which may be INFINITY, for the next event and returns its kind.
 ReplyEventKind reply_next(Reply *reply, double timeout, ReplyEvent *event, Error *error);
 // So far. It is complete after REPLY_DONE.
 ReplyUsage reply_usage(const Reply *reply);
+// Other threads may call this one too, until the reply is freed.
+JobProgress reply_progress(const Reply *reply);
 // Cancels what is left. NULL is accepted.
 void reply_free(Reply *reply);

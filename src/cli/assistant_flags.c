@@ -38,6 +38,8 @@ AssistantOptions assistant_flags_options(const Invocation *invocation) {
         .memory_limit = size_max(1, budget_left(invocation->budget)),
         .limits_process = true,
         .model = model_flags_options(flags),
+        .engine = {.parallel = flag_integer(flags, FLAG_PARALLEL),
+                   .queue_size = flag_integer(flags, FLAG_QUEUE_SIZE)},
         .log = invocation->log,
     };
 }

@@ -37,6 +37,7 @@ static bool print_json(const Invocation *invocation, const ModelInfo *info,
     json_write_text(&writer, "model", flag_text(invocation->flags, FLAG_MODEL));
     json_write_text(&writer, "device", info->device);
     json_write_int(&writer, "weight_bytes", (int64_t)info->weight_bytes);
+    json_write_int(&writer, "streams", (int64_t)flag_integer(invocation->flags, FLAG_STREAMS));
     write_phase(&writer, "prefill", &result->prefill);
     write_phase(&writer, "decode", &result->decode);
     json_begin_object(&writer, "limits");
@@ -91,6 +92,7 @@ bool command_bench(const Invocation *invocation, Error *error) {
     }
     BenchmarkOptions options = {.prompt_tokens = flag_integer(flags, FLAG_PROMPT_TOKENS),
                                 .decode_tokens = flag_integer(flags, FLAG_DECODE_TOKENS),
+                                .streams = flag_integer(flags, FLAG_STREAMS),
                                 .repeats = flag_integer(flags, FLAG_REPEAT)};
     BenchmarkResult result;
     bool ok = benchmark_run(invocation->budget, model, options, &result, error);

@@ -12,8 +12,11 @@
 
 typedef struct {
     Model *model;
-    Sequence *sequence;
-    const int32_t *tokens;
+    size_t streams;
+    Sequence **sequences;  // [streams]
+    Span *spans;           // [streams]
+    const int32_t *tokens; // [streams][length]
+    size_t length;
     uint64_t hash;
 } Run;
 
@@ -23,43 +26,85 @@ typedef struct {
     ExpertStats experts;
 } Timing;
 
-// Appends `count` tokens in steps of `size`. A step asks for logits if the run would sample from
-// it.
-static bool time_steps(Run *run, size_t count, size_t size, bool decoding, Timing *timing,
-                       Error *error) {
-    *timing = (Timing){0};
+static Span next_span(const Run *run, size_t stream, size_t count, size_t outputs) {
+    Sequence *sequence = run->sequences[stream];
+    const int32_t *tokens = run->tokens + stream * run->length + sequence_length(sequence);
+    return (Span){.sequence = sequence, .tokens = tokens, .count = count, .outputs = outputs};
+}
+
+// Runs the first `count` spans, each of which asks for at most one row of logits.
+static bool time_step(Run *run, size_t count, Timing *timing, Error *error) {
     ExpertStats before;
     model_expert_stats(run->model, &before);
-    size_t end = sequence_length(run->sequence) + count;
-    for (size_t past = end - count; past < end; past += size) {
-        Span span = {run->sequence, run->tokens + past, size_min(size, end - past),
-                     decoding || past + size >= end};
-        double start = system_seconds();
-        const float *logits = model_step(run->model, &span, 1, error);
-        timing->seconds += system_seconds() - start;
-        if (!logits) {
-            return false;
-        }
-        if (span.outputs) {
-            run->hash = logit_hash_add(run->hash, logits, model_info(run->model)->vocabulary);
-        }
-        model_add_work(run->model, past, span.count, span.outputs, &timing->work);
+    double start = system_seconds();
+    const float *logits = model_step(run->model, run->spans, count, error);
+    timing->seconds += system_seconds() - start;
+    if (!logits) {
+        return false;
+    }
+    size_t vocabulary = model_info(run->model)->vocabulary;
+    for (size_t row = 0; row < count * run->spans[0].outputs; row++) {
+        run->hash = logit_hash_add(run->hash, logits + row * vocabulary, vocabulary);
     }
     ExpertStats after;
     model_expert_stats(run->model, &after);
-    timing->experts = (ExpertStats){.hits = after.hits - before.hits,
-                                    .misses = after.misses - before.misses,
-                                    .bytes_read = after.bytes_read - before.bytes_read};
+    timing->experts.hits += after.hits - before.hits;
+    timing->experts.misses += after.misses - before.misses;
+    timing->experts.bytes_read += after.bytes_read - before.bytes_read;
     return true;
+}
+
+static bool time_prefill(Run *run, size_t stream, size_t count, Timing *timing, Error *error) {
+    size_t size = model_info(run->model)->max_rows;
+    for (size_t past = 0; past < count; past += size) {
+        Span span = next_span(run, stream, size_min(size, count - past), past + size >= count);
+        run->spans[0] = span;
+        if (!time_step(run, 1, timing, error)) {
+            return false;
+        }
+        model_add_work(run->model, past, span.count, span.outputs, &timing->work);
+    }
+    return true;
+}
+
+// Gives each stream one token, in as few steps as the model allows.
+static bool time_decode(Run *run, Timing *timing, Error *error) {
+    const ModelInfo *info = model_info(run->model);
+    size_t most = size_min(info->max_rows, info->max_outputs);
+    size_t past = sequence_length(run->sequences[0]);
+    for (size_t first = 0; first < run->streams; first += most) {
+        size_t count = size_min(most, run->streams - first);
+        for (size_t i = 0; i < count; i++) {
+            run->spans[i] = next_span(run, first + i, 1, 1);
+        }
+        if (!time_step(run, count, timing, error)) {
+            return false;
+        }
+        model_add_decode_work(run->model, past, count, &timing->work);
+    }
+    return true;
+}
+
+static void empty_sequences(Run *run) {
+    for (size_t stream = 0; stream < run->streams; stream++) {
+        sequence_truncate(run->sequences[stream], 0);
+    }
 }
 
 static bool time_run(Run *run, BenchmarkOptions options, Timing *prefill, Timing *decode,
                      Error *error) {
-    sequence_truncate(run->sequence, 0);
+    empty_sequences(run);
     run->hash = 0;
-    return time_steps(run, options.prompt_tokens, model_info(run->model)->max_rows, false, prefill,
-                      error) &&
-           time_steps(run, options.decode_tokens, 1, true, decode, error);
+    *prefill = (Timing){0};
+    *decode = (Timing){0};
+    bool ok = true;
+    for (size_t stream = 0; ok && stream < run->streams; stream++) {
+        ok = time_prefill(run, stream, options.prompt_tokens, prefill, error);
+    }
+    for (size_t i = 0; ok && i < options.decode_tokens; i++) {
+        ok = time_decode(run, decode, error);
+    }
+    return ok;
 }
 
 static int compare_timings(const void *a, const void *b) {
@@ -102,13 +147,36 @@ static bool time_repeats(Run *run, BenchmarkOptions options, Timing *timings,
     for (size_t i = 0; ok && i < options.repeats; i++) {
         ok = time_run(run, options, &timings[i], &decodes[i], error);
     }
-    sequence_truncate(run->sequence, 0);
+    empty_sequences(run);
     if (!ok || !model_measure_roofline(run->model, &result->limits, error)) {
         return false;
     }
-    result->prefill = summarize(timings, options.repeats, options.prompt_tokens, result->limits);
-    result->decode = summarize(decodes, options.repeats, options.decode_tokens, result->limits);
+    result->prefill =
+        summarize(timings, options.repeats, run->streams * options.prompt_tokens, result->limits);
+    result->decode =
+        summarize(decodes, options.repeats, run->streams * options.decode_tokens, result->limits);
     result->logit_hash = run->hash;
+    return true;
+}
+
+static bool prepare_streams(Run *run, Arena *arena, Error *error) {
+    size_t token_count = run->streams * run->length;
+    int32_t *tokens = arena_alloc(arena, token_count * sizeof *tokens, error);
+    run->tokens = tokens;
+    run->spans = arena_alloc(arena, run->streams * sizeof *run->spans, error);
+    run->sequences = arena_alloc(arena, run->streams * sizeof(Sequence *), error);
+    if (!tokens || !run->spans || !run->sequences) {
+        return false;
+    }
+    for (size_t i = 0; i < token_count; i++) {
+        tokens[i] = (int32_t)(random_at(TOKEN_SEED, i) % model_info(run->model)->vocabulary);
+    }
+    for (size_t stream = 0; stream < run->streams; stream++) {
+        run->sequences[stream] = sequence_create(run->model, error);
+        if (!run->sequences[stream]) {
+            return false;
+        }
+    }
     return true;
 }
 
@@ -122,15 +190,13 @@ bool benchmark_run(Budget *budget, Model *model, BenchmarkOptions options, Bench
                          options.prompt_tokens, options.decode_tokens, info->context);
     }
     Arena arena = {.budget = budget};
-    int32_t *tokens = arena_alloc(&arena, length * sizeof *tokens, error);
     Timing *timings = arena_alloc(&arena, 2 * options.repeats * sizeof *timings, error);
-    Run run = {.model = model, .sequence = sequence_create(model, error), .tokens = tokens};
-    for (size_t i = 0; tokens && i < length; i++) {
-        tokens[i] = (int32_t)(random_at(TOKEN_SEED, i) % info->vocabulary);
+    Run run = {.model = model, .streams = options.streams, .length = length};
+    bool ok = timings && prepare_streams(&run, &arena, error) &&
+              time_repeats(&run, options, timings, result, error);
+    for (size_t stream = 0; run.sequences && stream < run.streams; stream++) {
+        sequence_free(run.sequences[stream]);
     }
-    bool ok =
-        tokens && timings && run.sequence && time_repeats(&run, options, timings, result, error);
-    sequence_free(run.sequence);
     arena_free(&arena);
     return ok;
 }

@@ -6,11 +6,12 @@
 typedef struct {
     size_t prompt_tokens; // At least 1.
     size_t decode_tokens; // They follow the prompt, one a step.
+    size_t streams;       // At least 1. Each has so many tokens, and they decode in shared steps.
     size_t repeats;       // Not counting a short run to warm up.
 } BenchmarkOptions;
 
 typedef struct {
-    size_t tokens;
+    size_t tokens; // Of all streams.
     // Tokens a second.
     double median;
     double slowest;
@@ -26,7 +27,7 @@ typedef struct {
     PhaseResult prefill;
     PhaseResult decode;
     Roofline limits;
-    uint64_t logit_hash; // Of the prompt's last row and of every decoded one.
+    uint64_t logit_hash; // Of each prompt's last row and of every decoded one.
 } BenchmarkResult;
 
 bool benchmark_run(Budget *budget, Model *model, BenchmarkOptions options, BenchmarkResult *result,

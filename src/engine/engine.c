@@ -18,15 +18,24 @@ struct Engine {
     pthread_cond_t changed;
     Job *inbox;
     Job **inbox_end;
-    bool shutting_down;
+    Error ending; // Once it has a code, every job fails with it.
 };
 
-static const Error shut_down = {ERROR_CANCELLED, "the engine is shutting down"};
+// The first reason stays.
+static void end_with(Engine *engine, const Error *reason) {
+    pthread_mutex_lock(&engine->lock);
+    if (engine->ending.code == ERROR_NONE) {
+        engine->ending = *reason;
+    }
+    pthread_cond_signal(&engine->changed);
+    pthread_mutex_unlock(&engine->lock);
+}
 
-// Sleeps while there is nothing to do. False once the engine is shutting down.
+// Sleeps while there is nothing to do. False once the engine is ending.
 static bool receive_jobs(Engine *engine) {
     pthread_mutex_lock(&engine->lock);
-    while (!engine->inbox && !engine->shutting_down && scheduler_is_idle(engine->scheduler)) {
+    while (!engine->inbox && engine->ending.code == ERROR_NONE &&
+           scheduler_is_idle(engine->scheduler)) {
         pthread_cond_wait(&engine->changed, &engine->lock);
     }
     while (engine->inbox) {
@@ -35,7 +44,7 @@ static bool receive_jobs(Engine *engine) {
         scheduler_add(engine->scheduler, job);
     }
     engine->inbox_end = &engine->inbox;
-    bool running = !engine->shutting_down;
+    bool running = engine->ending.code == ERROR_NONE;
     pthread_mutex_unlock(&engine->lock);
     return running;
 }
@@ -43,9 +52,12 @@ static bool receive_jobs(Engine *engine) {
 static void *run(void *argument) {
     Engine *engine = argument;
     while (receive_jobs(engine)) {
-        scheduler_step(engine->scheduler);
+        Error failure;
+        if (!scheduler_step(engine->scheduler, &failure)) {
+            end_with(engine, &failure);
+        }
     }
-    scheduler_fail_all(engine->scheduler, &shut_down);
+    scheduler_fail_all(engine->scheduler, &engine->ending);
     return NULL;
 }
 
@@ -73,7 +85,7 @@ static void free_stopped(Engine *engine) {
     budget_free(engine);
 }
 
-Engine *engine_create(Budget *budget, Model *model, Error *error) {
+Engine *engine_create(Budget *budget, Model *model, const EngineOptions *options, Error *error) {
     Engine *engine = budget_alloc(budget, sizeof *engine, error);
     if (!engine) {
         return NULL;
@@ -83,7 +95,7 @@ Engine *engine_create(Budget *budget, Model *model, Error *error) {
     engine->inbox_end = &engine->inbox;
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->changed, NULL);
-    engine->scheduler = scheduler_create(budget, model, error);
+    engine->scheduler = scheduler_create(budget, model, options, error);
     if (!engine->scheduler || !start_thread(engine, error)) {
         free_stopped(engine);
         return NULL;
@@ -92,10 +104,21 @@ Engine *engine_create(Budget *budget, Model *model, Error *error) {
 }
 
 void engine_shut_down(Engine *engine) {
+    end_with(engine, &(Error){ERROR_CANCELLED, "the engine is shutting down"});
+}
+
+EngineStats engine_stats(Engine *engine) {
+    return scheduler_stats(engine->scheduler);
+}
+
+bool engine_check(Engine *engine, Error *error) {
     pthread_mutex_lock(&engine->lock);
-    engine->shutting_down = true;
-    pthread_cond_signal(&engine->changed);
+    bool has_failed = engine->ending.code == ERROR_DEVICE;
+    if (has_failed) {
+        *error = engine->ending;
+    }
     pthread_mutex_unlock(&engine->lock);
+    return !has_failed;
 }
 
 void engine_free(Engine *engine) {
@@ -113,7 +136,11 @@ Job *engine_submit(Engine *engine, const JobRequest *request, Error *error) {
         return NULL;
     }
     pthread_mutex_lock(&engine->lock);
-    bool accepted = !engine->shutting_down;
+    bool is_running = engine->ending.code == ERROR_NONE;
+    if (!is_running) {
+        *error = engine->ending;
+    }
+    bool accepted = is_running && scheduler_take_place(engine->scheduler, error);
     if (accepted) {
         job_retain(job);
         *engine->inbox_end = job;
@@ -123,7 +150,6 @@ Job *engine_submit(Engine *engine, const JobRequest *request, Error *error) {
     pthread_mutex_unlock(&engine->lock);
     if (!accepted) {
         job_free(job);
-        *error = shut_down;
         return NULL;
     }
     return job;

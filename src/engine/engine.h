@@ -8,9 +8,37 @@
 
 #define ENGINE_MAX_CHOICES 128
 #define ENGINE_MAX_TOP_LOGPROBS 20
+#define ENGINE_PARALLEL 256
+#define ENGINE_QUEUE_SIZE 4096
 
 typedef struct Engine Engine;
 typedef struct Job Job;
+
+// A zeroed field asks for the default.
+typedef struct {
+    size_t parallel;   // The most jobs that run at once: what memory allows, up to ENGINE_PARALLEL.
+    size_t queue_size; // The most that wait to begin: ENGINE_QUEUE_SIZE.
+} EngineOptions;
+
+typedef struct {
+    // Jobs, now. Each is in one of the three.
+    size_t queued; // Not begun.
+    size_t active;
+    size_t paused; // Begun, and waiting for memory.
+    // The prompt cache, now.
+    size_t cache_entries;
+    size_t cache_bytes; // With what it shares with active jobs.
+    size_t disk_entries;
+    uint64_t disk_bytes;
+    // Totals since the start.
+    uint64_t jobs_begun;
+    uint64_t prompt_tokens; // Of those jobs.
+    uint64_t cached_tokens; // The part of them that a cache held.
+    uint64_t cache_hits;    // Jobs that had any.
+    uint64_t disk_hits;     // Entries that were read from disk.
+    uint64_t evictions;
+    uint64_t pauses;
+} EngineStats;
 
 // engine_submit copies all of it.
 typedef struct {
@@ -45,20 +73,36 @@ typedef struct {
     TokenScore top[ENGINE_MAX_TOP_LOGPROBS]; // Most likely first.
 } JobEvent;
 
+// How far a job has read its prompt.
+typedef struct {
+    size_t total;
+    size_t done;          // Tokens whose state exists, the cached ones included.
+    size_t cached;        // Final once there is a token.
+    bool has_begun;       // False while it is queued.
+    double queue_seconds; // From submission until it began, or until now.
+} JobProgress;
+
 // Borrows the model, which nobody else may step until the engine is freed.
-Engine *engine_create(Budget *budget, Model *model, Error *error);
+Engine *engine_create(Budget *budget, Model *model, const EngineOptions *options, Error *error);
 // Fails every live and later job with ERROR_CANCELLED.
 void engine_shut_down(Engine *engine);
 // Its jobs must be freed first.
 void engine_free(Engine *engine);
 
+EngineStats engine_stats(Engine *engine);
+// False, with ERROR_DEVICE, once the device has failed. Every live and later job fails likewise.
+bool engine_check(Engine *engine, Error *error);
+
 // Whether engine_submit would accept it.
 bool engine_check_bias(const ModelInfo *model, LogitBias bias, Error *error);
 
-// ERROR_CONTEXT_FULL if the prompt leaves no room for a token that is asked for.
+// ERROR_CONTEXT_FULL if the prompt leaves no room for a token that is asked for, and
+// ERROR_QUEUE_FULL if too many jobs are waiting.
 Job *engine_submit(Engine *engine, const JobRequest *request, Error *error);
 // Waits up to `timeout` seconds, which may be INFINITY, for the next event and returns its kind.
 JobEventKind job_next(Job *job, double timeout, JobEvent *event, Error *error);
+// Other threads may call this one too, until the job is freed.
+JobProgress job_progress(const Job *job);
 // Ends one choice early. None of its events is delivered afterwards.
 void job_stop_choice(Job *job, size_t choice);
 // Cancels what is left, without waiting for the running step.

@@ -82,6 +82,7 @@ Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *reques
     atomic_init(&job->references, 1);
     atomic_init(&job->open_choices, request->choices);
     event_queue_init(&job->events, budget);
+    job->submitted = system_seconds();
 
     for (size_t i = 0; i < request->choices; i++) {
         Choice *choice = &job->choices[i];
@@ -150,6 +151,15 @@ JobEventKind job_next(Job *job, double timeout, JobEvent *event, Error *error) {
     }
     *event = (JobEvent){.kind = JOB_DONE};
     return JOB_DONE;
+}
+
+JobProgress job_progress(const Job *job) {
+    double began = atomic_load(&job->began);
+    return (JobProgress){.total = job->request.prompt_length,
+                         .done = atomic_load(&job->prompt_done),
+                         .cached = atomic_load(&job->prompt_cached),
+                         .has_begun = began != 0,
+                         .queue_seconds = (began != 0 ? began : system_seconds()) - job->submitted};
 }
 
 void job_stop_choice(Job *job, size_t choice) {

@@ -1,5 +1,5 @@
 // A job from the inside. Its reader and the engine's thread each hold a reference, and meet only
-// in the event queue and the `closed` flags.
+// in the event queue and the atomic fields.
 #pragma once
 
 #include "engine/event_queue.h"
@@ -30,6 +30,10 @@ struct Job {
     atomic_int references;
     atomic_size_t open_choices;
     EventQueue events;
+    double submitted;
+    _Atomic double began; // 0 while it is queued.
+    atomic_size_t prompt_done;
+    atomic_size_t prompt_cached;
     Job *older; // In the scheduler's list. `newer` also links the engine's inbox.
     Job *newer;
     Choice choices[];
@@ -47,6 +51,10 @@ void job_fail(Job *job, const Error *failure);
 // Gives back the choice's share of the model's memory.
 void choice_pause(Choice *choice);
 void choice_end(Choice *choice);
+
+static inline bool job_has_begun(const Job *job) {
+    return atomic_load(&job->began) != 0;
+}
 
 // Of the prompt and the reply together.
 static inline size_t choice_length(const Choice *choice) {

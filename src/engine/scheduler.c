@@ -5,6 +5,7 @@
 #include "engine/scheduler.h"
 
 #include "base/checked.h"
+#include "base/system.h"
 #include "engine/generate.h"
 
 // Sequences that share the budget leave this much for requests and their replies.
@@ -19,6 +20,12 @@ struct Scheduler {
     size_t headroom;
     Job *oldest;
     Job *newest;
+    size_t parallel;
+    size_t queue_size;
+    size_t begun; // Jobs in the list that have.
+
+    pthread_mutex_t lock; // Guards the statistics.
+    EngineStats stats;
 
     // The next step. Each array has room for max_rows.
     Choice **ready; // Those with memory for all their unread tokens, oldest first.
@@ -34,7 +41,37 @@ struct Scheduler {
 static void remove_job(Scheduler *scheduler, Job *job) {
     *(job->older ? &job->older->newer : &scheduler->oldest) = job->newer;
     *(job->newer ? &job->newer->older : &scheduler->newest) = job->older;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->stats.queued -= !job_has_begun(job);
+    pthread_mutex_unlock(&scheduler->lock);
+    scheduler->begun -= job_has_begun(job);
     job_release(job);
+}
+
+static void begin_job(Scheduler *scheduler, Job *job) {
+    scheduler->begun++;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->stats.queued--;
+    scheduler->stats.active++;
+    scheduler->stats.jobs_begun++;
+    scheduler->stats.prompt_tokens += job->request.prompt_length;
+    pthread_mutex_unlock(&scheduler->lock);
+    atomic_store(&job->began, system_seconds());
+}
+
+static void count_jobs(Scheduler *scheduler) {
+    size_t active = 0;
+    for (Job *job = scheduler->oldest; job; job = job->newer) {
+        bool holds_memory = false;
+        for (size_t i = 0; i < job->request.choices; i++) {
+            holds_memory |= job->choices[i].sequence != NULL;
+        }
+        active += holds_memory;
+    }
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->stats.active = active;
+    scheduler->stats.paused = scheduler->begun - active;
+    pthread_mutex_unlock(&scheduler->lock);
 }
 
 // Ends the choices that nobody reads, and tells whether any is left.
@@ -141,6 +178,9 @@ static void gather_ready(Scheduler *scheduler) {
     scheduler->ready_count = 0;
     scheduler->shortest = NULL;
     for (Job *job = scheduler->oldest; job; job = job->newer) {
+        if (!job_has_begun(job) && scheduler->begun == scheduler->parallel) {
+            continue;
+        }
         for (size_t i = 0; i < job->request.choices; i++) {
             Choice *choice = &job->choices[i];
             if (choice->state != CHOICE_LIVE || must_queue(scheduler, choice, rows_wanted)) {
@@ -148,6 +188,9 @@ static void gather_ready(Scheduler *scheduler) {
             }
             if (scheduler->ready_count == most || !find_memory(scheduler, choice)) {
                 return;
+            }
+            if (!job_has_begun(job)) {
+                begin_job(scheduler, job);
             }
             scheduler->ready[scheduler->ready_count++] = choice;
             rows_wanted += choice_unread(choice);
@@ -210,16 +253,24 @@ static void plan_step(Scheduler *scheduler) {
     }
 }
 
-static void run_step(Scheduler *scheduler) {
+static bool run_step(Scheduler *scheduler, Error *fatal) {
     Error error;
     size_t vocabulary = scheduler->info->vocabulary;
     float *logits = model_step(scheduler->model, scheduler->spans, scheduler->span_count, &error);
+    if (!logits && error.code == ERROR_DEVICE) {
+        *fatal = error;
+        return false;
+    }
     size_t row = 0;
     for (size_t i = 0; i < scheduler->span_count; i++) {
         Choice *choice = scheduler->span_choices[i];
         if (!logits) {
             job_fail(choice->job, &error);
             continue;
+        }
+        size_t done = sequence_length(choice->sequence);
+        if (done <= choice->job->request.prompt_length && choice->reply.length == 0) {
+            atomic_store(&choice->job->prompt_done, done);
         }
         for (size_t end = row + scheduler->spans[i].outputs; row < end; row++) {
             if (choice->state == CHOICE_LIVE &&
@@ -229,15 +280,36 @@ static void run_step(Scheduler *scheduler) {
             }
         }
     }
+    return true;
 }
 
-void scheduler_step(Scheduler *scheduler) {
+bool scheduler_step(Scheduler *scheduler, Error *error) {
     retire_jobs(scheduler);
     gather_ready(scheduler);
     plan_step(scheduler);
-    if (scheduler->span_count > 0) {
-        run_step(scheduler);
-    }
+    count_jobs(scheduler);
+    return scheduler->span_count == 0 || run_step(scheduler, error);
+}
+
+bool scheduler_take_place(Scheduler *scheduler, Error *error) {
+    pthread_mutex_lock(&scheduler->lock);
+    EngineStats *stats = &scheduler->stats;
+    bool has_room = stats->queued + stats->active + stats->paused <
+                    size_add(scheduler->parallel, scheduler->queue_size);
+    stats->queued += has_room;
+    pthread_mutex_unlock(&scheduler->lock);
+    return has_room ||
+           error_set(error, ERROR_QUEUE_FULL,
+                     "the queue is full: %zu requests are waiting; try again later, or raise "
+                     "--queue-size",
+                     scheduler->queue_size);
+}
+
+EngineStats scheduler_stats(Scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    EngineStats stats = scheduler->stats;
+    pthread_mutex_unlock(&scheduler->lock);
+    return stats;
 }
 
 void scheduler_add(Scheduler *scheduler, Job *job) {
@@ -261,9 +333,11 @@ void scheduler_fail_all(Scheduler *scheduler, const Error *failure) {
         job_fail(job, failure);
     }
     retire_jobs(scheduler);
+    count_jobs(scheduler);
 }
 
-Scheduler *scheduler_create(Budget *budget, Model *model, Error *error) {
+Scheduler *scheduler_create(Budget *budget, Model *model, const EngineOptions *options,
+                            Error *error) {
     Scheduler *scheduler = budget_alloc(budget, sizeof *scheduler, error);
     if (!scheduler) {
         return NULL;
@@ -273,11 +347,14 @@ Scheduler *scheduler_create(Budget *budget, Model *model, Error *error) {
         .budget = budget,
         .model = model,
         .info = info,
+        .parallel = options->parallel ? options->parallel : ENGINE_PARALLEL,
+        .queue_size = options->queue_size ? options->queue_size : ENGINE_QUEUE_SIZE,
         .sampler = sampler_create(budget, info->vocabulary, error),
         .ready = budget_alloc(budget, size_mul(info->max_rows, sizeof(Choice *)), error),
         .spans = budget_alloc(budget, size_mul(info->max_rows, sizeof(Span)), error),
         .span_choices = budget_alloc(budget, size_mul(info->max_rows, sizeof(Choice *)), error),
     };
+    pthread_mutex_init(&scheduler->lock, NULL);
     if (!scheduler->sampler || !scheduler->ready || !scheduler->spans || !scheduler->span_choices) {
         scheduler_free(scheduler);
         return NULL;
@@ -291,6 +368,7 @@ void scheduler_free(Scheduler *scheduler) {
         budget_free(scheduler->ready);
         budget_free(scheduler->spans);
         budget_free(scheduler->span_choices);
+        pthread_mutex_destroy(&scheduler->lock);
         budget_free(scheduler);
     }
 }

@@ -41,13 +41,15 @@ static void count_attention(Backend *backend, const KvAccess *cache, const Queri
                             float *out) {
     (void)out;
     Work *work = ((Tally *)backend)->work;
-    double keys = 0;
     for (size_t row = 0; row < cache->row_count; row++) {
         size_t seen = (size_t)cache->rows[row].last_visible + 1;
-        keys = (double)(cache->window ? size_min(seen, cache->window) : seen);
+        double keys = (double)(cache->window ? size_min(seen, cache->window) : seen);
         work->float_ops += 4 * keys * (double)(queries->heads * cache->format.head_size);
+        if (row + 1 == cache->row_count ||
+            cache->rows[row + 1].sequence != cache->rows[row].sequence) {
+            work->bytes += keys * (double)backend->kv_page_size(cache->format) / KV_PAGE_TOKENS;
+        }
     }
-    work->bytes += keys * (double)backend->kv_page_size(cache->format) / KV_PAGE_TOKENS;
 }
 
 // As if each row chose its experts at random.
@@ -73,7 +75,8 @@ static void count_delta_rule(Backend *backend, const DeltaRule *rule, const Delt
     DeltaShape shape = rule->shape;
     work->float_ops +=
         7.0 * (double)(inputs->row_count * shape.value_heads * shape.key_size * shape.value_size);
-    work->bytes += (double)backend->delta_state_size(shape);
+    size_t sequences = (size_t)inputs->rows[inputs->row_count - 1].sequence + 1;
+    work->bytes += (double)(sequences * backend->delta_state_size(shape));
 }
 
 static const Operations COUNTERS = {
@@ -91,6 +94,17 @@ void model_add_work(Model *model, size_t past, size_t count, size_t outputs, Wor
     for (size_t i = 0; i < count; i++) {
         model_add_row(model, &step, (Row){.last_visible = (uint32_t)(past + i)},
                       i + outputs >= count);
+    }
+    model->network.forward(&model->network, &step);
+}
+
+void model_add_decode_work(Model *model, size_t past, size_t sequences, Work *work) {
+    Tally tally = {*model->backend, work};
+    Step step = model_empty_step(model, &COUNTERS);
+    step.backend = &tally.base;
+    for (size_t i = 0; i < sequences; i++) {
+        model_add_row(model, &step, (Row){.sequence = (uint32_t)i, .last_visible = (uint32_t)past},
+                      true);
     }
     model->network.forward(&model->network, &step);
 }

@@ -15,6 +15,8 @@ typedef struct {
 // Adds a step of `count` tokens after `past` others, of which the last `outputs` ask for logits.
 // The counts are within the model's limits for a step.
 void model_add_work(Model *model, size_t past, size_t count, size_t outputs, Work *work);
+// Adds a step in which each of several sequences decodes a token after `past` others.
+void model_add_decode_work(Model *model, size_t past, size_t sequences, Work *work);
 
 bool model_measure_roofline(Model *model, Roofline *roofline, Error *error);
 

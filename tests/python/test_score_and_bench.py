@@ -172,6 +172,20 @@ def test_the_logit_hash_follows_the_model_and_not_the_schedule(apus, tiny):
     assert bench("4-bit", "--kv-bits", 32)["logit_hash"] != plain["logit_hash"]
 
 
+def test_streams_are_totalled_and_sharing_steps_changes_no_bit(apus, tiny):
+    def bench(*flags):
+        sizes = ("--prompt-tokens", 9, "--decode-tokens", 4, "--repeat", 1, "--mem-limit", 32)
+        return report(apus, "bench", "--model", tiny / "4-bit", "--streams", 5, *sizes, *flags)
+
+    shared = bench()
+    assert (shared["streams"], shared["prefill"]["tokens"], shared["decode"]["tokens"]) == (
+        5,
+        45,
+        20,
+    )
+    assert bench("--prefill-size", 1)["logit_hash"] == shared["logit_hash"]
+
+
 def test_a_benchmark_past_the_context_is_refused(apus, tiny):
     result = run(apus, "bench", "--model", tiny / "float", "--prompt-tokens", 1000)
     assert result.returncode == 1

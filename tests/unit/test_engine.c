@@ -53,7 +53,7 @@ static void load_model(Rig *rig, size_t prefill_size) {
 static void open_rig(Rig *rig, size_t prefill_size, size_t room) {
     load_model(rig, prefill_size);
     if (room > 0) {
-        Engine *engine = engine_create(&rig->budget, rig->model, &error);
+        Engine *engine = engine_create(&rig->budget, rig->model, &(EngineOptions){0}, &error);
         assert_ok(engine, &error);
         Sequence *sequence = sequence_create(rig->model, &error);
         assert_ok(sequence && sequence_reserve(sequence, room, &error), &error);
@@ -62,7 +62,7 @@ static void open_rig(Rig *rig, size_t prefill_size, size_t room) {
         engine_free(engine);
         assert_ok(budget_charge(&rig->budget, rig->withheld, &error), &error);
     }
-    rig->engine = engine_create(&rig->budget, rig->model, &error);
+    rig->engine = engine_create(&rig->budget, rig->model, &(EngineOptions){0}, &error);
     assert_ok(rig->engine, &error);
 }
 
@@ -298,19 +298,19 @@ static void only_what_cannot_fit_alone_fails(void **state) {
 static void count_steps(const size_t *lengths, size_t count, size_t *steps) {
     Rig rig;
     load_model(&rig, 16);
-    Scheduler *scheduler = scheduler_create(&rig.budget, rig.model, &error);
+    Scheduler *scheduler = scheduler_create(&rig.budget, rig.model, &(EngineOptions){0}, &error);
     assert_ok(scheduler, &error);
     Job *jobs[COUNT_OF(tasks)];
     for (size_t i = 0; i < count; i++) {
         JobRequest request = endless(lengths[i]);
         request.max_tokens = 1;
         jobs[i] = job_create(&rig.budget, model_info(rig.model), &request, &error);
-        assert_ok(jobs[i], &error);
+        assert_ok(jobs[i] && scheduler_take_place(scheduler, &error), &error);
         job_retain(jobs[i]);
         scheduler_add(scheduler, jobs[i]);
     }
     for (size_t step = 1; !scheduler_is_idle(scheduler); step++) {
-        scheduler_step(scheduler);
+        assert_ok(scheduler_step(scheduler, &error), &error);
         for (size_t i = 0; i < count; i++) {
             JobEvent event;
             steps[i] = job_next(jobs[i], 0, &event, &error) == JOB_TOKEN ? step : steps[i];
