@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -47,6 +48,10 @@ void *system_map(size_t size) {
 
 void system_unmap(void *memory, size_t size) {
     munmap(memory, size);
+}
+
+void system_trim_heap(void) {
+    malloc_trim(0);
 }
 
 // Copies the rest of the first line that starts with `label`.
@@ -116,6 +121,14 @@ static size_t memory_room_v1(void) {
     return room_under(limit, read_number(folder, "memory.usage_in_bytes", "", 0), page_cache);
 }
 
+size_t system_resident_memory(void) {
+    return read_number("/proc/self", "status", "VmRSS:", 0) * KIB;
+}
+
+size_t system_total_memory(void) {
+    return (size_t)sysconf(_SC_PHYS_PAGES) * system_page_size();
+}
+
 size_t system_free_memory(void) {
     size_t unused_kib = (size_t)sysconf(_SC_AVPHYS_PAGES) * (system_page_size() / KIB);
     size_t machine = size_mul(read_number("/proc", "meminfo", "MemAvailable:", unused_kib), KIB);
@@ -126,7 +139,7 @@ size_t system_program_size(void) {
 #ifdef __SANITIZE_ADDRESS__
     return USUAL_PROGRAM_SIZE; // The sanitizer's own memory keeps to no limit.
 #else
-    size_t resident = read_number("/proc/self", "status", "VmRSS:", 0) * KIB;
+    size_t resident = system_resident_memory();
     return size_max(USUAL_PROGRAM_SIZE, size_round_up(resident + PROGRAM_GROWTH, MIB));
 #endif
 }

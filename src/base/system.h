@@ -12,6 +12,12 @@ size_t system_page_size(void);
 void *system_map(size_t size);
 void system_unmap(void *memory, size_t size);
 
+// Hands the system what the C library has kept of freed blocks.
+void system_trim_heap(void);
+
+// Bytes of this process that are in RAM.
+size_t system_resident_memory(void);
+size_t system_total_memory(void);
 // Bytes that could be used without swapping, within the container's limit. Page cache counts as
 // free.
 size_t system_free_memory(void);

@@ -19,7 +19,9 @@
 #define TOKENIZER_SIZE_A_WORD 96
 
 struct Assistant {
-    Budget budget;
+    Budget *budget; // The caller's, or else `own_budget`.
+    Budget own_budget;
+    Path folder;
     Log log;
     Tokenizer *tokenizer;
     ChatTemplate *template; // NULL if the checkpoint has none.
@@ -50,7 +52,7 @@ static bool check_fit(const void *context, const Json *config, Budget *budget, E
 
 static bool find_model(Assistant *assistant, const AssistantOptions *options, bool is_forecast,
                        Path *path, Error *error) {
-    HubOptions hub = {.budget = &assistant->budget,
+    HubOptions hub = {.budget = assistant->budget,
                       .log = options->log,
                       .update = options->update,
                       .check_config = is_forecast ? NULL : check_fit,
@@ -60,14 +62,14 @@ static bool find_model(Assistant *assistant, const AssistantOptions *options, bo
         return false;
     }
     // Only now, because a download leaves more of the libraries resident.
-    return !options->limits_process || budget_charge_program(&assistant->budget, error);
+    return !options->limits_process || budget_charge_program(assistant->budget, error);
 }
 
 // A folder that holds no usable checkpoint should be reported as that, not as a missing tokenizer.
 static bool check_folder(Assistant *assistant, const char *folder, Error *error) {
-    Checkpoint *checkpoint = checkpoint_open(&assistant->budget, folder, error);
+    Checkpoint *checkpoint = checkpoint_open(assistant->budget, folder, error);
     bool ok =
-        checkpoint && model_check_config(checkpoint_config(checkpoint), &assistant->budget, error);
+        checkpoint && model_check_config(checkpoint_config(checkpoint), assistant->budget, error);
     checkpoint_close(checkpoint);
     return ok;
 }
@@ -77,13 +79,13 @@ static bool load_tokenizer(Assistant *assistant, const char *folder, Error *erro
     if (!path_format(&path, error, "%s/tokenizer.json", folder)) {
         return false;
     }
-    assistant->tokenizer = tokenizer_load(&assistant->budget, path.text, error);
+    assistant->tokenizer = tokenizer_load(assistant->budget, path.text, error);
     return assistant->tokenizer != NULL;
 }
 
 static bool load_template(Assistant *assistant, const char *folder, const char *replacement,
                           Error *error) {
-    assistant->template = chat_template_load(&assistant->budget, folder, replacement, error);
+    assistant->template = chat_template_load(assistant->budget, folder, replacement, error);
     if (!assistant->template && !replacement && error->code == ERROR_NOT_FOUND) {
         log_printf(&assistant->log, LOG_WARNING,
                    "the model has no chat template, so it can only continue raw text");
@@ -118,12 +120,11 @@ static bool prepare(Assistant *assistant, const AssistantOptions *options, const
         return false;
     }
     ModelOptions model = model_options(options);
-    assistant->model = model_prepare(&assistant->budget, folder, &model, error);
+    assistant->model = model_prepare(assistant->budget, folder, &model, error);
     if (!assistant->model || !check_vocabulary(assistant, folder, error)) {
         return false;
     }
-    assistant->engine =
-        engine_create(&assistant->budget, assistant->model, &options->engine, error);
+    assistant->engine = engine_create(assistant->budget, assistant->model, &options->engine, error);
     return assistant->engine != NULL;
 }
 
@@ -134,7 +135,7 @@ static bool sketch(Assistant *assistant, const AssistantOptions *options, const 
     if (!path_format(&file, error, "%s%s", path, path_is_folder(path) ? "/config.json" : "")) {
         return false;
     }
-    Budget *budget = &assistant->budget;
+    Budget *budget = assistant->budget;
     Arena arena = {.budget = budget};
     ModelOptions model = model_options(options);
     const Json *config = json_read_file(&arena, file.text, error);
@@ -150,16 +151,17 @@ static bool sketch(Assistant *assistant, const AssistantOptions *options, const 
 }
 
 static Assistant *create(const AssistantOptions *options, Error *error) {
-    Assistant *assistant = calloc(1, sizeof *assistant); // It holds the budget for all the rest.
+    Assistant *assistant = calloc(1, sizeof *assistant); // It may hold the budget for all the rest.
     if (!assistant) {
         error_format_errno(error, "cannot open %s", options->name);
         return NULL;
     }
-    budget_init(&assistant->budget,
+    budget_init(&assistant->own_budget,
                 options->memory_limit ? options->memory_limit : assistant_default_memory_limit());
+    assistant->budget = options->budget ? options->budget : &assistant->own_budget;
     assistant->log = options->log;
     assistant->settings = options->settings;
-    assistant->stop_tokens.budget = &assistant->budget;
+    assistant->stop_tokens.budget = assistant->budget;
     return assistant;
 }
 
@@ -171,9 +173,8 @@ static bool advise(Error *error) {
 
 Assistant *assistant_open(const AssistantOptions *options, Error *error) {
     Assistant *assistant = create(options, error);
-    Path folder;
-    if (!assistant || !find_model(assistant, options, false, &folder, error) ||
-        !(prepare(assistant, options, folder.text, error) || advise(error)) ||
+    if (!assistant || !find_model(assistant, options, false, &assistant->folder, error) ||
+        !(prepare(assistant, options, assistant->folder.text, error) || advise(error)) ||
         !model_finish(assistant->model, &assistant->log, error)) {
         assistant_close(assistant);
         return NULL;
@@ -199,6 +200,14 @@ bool assistant_forecast(const AssistantOptions *options, size_t bits, Forecast *
     return ok;
 }
 
+bool assistant_sketch_plan(const AssistantOptions *options, Plan *plan, Error *error) {
+    Assistant *assistant = create(options, error);
+    bool ok = assistant && sketch(assistant, options, options->name, 0, error) &&
+              plan_choose(assistant->model, plan, error);
+    assistant_close(assistant);
+    return ok;
+}
+
 void assistant_shut_down(Assistant *assistant) {
     engine_shut_down(assistant->engine);
 }
@@ -216,7 +225,15 @@ void assistant_close(Assistant *assistant) {
 }
 
 Budget *assistant_budget(Assistant *assistant) {
-    return &assistant->budget;
+    return assistant->budget;
+}
+
+const char *assistant_folder(const Assistant *assistant) {
+    return assistant->folder.text;
+}
+
+const Plan *assistant_plan(const Assistant *assistant) {
+    return model_plan(assistant->model);
 }
 
 Engine *assistant_engine(Assistant *assistant) {

@@ -16,6 +16,7 @@ typedef struct {
     bool update;                    // Ask the hub for a newer revision.
     const char *chat_template_file; // Replaces the checkpoint's template.
     size_t memory_limit;            // assistant_default_memory_limit.
+    Budget *budget;                 // Borrowed, in place of one of `memory_limit`.
     bool limits_process;            // The limit also covers the program's code and libraries.
     ModelOptions model;
     EngineOptions engine;
@@ -32,6 +33,8 @@ Assistant *assistant_open(const AssistantOptions *options, Error *error);
 // nothing else is downloaded. Unless `bits` is 0, the weights are sized as if converted to so many.
 bool assistant_forecast(const AssistantOptions *options, size_t bits, Forecast *forecast,
                         Error *error);
+// The plan alone, at little cost, from the config.json of the folder that `name` must be.
+bool assistant_sketch_plan(const AssistantOptions *options, Plan *plan, Error *error);
 // Fails every live and later reply with ERROR_CANCELLED.
 void assistant_shut_down(Assistant *assistant);
 // Its replies, and all else taken from its budget, must be freed first. NULL is accepted.
@@ -39,6 +42,8 @@ void assistant_close(Assistant *assistant);
 
 // All of these live as long as the assistant.
 Budget *assistant_budget(Assistant *assistant);
+const char *assistant_folder(const Assistant *assistant);
+const Plan *assistant_plan(const Assistant *assistant);
 Engine *assistant_engine(Assistant *assistant);
 const Tokenizer *assistant_tokenizer(const Assistant *assistant);
 const ModelInfo *assistant_model_info(const Assistant *assistant);

@@ -19,3 +19,11 @@ typedef struct {
 
 // `name` is a folder, or a hub id with an optional "@revision".
 bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Error *error);
+
+// These never use the network, and take no name for a path.
+// ERROR_NOT_FOUND unless `id`, which has no revision, is cached well enough to run.
+bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error);
+// Calls `visit` for each model that hub_find_cached finds, in the order of their ids.
+bool hub_list_cached(Budget *budget,
+                     void (*visit)(void *context, const char *id, const char *folder),
+                     void *context, Error *error);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/binding.h"
-#include "models/model.h"
+#include "models/plan.h"
 
 struct Model {
     Budget *budget;
@@ -17,6 +17,7 @@ struct Model {
     const StoredBank *banks;
 
     // The rest depends on the plan.
+    Plan plan;
     Backend *backend;
     ExpertStore *experts;     // NULL if they are resident.
     Row *rows;                // [max_rows]

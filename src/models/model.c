@@ -122,6 +122,7 @@ bool model_finish(Model *model, const Log *log, Error *error) {
     if (!choose_fitting_plan(model, &plan, error) || !allocate(model, &plan, error)) {
         return false;
     }
+    model->plan = plan;
     plan_warn(model, &plan, log);
     plan_log(model, &plan, log);
     if (!weights_read(&model->network, model->bindings, model->backend, model->weights,
@@ -163,6 +164,10 @@ void model_free(Model *model) {
 
 const ModelInfo *model_info(const Model *model) {
     return &model->info;
+}
+
+const Plan *model_plan(const Model *model) {
+    return &model->plan;
 }
 
 bool model_expert_stats(const Model *model, ExpertStats *stats) {

@@ -54,6 +54,9 @@ bool plan_largest_context(Model *model, size_t *context, Error *error);
 // Also times the processor and its memory, for a fraction of a second.
 bool plan_forecast(Model *model, Forecast *forecast, Error *error);
 
+// The one that a finished model was loaded by.
+const Plan *model_plan(const Model *model);
+
 // Warns of what the user asked for and will not get, or may not expect.
 void plan_warn(const Model *model, const Plan *plan, const Log *log);
 void plan_log(const Model *model, const Plan *plan, const Log *log);

@@ -6,6 +6,7 @@
 #include "checkpoint/hub/snapshot.h"
 
 #define CONFIG "config.json"
+#define MAIN "main"
 #define LONGEST_ID_PART 96
 #define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 
@@ -106,6 +107,47 @@ static bool cached_path(const Cache *cache, const HubOptions *options, Path *pat
     return cache_snapshot_folder(cache, path, error);
 }
 
+static bool has_usable_snapshot(Cache *cache, Budget *budget) {
+    Error lack;
+    return cache_read_ref(cache, budget, MAIN) &&
+           snapshot_inspect(cache, budget, &lack) != SNAPSHOT_UNUSABLE;
+}
+
+static bool holds_model(const Path *folder) {
+    Path config;
+    Error ignored;
+    return path_format(&config, &ignored, "%s/" CONFIG, folder->text) &&
+           path_is_file(config.text) && has_safetensors(folder->text);
+}
+
+// Swift's hub client, and people who copy a model by hand, put its files straight into a folder.
+static bool find_plain_copy(const Cache *cache, const char *id, Path *folder) {
+    Error ignored;
+    Path root;
+    *folder = cache->folder;
+    return holds_model(folder) ||
+           (environment_cache_folder(&root, &ignored) &&
+            ((path_format(folder, &ignored, "%s/models/%s", root.text, id) &&
+              holds_model(folder)) ||
+             (path_format(folder, &ignored, "%s/%s", root.text, id) && holds_model(folder))));
+}
+
+bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error) {
+    if (is_hub_id(id)) {
+        Cache cache;
+        if (!cache_locate(&cache, id, error)) {
+            return false;
+        }
+        if (has_usable_snapshot(&cache, budget)) {
+            return cache_snapshot_folder(&cache, folder, error);
+        }
+        if (find_plain_copy(&cache, id, folder)) {
+            return true;
+        }
+    }
+    return error_set(error, ERROR_NOT_FOUND, "'%.200s' is not a cached model", id);
+}
+
 bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Error *error) {
     if (path_is_folder(name)) {
         bool is_bare = options->config_suffices && !has_safetensors(name);
@@ -121,7 +163,7 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
                          name, slice_ends_with(slice_of(name), ".gguf") ? ", not GGUF" : "");
     }
     size_t id_length = strcspn(name, "@");
-    const char *revision = name[id_length] ? name + id_length + 1 : "main";
+    const char *revision = name[id_length] ? name + id_length + 1 : MAIN;
     Path id;
     if (!path_format(&id, error, "%.*s", (int)id_length, name)) {
         return false;
@@ -136,7 +178,13 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
                          revision);
     }
     Cache cache;
-    return cache_locate(&cache, id.text, error) &&
-           provide(&cache, name, id.text, revision, options, error) &&
+    if (!cache_locate(&cache, id.text, error)) {
+        return false;
+    }
+    // A plain copy has no revision, so it stands in only where none is asked for.
+    if (!name[id_length] && !options->update && find_plain_copy(&cache, id.text, folder)) {
+        return hub_find_cached(id.text, options->budget, folder, error);
+    }
+    return provide(&cache, name, id.text, revision, options, error) &&
            cached_path(&cache, options, folder, error);
 }
