@@ -3,6 +3,7 @@ project(apus VERSION 0.1.0 LANGUAGES C)
 
 option(APUS_TESTS "Build the tests" OFF)
 option(APUS_WERROR "Treat warnings as errors" OFF)
+set(APUS_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")
 set(APUS_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -15,18 +16,19 @@ set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Same bits: the compiler may not fuse a multiply with an add. Where we want one we write it.
-add_compile_options(-ffp-contract=off -fno-math-errno)
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
-                    -Wformat=2 -Wno-format-nonliteral -Wno-format-truncation)
-add_compile_definitions(_GNU_SOURCE APUS_VERSION="${PROJECT_VERSION}")
+set(host_options -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla -Wformat=2
+                 -Wno-format-nonliteral -Wno-format-truncation)
 if(APUS_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND host_options -Werror)
 endif()
 if(APUS_SANITIZE)
-  add_compile_options(-fsanitize=${APUS_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  list(APPEND host_options -fsanitize=${APUS_SANITIZE} -fno-sanitize-recover=all
+                           -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${APUS_SANITIZE})
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>"
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+add_compile_definitions(_GNU_SOURCE APUS_VERSION="${PROJECT_VERSION}")
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -35,7 +37,7 @@ pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET
 pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server|backend/cuda/runtime)/[^/]*$")
 
 # Only the kernels are compiled for an instruction set. Which to run is decided at run time.
 set(AVX2_FLAGS -mavx2 -mfma -mf16c)
@@ -54,6 +56,7 @@ add_library(apus_library STATIC ${library_sources})
 set_target_properties(apus_library PROPERTIES OUTPUT_NAME apus)
 target_include_directories(apus_library PUBLIC include src)
 target_link_libraries(apus_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+include(src/backend/cuda/cuda.cmake)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
 add_executable(apus ${program_sources})

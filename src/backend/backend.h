@@ -12,7 +12,8 @@ typedef struct {
 } Roofline;
 
 struct Backend {
-    char description[64];
+    char description[112];
+    Budget *budget; // The device's.
     const Operations *operations;
     // Computes nothing and touches no buffer, but notes the workspace that each call would need; an
     // entry that needs none is NULL. A model runs its largest step through this table, and then
@@ -23,7 +24,16 @@ struct Backend {
     // Zeroed, and counted against the device's budget.
     void *(*alloc)(Backend *, size_t size, Error *error);
     void (*release)(Backend *, void *memory);
+    // What the budget is charged for `count` blocks of `size` bytes.
+    size_t (*cost)(size_t size, size_t count);
+    // Either side may be host memory. What is copied to the host has arrived after `finish`; what
+    // is copied from it may change at once, unless it is pinned.
     void (*copy)(Backend *, void *to, const void *from, size_t size);
+    // Ends a step: waits for all operations and copies. After ERROR_DEVICE nothing runs again.
+    bool (*finish)(Backend *, Error *error);
+    // Makes copies to and from some host memory faster, if it can. NULL if the device is the host.
+    bool (*pin)(Backend *, void *memory, size_t size);
+    void (*unpin)(Backend *, void *memory);
 
     size_t (*matrix_size)(const Matrix *matrix);
     void (*load_rows)(Backend *, const Matrix *matrix, const StoredRows *rows);

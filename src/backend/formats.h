@@ -73,6 +73,9 @@ typedef struct {
     size_t columns;
     void *data;  // In the back end's layout.
     float *bias; // [rows], or NULL.
+    // Its layer runs on a GPU, but its data and bias are in host memory, in the CPU's layout. Only
+    // an embedding, or all the matrices of an MLP or of a bank of experts, may be.
+    bool on_host;
 } Matrix;
 
 // Matrices are loaded in runs that start at a multiple of this many rows.

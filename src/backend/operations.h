@@ -5,6 +5,7 @@
 
 #include "backend/expert_source.h"
 #include "backend/formats.h"
+#include "backend/nonlinearity.h"
 
 // What a sequence remembers. Each kind is a table of pages, shared by all the layers of that kind.
 typedef enum {
@@ -41,12 +42,6 @@ typedef struct {
     float *values;
     bool accumulate; // Add to what is there. It may then be the operation's input too.
 } Destination;
-
-typedef enum {
-    NONLINEAR_SILU,
-    NONLINEAR_GELU, // The tanh form.
-    NONLINEAR_SIGMOID,
-} Nonlinearity;
 
 #define PROJECTION_MAX_MATRICES 4
 

@@ -1,11 +1,11 @@
 #include "base/system.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <malloc.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +22,8 @@
 #define USUAL_PROGRAM_SIZE (11 * MIB)
 #define PROGRAM_GROWTH (3 * MIB / 2)
 #define CGROUP_ROOT "/sys/fs/cgroup"
+#define PCI_VENDOR_NVIDIA "0x10de"
+#define PCI_CLASS_DISPLAY "0x03"
 
 size_t system_page_size(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -184,6 +186,34 @@ static size_t physical_cores(void) {
 size_t system_core_count(void) {
     size_t quota = size_min(tightest_cgroup_limit(core_quota_v2), core_quota_v1());
     return size_max(1, size_min(physical_cores(), quota));
+}
+
+static bool pci_field_starts_with(const char *device, const char *field, const char *start) {
+    char path[PATH_MAX];
+    char text[16] = "";
+    snprintf(path, sizeof path, "%s/%s", device, field);
+    FILE *file = fopen(path, "re");
+    bool found = file && fgets(text, sizeof text, file) && strncmp(text, start, strlen(start)) == 0;
+    if (file) {
+        fclose(file);
+    }
+    return found;
+}
+
+// Containers and WSL may show the driver's files and no bus.
+bool system_has_nvidia_card(void) {
+    bool found =
+        access("/dev/nvidiactl", F_OK) == 0 || access("/usr/lib/wsl/lib/libcuda.so.1", F_OK) == 0;
+    glob_t devices;
+    if (glob("/sys/bus/pci/devices/*", GLOB_NOSORT, NULL, &devices) != 0) {
+        return found;
+    }
+    for (size_t i = 0; !found && i < devices.gl_pathc; i++) {
+        found = pci_field_starts_with(devices.gl_pathv[i], "vendor", PCI_VENDOR_NVIDIA) &&
+                pci_field_starts_with(devices.gl_pathv[i], "class", PCI_CLASS_DISPLAY);
+    }
+    globfree(&devices);
+    return found;
 }
 
 void system_drop_cached(int descriptor, size_t offset, size_t size) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,6 +27,8 @@ size_t system_free_memory(void);
 size_t system_program_size(void);
 // Physical cores that this process may run on, within the container's quota.
 size_t system_core_count(void);
+// Whether one is plugged in, with or without a driver.
+bool system_has_nvidia_card(void);
 
 // Takes part of a file out of the page cache, once we hold our own copy of it.
 void system_drop_cached(int descriptor, size_t offset, size_t size);

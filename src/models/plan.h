@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
     Plan plan;
     const char *family;
-    char device[64];
+    char device[160];
     size_t trained_context;
     size_t largest_context; // Up to the trained one, whatever it costs in speed. May be 0.
     // Tokens a second near the start of a sequence, from the machine's limits.

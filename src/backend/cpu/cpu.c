@@ -37,7 +37,7 @@ static bool reserve_workspace(Backend *backend, Error *error) {
     for (size_t i = 0; i < AREA_COUNT; i++) {
         size = size_add(size, cpu->areas[i].size);
     }
-    cpu->workspace = budget_alloc(cpu->budget, size, error);
+    cpu->workspace = budget_alloc(backend->budget, size, error);
     if (!cpu->workspace) {
         return false;
     }
@@ -49,7 +49,7 @@ static bool reserve_workspace(Backend *backend, Error *error) {
 }
 
 static void *alloc(Backend *backend, size_t size, Error *error) {
-    return budget_alloc(cpu_of(backend)->budget, size, error);
+    return budget_alloc(backend->budget, size, error);
 }
 
 static void release(Backend *backend, void *memory) {
@@ -60,6 +60,16 @@ static void release(Backend *backend, void *memory) {
 static void copy(Backend *backend, void *to, const void *from, size_t size) {
     (void)backend;
     memcpy(to, from, size);
+}
+
+static size_t cost(size_t size, size_t count) {
+    return size_mul(budget_cost(size), count);
+}
+
+static bool finish(Backend *backend, Error *error) {
+    (void)backend;
+    (void)error;
+    return true;
 }
 
 static size_t matrix_size(const Matrix *matrix) {
@@ -103,12 +113,15 @@ Backend *cpu_backend_create(Budget *budget, const char *isa, size_t threads, Err
         return NULL;
     }
     cpu->base = (Backend){
+        .budget = budget,
         .operations = &OPERATIONS,
         .rehearsal = &REHEARSAL,
         .reserve_workspace = reserve_workspace,
         .alloc = alloc,
         .release = release,
+        .cost = cost,
         .copy = copy,
+        .finish = finish,
         .matrix_size = matrix_size,
         .load_rows = load_rows,
         .kv_page_size = kv_page_size,
@@ -116,7 +129,6 @@ Backend *cpu_backend_create(Budget *budget, const char *isa, size_t threads, Err
         .measure = cpu_measure,
         .destroy = destroy,
     };
-    cpu->budget = budget;
     cpu->kernels = kernels;
     threads = threads ? threads : size_min(system_core_count(), THREAD_POOL_MAX_THREADS);
     cpu->pool = thread_pool_create(budget, threads, error);

@@ -34,7 +34,6 @@ typedef struct {
 
 typedef struct {
     Backend base;
-    Budget *budget;
     const Kernels *kernels;
     ThreadPool *pool;
     Area areas[AREA_COUNT];

@@ -51,8 +51,8 @@ static double arithmetic_rate(Cpu *cpu, double (*arithmetic)(size_t rounds)) {
 
 bool cpu_measure(Backend *backend, Roofline *roofline, Error *error) {
     Cpu *cpu = cpu_of(backend);
-    size_t tasks = size_max(1, size_min(MOST_READ, budget_left(cpu->budget) / 2) / READ_TASK);
-    Probe probe = {cpu->kernels, budget_alloc(cpu->budget, tasks * READ_TASK, error), NULL};
+    size_t tasks = size_max(1, size_min(MOST_READ, budget_left(cpu->base.budget) / 2) / READ_TASK);
+    Probe probe = {cpu->kernels, budget_alloc(cpu->base.budget, tasks * READ_TASK, error), NULL};
     if (!probe.memory) {
         return false;
     }

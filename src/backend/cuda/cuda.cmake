@@ -1,0 +1,69 @@
+# Adds the kernels and the real driver to the library if there is a CUDA compiler, and otherwise a
+# driver that finds no card.
+set(cuda_folder ${CMAKE_CURRENT_LIST_DIR})
+
+if(APUS_CUDA AND NOT CMAKE_CUDA_COMPILER)
+  find_program(nvcc_program nvcc PATHS /usr/local/cuda/bin /opt/cuda/bin NO_CACHE)
+  if(nvcc_program)
+    set(CMAKE_CUDA_COMPILER ${nvcc_program} CACHE FILEPATH "")
+  elseif(NOT APUS_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "APUS_CUDA is ON, but nvcc is not on PATH")
+  endif()
+endif()
+
+set(APUS_HAS_CUDA OFF)
+if(APUS_CUDA AND CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
+  string(REGEX MATCH "release ([0-9]+\\.[0-9]+)" nvcc_banner "${nvcc_banner}")
+  set(nvcc_version "${CMAKE_MATCH_1}")
+  if(nvcc_version VERSION_GREATER_EQUAL 12.0)
+    set(APUS_HAS_CUDA ON)
+  elseif(APUS_CUDA STREQUAL "AUTO")
+    message(WARNING "nvcc ${nvcc_version} is older than 12.0, so Apus is built without CUDA")
+  else()
+    message(FATAL_ERROR "APUS_CUDA is ON, but nvcc ${nvcc_version} is older than 12.0")
+  endif()
+endif()
+
+if(NOT APUS_HAS_CUDA)
+  target_sources(apus_library PRIVATE ${cuda_folder}/runtime/absent.c)
+  return()
+endif()
+
+# Code for 8.0 runs on every 8.x. Its PTX serves any card that has no code of its own here.
+set(cuda_architectures 80 90a-real)
+if(nvcc_version VERSION_GREATER_EQUAL 12.8)
+  list(APPEND cuda_architectures 120-real)
+endif()
+if(CMAKE_CUDA_ARCHITECTURES)
+  set(cuda_architectures ${CMAKE_CUDA_ARCHITECTURES})
+endif()
+
+# Older versions of CMake cannot spell 90a, so the targets are given as flags.
+set(cuda_options -std=c++17 -fmad=false -lineinfo)
+foreach(architecture IN LISTS cuda_architectures)
+  string(REGEX REPLACE "-.*" "" number ${architecture})
+  if(NOT architecture MATCHES "-virtual")
+    list(APPEND cuda_options -gencode=arch=compute_${number},code=sm_${number})
+  endif()
+  if(NOT architecture MATCHES "-real")
+    list(APPEND cuda_options -gencode=arch=compute_${number},code=compute_${number})
+  endif()
+endforeach()
+if(APUS_WERROR)
+  list(APPEND cuda_options -Werror=all-warnings)
+endif()
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+
+file(GLOB cuda_kernels CONFIGURE_DEPENDS ${cuda_folder}/kernels/*.cu)
+add_library(apus_kernels OBJECT ${cuda_kernels})
+target_include_directories(apus_kernels PRIVATE src)
+target_compile_options(apus_kernels PRIVATE ${cuda_options})
+
+# The static runtime loads the driver when asked, so one binary runs with or without it.
+target_sources(apus_library PRIVATE $<TARGET_OBJECTS:apus_kernels> ${cuda_folder}/runtime/cards.c
+                                    ${cuda_folder}/runtime/driver.c)
+target_link_libraries(apus_library PRIVATE CUDA::cudart_static stdc++)

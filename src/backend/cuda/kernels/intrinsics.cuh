@@ -1,0 +1,139 @@
+// Everything that kernels need beyond plain C++ and CUDA's built-in functions. No other file has
+// inline assembly, so the tests can run the kernels on a CPU by replacing this one.
+//
+// A "pair" is two 16-bit floats in a word, the first in its low half.
+#pragma once
+
+#include <stdint.h>
+
+#define DEVICE static __device__ __forceinline__
+#define MEMBER __device__ __forceinline__
+
+// Defines a kernel of list.h, whose argument is `task`. It gets few enough registers for so many
+// blocks of so many threads to share a multiprocessor.
+#define KERNEL(name, Argument, threads, blocks)                   \
+    extern "C" __global__ void __launch_bounds__(threads, blocks) \
+        apus_##name(const __grid_constant__ Argument task)
+
+// The launch's dynamic shared memory.
+DEVICE uint8_t *shared_memory() {
+    extern __shared__ __align__(1024) uint8_t dynamic_shared[];
+    return dynamic_shared;
+}
+
+DEVICE uint32_t shared_address(const void *pointer) {
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+// From Hopper on, a kernel may start while earlier ones run. Until this returns it may read only
+// weights and the step's tables, and write nothing but shared memory. Every block must call it.
+DEVICE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel may start once every block has called this or ended. Products call it after
+// `await_inputs` and all others before, so each product fetches weights during the one before it.
+DEVICE void release_next() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Starts to copy 16 aligned bytes.
+DEVICE void copy_async(void *shared, const void *global) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+                 "l"(global)
+                 : "memory");
+}
+
+// Unless `real`, writes zeros and reads nothing.
+DEVICE void copy_async_or_zero(void *shared, const void *global, bool real) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+                 "l"(global), "r"(real ? 16 : 0)
+                 : "memory");
+}
+
+// Makes a group of this thread's copies since the last call.
+DEVICE void commit_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's groups but the newest few. Other threads need a barrier too.
+template <int NEWEST> DEVICE void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
+}
+
+DEVICE void prefetch_line(const void *global) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+// Four 8 x 8 matrices of 16-bit numbers. Lane i names row i % 8 of matrix i / 8, and receives
+// from each matrix the pair at row i / 4, column 2 * (i % 4).
+DEVICE void load_matrices(uint32_t out[4], const void *shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+}
+
+DEVICE void load_matrices_transposed(uint32_t out[4], const void *shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+}
+
+// sums[16 x 8] += a[16 x 16] b[16 x 8], across a warp. With g = lane / 4 and c = 2 * (lane % 4),
+// a lane holds the pairs of `a` at (g, c), (g + 8, c), (g, c + 8) and (g + 8, c + 8), those of `b`
+// that run down from (c, g) and (c + 8, g), and the sums at (g, c), (g, c + 1), and 8 rows below.
+#define DEFINE_MMA(name, type)                                                        \
+    DEVICE void name(float sums[4], const uint32_t a[4], uint32_t b0, uint32_t b1) {  \
+        asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "   \
+                     "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"          \
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])     \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)); \
+    }
+DEFINE_MMA(mma_bf16, "bf16")
+DEFINE_MMA(mma_f16, "f16")
+
+// The same with four bytes in place of each pair, so 32 deep: `a` unsigned and `b` signed.
+DEVICE void mma_u8_s8(int32_t sums[4], const uint32_t a[4], uint32_t b0, uint32_t b1) {
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 "
+                 "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                 : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Rounds once, and keeps subnormals.
+DEVICE uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
+DEVICE uint32_t pack_bf16(float first, float second) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+DEVICE uint32_t pack_f16(float first, float second) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+DEVICE float widen_f16(uint16_t half) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+    return value;
+}
+
+// Within 2 units in the last place, and the same on every run.
+DEVICE float fast_exp2(float x) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}

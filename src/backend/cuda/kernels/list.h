@@ -1,0 +1,16 @@
+// Every kernel, as X(name, the type of its one argument). The headers of this folder are read both
+// as C, by the code that launches, and as CUDA C++.
+#pragma once
+
+#include "backend/cuda/kernels/rows.h"
+
+// clang-format off
+#define ALL_KERNELS(X) \
+    ROW_KERNELS(X)
+// clang-format on
+
+#define KERNEL_NAME(name, Argument) KERNEL_##name,
+typedef enum {
+    ALL_KERNELS(KERNEL_NAME) KERNEL_COUNT
+} KernelName;
+#undef KERNEL_NAME
