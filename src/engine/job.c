@@ -27,8 +27,8 @@ static bool check_prompt(const JobRequest *request, const ModelInfo *model, Erro
     }
     if (size_add(request->prompt_length, request->max_tokens > 0) > model->context) {
         return error_set(error, ERROR_CONTEXT_FULL,
-                         "prompt is too long: it has %zu tokens, and the context holds %zu tokens "
-                         "of prompt and reply",
+                         "prompt is too long: it has %zu tokens, and the maximum context length is "
+                         "%zu tokens, for prompt and reply together",
                          request->prompt_length, model->context);
     }
     for (size_t i = 0; i < request->prompt_length; i++) {

@@ -4,6 +4,7 @@
 #include "models/expert_store.h"
 
 #include "base/checked.h"
+#include "base/system.h"
 #include "models/expert_cache.h"
 #include "models/matrix_runs.h"
 
@@ -47,6 +48,7 @@ struct ExpertStore {
     _Atomic uint64_t hits;
     _Atomic uint64_t misses;
     _Atomic uint64_t bytes_read;
+    _Atomic uint64_t miss_nanoseconds;
 };
 
 static void read_ahead(ExpertStore *store) {
@@ -114,11 +116,13 @@ static bool take_miss(ExpertStore *store, size_t passing, ReadyExpert *ready) {
     if (!ready->block) {
         ready->block = store->memory + passing * store->passing_block_size;
     }
+    double start = system_seconds();
     if (!load_expert(store, bank, ready->block)) {
         expert_cache_forget(store->cache, bank, ready->expert);
         drop_request(store);
         return false;
     }
+    store->miss_nanoseconds += (uint64_t)((system_seconds() - start) * 1e9);
     return true;
 }
 
@@ -290,5 +294,5 @@ bool expert_store_check(ExpertStore *store, Error *error) {
 }
 
 ExpertStats expert_store_stats(const ExpertStore *store) {
-    return (ExpertStats){store->hits, store->misses, store->bytes_read};
+    return (ExpertStats){store->hits, store->misses, store->bytes_read, store->miss_nanoseconds};
 }

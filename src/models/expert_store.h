@@ -16,6 +16,7 @@ typedef struct {
     uint64_t hits;
     uint64_t misses;
     uint64_t bytes_read;
+    uint64_t miss_nanoseconds; // That steps spent waiting for the misses and laying them out.
 } ExpertStats;
 
 typedef struct ExpertStore ExpertStore;
