@@ -11,6 +11,7 @@ static const Operations OPERATIONS = {
     .project = cuda_project,
     .run_mlp = cuda_run_mlp,
     .sum_rows = cuda_sum_rows,
+    .run_delta_rule = cuda_run_delta_rule,
     .route = cuda_route,
     .run_experts = cuda_run_experts,
     .keep_rows = cuda_keep_rows,
@@ -115,6 +116,7 @@ static const Backend CUDA_BACKEND = {
     .unpin = unpin,
     .matrix_size = cuda_matrix_size,
     .load_rows = cuda_load_rows,
+    .delta_state_size = cuda_delta_state_size,
     .measure = cuda_measure,
     .destroy = destroy,
 };

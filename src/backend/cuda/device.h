@@ -72,6 +72,11 @@ void cuda_sum_rows(Backend *backend, const RowSum *sum);
 void cuda_keep_rows(Backend *backend, float *values, size_t width, const uint32_t *kept,
                     size_t count);
 
+// delta_rule.c
+size_t cuda_delta_state_size(DeltaShape shape);
+void cuda_run_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
+                         float *out);
+
 // routing.c and experts.c
 void cuda_route(Backend *backend, const Experts *experts, ExpertSource *source, const float *scores,
                 size_t rows);

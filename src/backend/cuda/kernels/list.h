@@ -2,10 +2,12 @@
 // as C, by the code that launches, and as CUDA C++.
 #pragma once
 
+#include "backend/cuda/kernels/delta_rule.h"
 #include "backend/cuda/kernels/rows.h"
 
 // clang-format off
 #define ALL_KERNELS(X) \
+    DELTA_KERNELS(X) \
     ROW_KERNELS(X)
 // clang-format on
 
