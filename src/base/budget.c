@@ -29,20 +29,46 @@ void budget_init(Budget *budget, size_t limit) {
     budget->limit = limit;
     atomic_init(&budget->used, 0);
     atomic_init(&budget->peak, 0);
+    budget->reclaimer_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    budget->reclaimer = (Reclaimer){0};
 }
 
-bool budget_charge(Budget *budget, size_t size, Error *error) {
+void budget_set_reclaimer(Budget *budget, Reclaimer reclaimer) {
+    pthread_rwlock_wrlock(&budget->reclaimer_lock);
+    budget->reclaimer = reclaimer;
+    pthread_rwlock_unlock(&budget->reclaimer_lock);
+}
+
+static bool reclaim(Budget *budget, size_t size) {
+    pthread_rwlock_rdlock(&budget->reclaimer_lock);
+    Reclaimer reclaimer = budget->reclaimer;
+    bool freed = reclaimer.reclaim && reclaimer.reclaim(reclaimer.context, size);
+    pthread_rwlock_unlock(&budget->reclaimer_lock);
+    return freed;
+}
+
+static bool try_charge(Budget *budget, size_t size) {
     size_t used = atomic_load(&budget->used);
     do {
         if (size == SIZE_MAX || size > budget->limit - used) {
-            return error_set(error, ERROR_MEMORY,
-                             "out of memory: %zu MiB more are needed, with %zu of %zu MiB in use",
-                             size_div_up(size, MIB), used / MIB, budget->limit / MIB);
+            return false;
         }
     } while (!atomic_compare_exchange_weak(&budget->used, &used, used + size));
 
     size_t peak = atomic_load(&budget->peak);
     while (peak < used + size && !atomic_compare_exchange_weak(&budget->peak, &peak, used + size)) {
+    }
+    return true;
+}
+
+bool budget_charge(Budget *budget, size_t size, Error *error) {
+    while (!try_charge(budget, size)) {
+        if (!reclaim(budget, size)) {
+            return error_set(error, ERROR_MEMORY,
+                             "out of memory: %zu MiB more are needed, with %zu of %zu MiB in use",
+                             size_div_up(size, MIB), atomic_load(&budget->used) / MIB,
+                             budget->limit / MIB);
+        }
     }
     return true;
 }

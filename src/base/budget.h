@@ -2,20 +2,31 @@
 // All calls are safe from any thread.
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stddef.h>
 
 #include "base/error.h"
 
+// Asked to free `size` bytes of what is only cached. It may wait. False if it freed nothing.
+typedef struct {
+    bool (*reclaim)(void *context, size_t size);
+    void *context;
+} Reclaimer;
+
 typedef struct {
     size_t limit;
     atomic_size_t used;
     atomic_size_t peak;
+    pthread_rwlock_t reclaimer_lock;
+    Reclaimer reclaimer;
 } Budget;
 
 #define BUDGET_ALIGNMENT 64
 
 void budget_init(Budget *budget, size_t limit);
+// A charge that does not fit asks it before failing. A zeroed one removes it, once its calls end.
+void budget_set_reclaimer(Budget *budget, Reclaimer reclaimer);
 
 // Zeroed memory, aligned to BUDGET_ALIGNMENT. A large block becomes resident only as it is touched.
 void *budget_alloc(Budget *budget, size_t size, Error *error);

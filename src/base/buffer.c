@@ -7,13 +7,12 @@
 
 #define SMALLEST_CAPACITY 192
 
-static bool reserve(Buffer *buffer, size_t needed) {
+static bool reserve(Buffer *buffer, size_t needed, Error *error) {
     if (buffer->bytes && needed <= buffer->capacity) {
         return true;
     }
     size_t capacity = size_max(needed, size_max(SMALLEST_CAPACITY, buffer->capacity / 2 * 3));
-    Error ignored;
-    char *bytes = budget_resize(buffer->budget, buffer->bytes, capacity, &ignored);
+    char *bytes = budget_resize(buffer->budget, buffer->bytes, capacity, error);
     if (!bytes) {
         return false;
     }
@@ -22,8 +21,13 @@ static bool reserve(Buffer *buffer, size_t needed) {
     return true;
 }
 
+bool buffer_reserve(Buffer *buffer, size_t length, Error *error) {
+    return reserve(buffer, size_add(length, buffer->length + 1), error);
+}
+
 void *buffer_extend(Buffer *buffer, size_t length) {
-    if (buffer->failed || !reserve(buffer, size_add(length, buffer->length + 1))) {
+    Error ignored;
+    if (buffer->failed || !buffer_reserve(buffer, length, &ignored)) {
         buffer->failed = true;
         return NULL;
     }

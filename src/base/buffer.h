@@ -16,6 +16,8 @@ typedef struct {
 
 // Adds `length` bytes for the caller to fill, or gives NULL.
 void *buffer_extend(Buffer *buffer, size_t length);
+// Makes room for `length` more bytes. Failing to do so is not remembered.
+bool buffer_reserve(Buffer *buffer, size_t length, Error *error);
 void buffer_append(Buffer *buffer, const void *bytes, size_t length);
 void buffer_append_text(Buffer *buffer, const char *text);
 void buffer_append_byte(Buffer *buffer, char byte);

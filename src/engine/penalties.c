@@ -81,6 +81,10 @@ void penalties_free(Penalties *penalties) {
     buffer_free(&penalties->entries);
 }
 
+bool penalties_reserve(Penalties *penalties, Error *error) {
+    return buffer_reserve(&penalties->entries, sizeof(Entry), error);
+}
+
 bool penalties_accept(Penalties *penalties, int32_t token, Error *error) {
     if (penalties->repetition == 1 && penalties->presence == 0 && penalties->frequency == 0) {
         return true;

@@ -18,6 +18,8 @@ bool penalties_init(Penalties *penalties, Budget *budget, const Sampling *sampli
                     const int32_t *prompt, size_t prompt_length, size_t vocabulary, Error *error);
 void penalties_free(Penalties *penalties);
 
+// Takes the memory for one penalties_accept.
+bool penalties_reserve(Penalties *penalties, Error *error);
 // Counts one more token of the reply.
 bool penalties_accept(Penalties *penalties, int32_t token, Error *error);
 

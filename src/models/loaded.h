@@ -28,6 +28,8 @@ struct Model {
     void *weights;
     void *buffers; // The network's, and then the logits.
     float *logits;
+
+    atomic_size_t state_size; // Of all sequences' pages, each counted once.
 };
 
 // A step over the model's own arrays of rows, which model_add_row fills.

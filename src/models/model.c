@@ -43,6 +43,8 @@ static bool declare(Model *model, const Json *config, Error *error) {
     model->info = (ModelInfo){.family = network->family,
                               .vocabulary = network->vocabulary,
                               .max_rows = options->prefill_size ? options->prefill_size : rows};
+    model->info.rewinds =
+        network->states[STATE_WINDOW].layers + network->states[STATE_RECURRENT].layers == 0;
     return true;
 }
 

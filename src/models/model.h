@@ -32,6 +32,7 @@ typedef struct {
     size_t max_rows;    // In one step.
     size_t max_outputs; // Rows of one step that may ask for logits.
     size_t weight_bytes;
+    bool rewinds; // It has neither windows nor recurrent state, so a sequence can always go back.
 } ModelInfo;
 
 typedef struct Model Model;
@@ -80,7 +81,19 @@ void sequence_free(Sequence *sequence);
 size_t sequence_length(const Sequence *sequence);
 // Takes the memory for `count` more tokens. A step does this itself; calling it first tells a
 // scheduler which sequence lacks room (ERROR_MEMORY). A window takes room for one step only.
+// A failure keeps what was taken, for another try or until sequence_truncate.
 bool sequence_reserve(Sequence *sequence, size_t count, Error *error);
 // Forgets all but the first `length` tokens, and gives their memory back. A recurrent state cannot
 // go back, nor a window further than it reaches: then it forgets them all.
 void sequence_truncate(Sequence *sequence, size_t length);
+// Whether sequence_truncate would keep that many.
+bool sequence_can_rewind(const Sequence *sequence, size_t length);
+
+// Bytes of the pages that it holds on any device, shared or not.
+size_t sequence_size(const Sequence *sequence);
+// These are safe from any thread. Bytes of all sequences' pages, each counted once:
+size_t model_state_size(const Model *model);
+// The part of that which the model's own budget pays for, and not a GPU's:
+size_t model_host_state_size(const Model *model);
+// The most that this budget pays for a sequence that grows to `tokens`:
+size_t model_host_sequence_cost(const Model *model, size_t tokens);

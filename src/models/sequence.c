@@ -25,6 +25,10 @@ static size_t first_page_seen(const Model *model, StateKind kind, size_t length)
     return window ? page_of(kind, length + 1 - size_min(length + 1, window)) : 0;
 }
 
+static size_t page_cost(const Model *model, StateKind kind) {
+    return size_add(budget_cost(state_unit_size(model, kind)), budget_cost(sizeof(size_t)));
+}
+
 size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows) {
     size_t entries = pages_for(model, kind, tokens);
     size_t pages = entries;
@@ -39,8 +43,34 @@ size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t s
     // Both arrays of a table double, and one exists twice while it is copied.
     size_t table =
         2 * budget_cost(2 * entries * sizeof(void *)) + budget_cost(entries * sizeof(void *));
-    size_t page = size_add(budget_cost(state_unit_size(model, kind)), budget_cost(sizeof(size_t)));
-    return size_add(size_mul(pages, page), table);
+    return size_add(size_mul(pages, page_cost(model, kind)), table);
+}
+
+size_t model_host_sequence_cost(const Model *model, size_t tokens) {
+    size_t cost = budget_cost(sizeof(Sequence));
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        cost = size_add(cost, sequence_cost(model, kind, tokens, model->info.max_rows));
+    }
+    return cost;
+}
+
+size_t model_state_size(const Model *model) {
+    return atomic_load(&model->state_size);
+}
+
+size_t model_host_state_size(const Model *model) {
+    return model_state_size(model);
+}
+
+size_t sequence_size(const Sequence *sequence) {
+    size_t size = 0;
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        const PageTable *table = &sequence->tables[kind];
+        if (table->count > table->first) {
+            size += (table->count - table->first) * page_cost(sequence->model, kind);
+        }
+    }
+    return size;
 }
 
 Sequence *sequence_create(Model *model, Error *error) {
@@ -81,13 +111,15 @@ static bool take_page(Model *model, StateKind kind, void **page, size_t **refere
         return false;
     }
     **references = 1;
+    model->state_size += page_cost(model, kind);
     return true;
 }
 
-static void drop_page(Model *model, PageTable *table, size_t index) {
+static void drop_page(Model *model, StateKind kind, PageTable *table, size_t index) {
     if (--*table->references[index] == 0) {
         model->backend->release(model->backend, table->pages[index]);
         budget_free(table->references[index]);
+        model->state_size -= page_cost(model, kind);
     }
     table->pages[index] = NULL;
 }
@@ -102,7 +134,7 @@ static bool own_page(Model *model, StateKind kind, PageTable *table, size_t inde
         return false;
     }
     model->backend->copy(model->backend, page, table->pages[index], state_unit_size(model, kind));
-    drop_page(model, table, index);
+    drop_page(model, kind, table, index);
     table->pages[index] = page;
     table->references[index] = references;
     return true;
@@ -136,7 +168,6 @@ bool sequence_reserve(Sequence *sequence, size_t count, Error *error) {
     }
     for (StateKind kind = 0; count > 0 && kind < STATE_KINDS; kind++) {
         if (!reserve_kind(sequence, kind, count, error)) {
-            sequence_truncate(sequence, sequence->length);
             return false;
         }
     }
@@ -148,7 +179,7 @@ void sequence_advance(Sequence *sequence, size_t count) {
     PageTable *table = &sequence->tables[STATE_WINDOW];
     size_t first = first_page_seen(sequence->model, STATE_WINDOW, sequence->length);
     while (table->first < size_min(first, table->count)) {
-        drop_page(sequence->model, table, table->first++);
+        drop_page(sequence->model, STATE_WINDOW, table, table->first++);
     }
 }
 
@@ -174,21 +205,22 @@ Sequence *sequence_fork(const Sequence *sequence, Error *error) {
     return fork;
 }
 
-static bool can_resume_at(const Sequence *sequence, size_t length) {
+bool sequence_can_rewind(const Sequence *sequence, size_t length) {
     const Model *model = sequence->model;
-    return model->network.states[STATE_RECURRENT].layers == 0 &&
-           sequence->tables[STATE_WINDOW].first <= first_page_seen(model, STATE_WINDOW, length);
+    return length == sequence->length ||
+           (model->network.states[STATE_RECURRENT].layers == 0 &&
+            sequence->tables[STATE_WINDOW].first <= first_page_seen(model, STATE_WINDOW, length));
 }
 
 void sequence_truncate(Sequence *sequence, size_t length) {
     if (length < sequence->length) {
-        sequence->length = can_resume_at(sequence, length) ? length : 0;
+        sequence->length = sequence_can_rewind(sequence, length) ? length : 0;
     }
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         PageTable *table = &sequence->tables[kind];
         size_t kept = pages_for(sequence->model, kind, sequence->length);
         while (table->count > size_max(kept, table->first)) {
-            drop_page(sequence->model, table, --table->count);
+            drop_page(sequence->model, kind, table, --table->count);
         }
         table->count = kept;
         table->first = size_min(table->first, kept);

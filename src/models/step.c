@@ -67,6 +67,7 @@ float *model_step(Model *model, const Span *spans, size_t span_count, Error *err
     step.experts = model->experts ? expert_store_source(model->experts) : NULL;
     for (size_t i = 0; i < span_count; i++) {
         if (!sequence_reserve(spans[i].sequence, spans[i].count, error)) {
+            sequence_truncate(spans[i].sequence, spans[i].sequence->length);
             return NULL;
         }
         add_rows(model, &step, &spans[i], i);
