@@ -116,6 +116,7 @@ static const Backend CUDA_BACKEND = {
     .unpin = unpin,
     .matrix_size = cuda_matrix_size,
     .load_rows = cuda_load_rows,
+    .kv_page_size = cuda_kv_page_size,
     .delta_state_size = cuda_delta_state_size,
     .measure = cuda_measure,
     .destroy = destroy,

@@ -83,5 +83,8 @@ void cuda_route(Backend *backend, const Experts *experts, ExpertSource *source, 
 void cuda_run_experts(Backend *backend, const Experts *experts, ExpertSource *source,
                       const Input *input, Destination out);
 
+// heads.c and attention.c
+size_t cuda_kv_page_size(KvFormat format);
+
 // roofline.c
 bool cuda_measure(Backend *backend, Roofline *roofline, Error *error);
