@@ -59,8 +59,10 @@ target_link_libraries(apus_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threa
 include(src/backend/cuda/cuda.cmake)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
-add_executable(apus ${program_sources})
-target_link_libraries(apus PRIVATE apus_library PkgConfig::SERVER_DEPS)
+add_library(apus_program OBJECT ${program_sources})
+target_link_libraries(apus_program PUBLIC apus_library PkgConfig::SERVER_DEPS)
+add_executable(apus)
+target_link_libraries(apus PRIVATE apus_program)
 
 add_executable(example_chat examples/chat.c)
 target_link_libraries(example_chat PRIVATE apus_library)

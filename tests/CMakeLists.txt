@@ -19,3 +19,4 @@ foreach(source IN LISTS unit_sources driver_sources)
 endforeach()
 
 add_subdirectory(kernels)
+add_subdirectory(gpu)
