@@ -77,7 +77,7 @@ size_t cuda_delta_state_size(DeltaShape shape);
 void cuda_run_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
                          float *out);
 
-// routing.c and experts.c
+// experts.c
 void cuda_route(Backend *backend, const Experts *experts, ExpertSource *source, const float *scores,
                 size_t rows);
 void cuda_run_experts(Backend *backend, const Experts *experts, ExpertSource *source,

@@ -122,3 +122,15 @@ bool slabs_trim(Slabs *slabs) {
     }
     return any;
 }
+
+const void *slabs_largest(const Slabs *slabs, size_t *size) {
+    const void *memory = NULL;
+    *size = 0;
+    for (const Slab *slab = slabs->first; slab; slab = slab->next) {
+        if (slab_size(slab->block_size) > *size) {
+            memory = slab->memory;
+            *size = slab_size(slab->block_size);
+        }
+    }
+    return memory;
+}

@@ -19,3 +19,5 @@ void slabs_release(Slabs *slabs, void *block);
 bool slabs_trim(Slabs *slabs);
 // What the device's budget is charged for so many blocks.
 size_t slabs_cost(size_t size, size_t count);
+// The start and the size of the largest slab.
+const void *slabs_largest(const Slabs *slabs, size_t *size);

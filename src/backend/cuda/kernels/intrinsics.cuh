@@ -137,3 +137,75 @@ DEVICE float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
     return result;
 }
+
+// Hopper's tensor cores take work from a warpgroup of four warps, and do it while these go on.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define HAS_WARPGROUPS true
+#else
+#define HAS_WARPGROUPS false
+#endif
+
+// Between a thread's copies and the barrier after which a warpgroup multiplies them.
+DEVICE void publish_to_warpgroups() {
+#if HAS_WARPGROUPS
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// Waits for all of a warpgroup's products but the newest few.
+template <int NEWEST> DEVICE void await_warpgroup() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(NEWEST) : "memory");
+}
+
+// Keeps the compiler from reading a sum before the wait for it.
+DEVICE float settled(float &sum) {
+    asm volatile("" : "+f"(sum)::"memory");
+    return sum;
+}
+
+#define SUMS_OF(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
+
+template <uint32_t COLUMNS>
+DEVICE void warpgroup_step(float sums[][4], const uint32_t a[4], uint64_t descriptor) {
+    if constexpr (COLUMNS == 16) {
+        asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 "
+                     "{%0,%1,%2,%3,%4,%5,%6,%7}, "
+                     "{%8,%9,%10,%11}, %12, 1, 1, 1, 0;"
+                     : SUMS_OF(0), SUMS_OF(1)
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
+    } else if constexpr (COLUMNS == 32) {
+        asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 "
+                     "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15}, "
+                     "{%16,%17,%18,%19}, %20, 1, 1, 1, 0;"
+                     : SUMS_OF(0), SUMS_OF(1), SUMS_OF(2), SUMS_OF(3)
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
+    } else {
+        static_assert(COLUMNS == 64);
+        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
+                     "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
+                     "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, "
+                     "{%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
+                     : SUMS_OF(0), SUMS_OF(1), SUMS_OF(2), SUMS_OF(3), SUMS_OF(4), SUMS_OF(5),
+                       SUMS_OF(6), SUMS_OF(7)
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
+    }
+}
+
+// Starts what four steps of mma_bf16 would do for each 8 columns, each warp with its own `a`.
+// `b` is [COLUMNS][64] in shared memory, aligned to 1024 bytes, with 16-byte chunk c of column n at
+// c ^ n % 8.
+template <uint32_t COLUMNS>
+DEVICE void warpgroup_mma_bf16(float sums[][4], uint32_t a[16], const void *b) {
+    const uint64_t layout = (uint64_t)1 << 62 | (uint64_t)(1024 / 16) << 32 | (uint64_t)1 << 16;
+    uint64_t descriptor = layout | (shared_address(b) & 0x3FFFF) / 16;
+#pragma unroll
+    for (uint32_t i = 0; i < 16; i++) {
+        asm volatile("" : "+r"(a[i])::"memory");
+    }
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (uint32_t step = 0; step < 4; step++) {
+        warpgroup_step<COLUMNS>(sums, a + 4 * step, descriptor + 2 * step);
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}

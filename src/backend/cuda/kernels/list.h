@@ -3,11 +3,17 @@
 #pragma once
 
 #include "backend/cuda/kernels/delta_rule.h"
+#include "backend/cuda/kernels/probes.h"
+#include "backend/cuda/kernels/products.h"
 #include "backend/cuda/kernels/rows.h"
 
 // clang-format off
 #define ALL_KERNELS(X) \
     DELTA_KERNELS(X) \
+    PROBE_KERNELS(X) \
+    PRODUCT_KERNELS(X) \
+    RECORD_KERNELS(X) \
+    ROUTING_KERNELS(X) \
     ROW_KERNELS(X)
 // clang-format on
 
