@@ -18,5 +18,9 @@ foreach(source IN LISTS unit_sources driver_sources)
   endif()
 endforeach()
 
+add_executable(apus_faulty faults/faulty_step.c)
+target_link_libraries(apus_faulty PRIVATE apus_program)
+target_link_options(apus_faulty PRIVATE LINKER:--wrap=model_step)
+
 add_subdirectory(kernels)
 add_subdirectory(gpu)

@@ -15,7 +15,7 @@ static const FlagId setting_flags[SETTING_COUNT] = {
     [SETTING_MAX_TOKENS] = FLAG_MAX_TOKENS,
 };
 
-static bool read_settings(const Flags *flags, Settings *settings, Error *error) {
+bool assistant_flags_settings(const Flags *flags, Settings *settings, Error *error) {
     for (Setting setting = 0; setting < SETTING_COUNT; setting++) {
         FlagId id = setting_flags[setting];
         bool is_real = flag_table[id].type == VALUE_REAL;
@@ -47,5 +47,7 @@ AssistantOptions assistant_flags_options(const Invocation *invocation) {
 Assistant *assistant_flags_open(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
     AssistantOptions options = assistant_flags_options(invocation);
-    return read_settings(flags, &options.settings, error) ? assistant_open(&options, error) : NULL;
+    return assistant_flags_settings(flags, &options.settings, error)
+               ? assistant_open(&options, error)
+               : NULL;
 }

@@ -8,18 +8,34 @@
 
 #define MOST INT32_MAX
 #define LARGEST_SEED 0x1p64
+#define FOR_SWIFTLM "Accepted for SwiftLM's scripts; it has no effect"
 
 const FlagSpec flag_table[FLAG_COUNT] = {
-    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT, .required = true,
+    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT, .required = READERS & ~COMMAND_SERVE,
                     .help = "A checkpoint's folder, or a Hugging Face id as ORG/NAME[@REVISION]"},
 
     [FLAG_HOST] = {"--host", "ADDRESS", COMMAND_SERVE, VALUE_TEXT, .fallback = "127.0.0.1",
                    .help = "The address to listen on"},
     [FLAG_PORT] = {"--port", "N", COMMAND_SERVE, VALUE_INTEGER, 0, 65535, .fallback = "5413",
                    .help = "The port to listen on; 0 picks a free one"},
+    [FLAG_API_KEY] = {"--api-key", "KEY", COMMAND_SERVE, VALUE_TEXT,
+                      .help = "Ask for this bearer key, except on /health and /metrics"},
+    [FLAG_CORS] = {"--cors", "ORIGIN", COMMAND_SERVE, VALUE_TEXTS,
+                   .help = "Let in web pages of this origin, or '*' for all; may be repeated"},
+    [FLAG_ALLOW_HOST] = {"--allow-host", "NAME", COMMAND_SERVE, VALUE_TEXTS,
+                         .help = "Answer to this host name too, or '*' for all; may be repeated"},
     [FLAG_HTTP_TIMEOUT] = {"--http-timeout", "SECONDS", COMMAND_SERVE, VALUE_INTEGER, 1, 86400,
                            .fallback = "120",
                            .help = "Close a connection whose client is silent for this long"},
+    [FLAG_IDLE_UNLOAD] = {"--idle-unload", "SECONDS", COMMAND_SERVE, VALUE_REAL, 0, MOST,
+                          .help = "Unload a model that is unused for this long (default: never)"},
+    [FLAG_MAX_PROMPT_TOKENS] = {"--max-prompt-tokens", "N", COMMAND_SERVE, VALUE_INTEGER, 1, MOST,
+                                .help = "Refuse longer prompts (default: what the context holds)"},
+    [FLAG_THINKING] = {"--thinking", "", COMMAND_SERVE, VALUE_NONE,
+                       .help =
+                           "Think unless a request says not to (default: as the template has it)"},
+    [FLAG_LOG_PROMPTS] = {"--log-prompts", "", COMMAND_SERVE, VALUE_NONE,
+                          .help = "Write every prompt and reply to the log"},
     [FLAG_PARALLEL] = {"--parallel", "N", COMMAND_SERVE, VALUE_INTEGER, 1, 4096,
                        .help = "Requests that run at once (default: what memory allows)"},
     [FLAG_QUEUE_SIZE] = {"--queue-size", "N", COMMAND_SERVE, VALUE_INTEGER, 1, MOST,
@@ -55,7 +71,7 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_JSON] = {"--json", "", COMMAND_SERVE | COMMAND_PLAN | COMMAND_SCORE | COMMAND_BENCH,
                    VALUE_NONE, .help = "Report in JSON"},
 
-    [FLAG_OUT] = {"--out", "FOLDER", WRITERS, VALUE_TEXT, .required = true,
+    [FLAG_OUT] = {"--out", "FOLDER", WRITERS, VALUE_TEXT, .required = WRITERS,
                   .help = "Where to write the checkpoint"},
     [FLAG_BITS] = {"--bits", "2|3|4|5|6|8", COMMAND_QUANTIZE, VALUE_CHOICE, .fallback = "4",
                    .help = "Bits a weight"},
@@ -109,5 +125,15 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                   .help = "The kernels' instruction set (default: the best that the CPU has)"},
     [FLAG_UPDATE] = {"--update", "", READERS, VALUE_NONE,
                      .help = "Ask the hub for a newer revision of a cached model"},
+
+    [FLAG_NO_TOKEN_ECHO] = {"--no-token-echo", "", COMMAND_SERVE, VALUE_NONE,
+                            .help = "Keep replies out of the log, even with --log-prompts"},
+    [FLAG_NO_VISION] = {"--no-vision", "", COMMAND_SERVE, VALUE_NONE,
+                        .help = "Serve text only, which is also the default"},
+    [FLAG_CALIBRATE] = {"--calibrate", "", COMMAND_SERVE, VALUE_NONE, .help = FOR_SWIFTLM},
+    [FLAG_SSD_PREFETCH] = {"--ssd-prefetch", "", COMMAND_SERVE, VALUE_NONE, .help = FOR_SWIFTLM},
+    [FLAG_PROMPT_CACHE_ENTRIES] = {"--prompt-cache-entries", "N", COMMAND_SERVE, VALUE_INTEGER, 0,
+                                   MOST, .help = FOR_SWIFTLM},
+
     [FLAG_HELP] = {"--help", "", ~0U, VALUE_NONE, .help = "Show this help"},
 };

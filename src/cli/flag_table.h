@@ -21,7 +21,7 @@ typedef struct {
     double maximum;
     const char *help;
     const char *fallback; // The default, as it would be typed.
-    bool required;
+    unsigned required;    // The CommandId bits of those that cannot do without it.
 } FlagSpec;
 
 extern const FlagSpec flag_table[FLAG_COUNT];

@@ -116,7 +116,7 @@ static bool fill_in_missing(CommandId command, Flags *flags, Error *error) {
         if (!(spec->commands & command) || flag_given(flags, id)) {
             continue;
         }
-        if (spec->required) {
+        if (spec->required & command) {
             return error_set(error, ERROR_INVALID, "%s is required", spec->name);
         }
         if (spec->fallback && !parse_value(spec, spec->fallback, &flags->values[id], error)) {
@@ -162,6 +162,6 @@ void flags_print_help(CommandId command, FILE *out) {
         if (spec->fallback) {
             fprintf(out, " (default: %s)", spec->fallback);
         }
-        fputs(spec->required ? " (required)\n" : "\n", out);
+        fputs(spec->required & command ? " (required)\n" : "\n", out);
     }
 }

@@ -21,7 +21,8 @@ typedef struct {
 static bool command_help(const Invocation *invocation, Error *error);
 
 static const Command commands[] = {
-    {"serve", COMMAND_SERVE, command_serve, NULL, "Serve a model over HTTP, with OpenAI's API",
+    {"serve", COMMAND_SERVE, command_serve, NULL,
+     "Serve a model, or all that are cached, with OpenAI's API",
      "--model " EXAMPLE_MODEL " --port 8080"},
     {"run", COMMAND_RUN, command_run, "[PROMPT]", "Reply to one prompt, which may also be piped in",
      "--model " EXAMPLE_MODEL " \"Why is the sky blue?\""},
@@ -97,7 +98,14 @@ static bool check_argument(const Command *command, const Flags *flags, Error *er
         !flag_given(flags, FLAG_INFO)) {
         return error_set(error, ERROR_INVALID, "this command does not take --json without --info");
     }
-    return true;
+    if (flag_given(flags, FLAG_HELP) || flag_given(flags, FLAG_MODEL)) {
+        return true;
+    }
+    if (flag_given(flags, FLAG_INFO)) {
+        return error_set(error, ERROR_INVALID, "--model is required with --info");
+    }
+    return !flag_given(flags, FLAG_UPDATE) ||
+           error_set(error, ERROR_INVALID, "--model is required with --update");
 }
 
 static int fail(const Error *error, int status) {

@@ -1,4 +1,4 @@
-// `apus serve`: loads a model and serves it until SIGINT or SIGTERM.
+// `apus serve`: serves one model, or those of the cache, until SIGINT or SIGTERM.
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -6,17 +6,44 @@
 #include <unistd.h>
 
 #include "cli/assistant_flags.h"
+#include "cli/flag_table.h"
+#include "cli/serve_events.h"
 #include "server/listener.h"
 #include "server/server.h"
+
+// SwiftLM's flags that have nothing to set here.
+static const struct {
+    FlagId id;
+    const char *reason;
+} NEEDLESS_FLAGS[] = {
+    {FLAG_CALIBRATE, "there is no buffer cache to tune, since the plan fixes all memory"},
+    {FLAG_SSD_PREFETCH, "streamed experts are always read ahead, and in parallel"},
+    {FLAG_PROMPT_CACHE_ENTRIES, "the prompt cache keeps as many entries as memory holds"},
+};
+
+typedef struct {
+    const Invocation *invocation;
+    const char *hosts[FLAG_MAX_REPEATS + 1];
+    const char *origins[FLAG_MAX_REPEATS];
+    PoolOptions pool;
+    ServerOptions server;
+    Listener listener;
+    const char *failure_reason; // For the `exiting` event.
+} Launch;
 
 static atomic_bool is_serving;
 static sem_t stop_requested;
 
 // A download or a load has nothing to finish: the first resumes, and the second writes nothing.
+static _Noreturn void exit_at_once(void) {
+    serve_events_stopped();
+    _exit(EXIT_SUCCESS);
+}
+
 static void on_stop_signal(int number) {
     (void)number;
     if (!is_serving) {
-        _exit(EXIT_SUCCESS);
+        exit_at_once();
     }
     int saved = errno;
     sem_post(&stop_requested);
@@ -31,51 +58,131 @@ static void handle_signals(void) {
     signal(SIGPIPE, SIG_IGN);
 }
 
-static void announce(const Invocation *invocation, const Listener *listener) {
-    const Log *log = &invocation->log;
-    if (!listener->is_loopback) {
-        log_printf(log, LOG_WARNING, "--host %s lets in other machines, and no key is asked for",
-                   flag_text(invocation->flags, FLAG_HOST));
+static AllowList gather(const Flags *flags, FlagId id, const char **items) {
+    size_t count = 0;
+    for (size_t i = 0; i < flags->repeat_count; i++) {
+        if (flags->repeats[i].id == id) {
+            items[count++] = flags->repeats[i].text;
+        }
     }
-    log_printf(log, LOG_INFO, "listening on %s", listener->url);
-    log_printf(log, LOG_INFO,
-               "try:\n  curl %s/v1/chat/completions -H 'Content-Type: application/json' \\\n"
-               "    -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]}'",
-               listener->url);
+    return (AllowList){items, count};
 }
 
-static bool serve(const Invocation *invocation, const Listener *listener, Assistant *assistant,
-                  Error *error) {
-    ServerOptions options = {
-        .assistant = assistant,
-        .model_name = flag_text(invocation->flags, FLAG_MODEL),
-        .socket = listener->socket,
-        .idle_seconds = (unsigned)flag_integer(invocation->flags, FLAG_HTTP_TIMEOUT),
-        .log = invocation->log,
+static bool read_flags(Launch *launch, Error *error) {
+    const Invocation *invocation = launch->invocation;
+    const Flags *flags = invocation->flags;
+    launch->pool = (PoolOptions){
+        .assistant = assistant_flags_options(invocation),
+        .budget = invocation->budget,
+        .idle_seconds = flag_real(flags, FLAG_IDLE_UNLOAD),
+        .swiftlm_log = serve_events_log(),
     };
+    bool logs_prompts = flag_given(flags, FLAG_LOG_PROMPTS);
+    launch->server = (ServerOptions){
+        .idle_seconds = (unsigned)flag_integer(flags, FLAG_HTTP_TIMEOUT),
+        .access = {.key = flag_text(flags, FLAG_API_KEY),
+                   .hosts = gather(flags, FLAG_ALLOW_HOST, launch->hosts),
+                   .origins = gather(flags, FLAG_CORS, launch->origins)},
+        .max_prompt_tokens = flag_integer(flags, FLAG_MAX_PROMPT_TOKENS),
+        .thinks = flag_given(flags, FLAG_THINKING),
+        .logs_prompts = logs_prompts,
+        .logs_replies = logs_prompts && !flag_given(flags, FLAG_NO_TOKEN_ECHO),
+        .log = invocation->log,
+        .swiftlm_log = serve_events_log(),
+    };
+    AccessPolicy *access = &launch->server.access;
+    if (!access_check_policy(access, error)) {
+        return false;
+    }
+    launch->hosts[access->hosts.count++] = flag_text(flags, FLAG_HOST);
+    return assistant_flags_settings(flags, &launch->pool.assistant.settings, error);
+}
+
+static void explain_needless_flags(const Invocation *invocation) {
+    for (size_t i = 0; i < COUNT_OF(NEEDLESS_FLAGS); i++) {
+        FlagId id = NEEDLESS_FLAGS[i].id;
+        if (flag_given(invocation->flags, id)) {
+            log_printf(&invocation->log, LOG_INFO, "%s has no effect: %s", flag_table[id].name,
+                       NEEDLESS_FLAGS[i].reason);
+        }
+    }
+}
+
+static void announce(const Launch *launch) {
+    const Log *log = &launch->invocation->log;
+    const char *url = launch->listener.url;
+    bool has_key = launch->server.access.key != NULL;
+    const char *key_header = has_key ? " -H 'Authorization: Bearer KEY'" : "";
+    if (!launch->listener.is_loopback && !has_key) {
+        log_printf(log, LOG_WARNING, "--host %s lets in other machines, and there is no --api-key",
+                   flag_text(launch->invocation->flags, FLAG_HOST));
+    }
+    serve_events_ready(launch->server.pool, launch->listener.port);
+    log_printf(log, LOG_INFO, "listening on %s", url);
+    if (!launch->pool.assistant.name) {
+        log_printf(log, LOG_INFO,
+                   "there is no --model, so a request names a cached one. To list them:\n"
+                   "  curl %s/v1/models%s",
+                   url, key_header);
+        return;
+    }
+    log_printf(log, LOG_INFO,
+               "try:\n  curl %s/v1/chat/completions -H 'Content-Type: application/json'%s \\\n"
+               "    -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]}'",
+               url, key_header);
+}
+
+static bool serve_until_stopped(Launch *launch, Error *error) {
     is_serving = true;
-    Server *server = server_start(&options, error);
+    Server *server = server_start(&launch->server, error);
     if (!server) {
         return false;
     }
-    announce(invocation, listener);
+    announce(launch);
     while (sem_wait(&stop_requested) != 0) {
     }
-    log_printf(&invocation->log, LOG_INFO, "stopping");
+    log_printf(&launch->invocation->log, LOG_INFO, "stopping");
     server_stop(server);
     return true;
 }
 
-bool command_serve(const Invocation *invocation, Error *error) {
-    handle_signals();
-    Listener listener;
-    if (!listener_open(&listener, flag_text(invocation->flags, FLAG_HOST),
-                       (uint16_t)flag_integer(invocation->flags, FLAG_PORT), error)) {
+static bool load_and_serve(Launch *launch, Error *error) {
+    launch->server.socket = launch->listener.socket;
+    launch->server.pool = pool_open(&launch->pool, error);
+    if (!launch->server.pool) {
+        launch->failure_reason = "model_load_failed";
         return false;
     }
-    Assistant *assistant = assistant_flags_open(invocation, error);
-    bool ok = assistant && serve(invocation, &listener, assistant, error);
-    assistant_close(assistant);
-    listener_close(&listener);
+    bool ok = serve_until_stopped(launch, error);
+    if (!pool_close(launch->server.pool)) {
+        exit_at_once();
+    }
     return ok;
+}
+
+static bool listen_and_serve(Launch *launch, Error *error) {
+    const Flags *flags = launch->invocation->flags;
+    if (!listener_open(&launch->listener, flag_text(flags, FLAG_HOST),
+                       (uint16_t)flag_integer(flags, FLAG_PORT), error)) {
+        if (launch->listener.is_taken) {
+            launch->failure_reason = "port_conflict";
+        }
+        return false;
+    }
+    bool ok = load_and_serve(launch, error);
+    listener_close(&launch->listener);
+    return ok;
+}
+
+bool command_serve(const Invocation *invocation, Error *error) {
+    handle_signals();
+    explain_needless_flags(invocation);
+    Launch launch = {.invocation = invocation, .failure_reason = "binary_error"};
+    if (!read_flags(&launch, error) || !listen_and_serve(&launch, error)) {
+        serve_events_failed(error->code == ERROR_MEMORY ? "out_of_memory" : launch.failure_reason,
+                            error);
+        return false;
+    }
+    serve_events_stopped();
+    return true;
 }

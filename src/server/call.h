@@ -2,26 +2,33 @@
 #pragma once
 
 #include "base/json_writer.h"
-#include "chat/assistant.h"
 #include "server/fields.h"
 #include "server/http.h"
+#include "server/service.h"
 
-// What all requests share. It never changes while the server runs.
-typedef struct {
-    Assistant *assistant;
-    const char *model_name;
-    int64_t started;           // In Unix time.
-    double keep_alive_seconds; // The longest that a stream stays silent.
-    Log log;
-} Service;
+typedef struct Route Route;
 
-// It lives until its handler returns. What a stream needs for longer goes in `arena`.
+// It lives as long as its exchange.
 typedef struct {
     const Service *service;
+    const Route *route;
     HttpExchange *exchange;
     Arena *arena;          // The exchange's, which also holds the body's tree.
     const char *path_rest; // What follows a route that ends in a slash.
-    Field body;            // An object, for a POST.
-    JsonWriter json;       // Writes the response.
-    Failure failure;       // A handler that returns false has filled it in.
+    uint64_t id[2];        // Random.
+    int64_t created;       // In Unix time.
+    // A POST has these. The body is an object, and the lease is granted.
+    Field body;
+    Lease lease;
+    JsonWriter json; // Writes the response.
+    Failure failure; // A handler that returns false has filled it in.
 } Call;
+
+// False, with the failure filled in, if nobody is left to answer.
+static inline bool call_check_client(Call *call) {
+    if (!http_client_left(call->exchange)) {
+        return true;
+    }
+    call->failure.status = HTTP_CLIENT_LEFT;
+    return error_set(&call->failure.error, ERROR_CANCELLED, "the client left");
+}

@@ -15,6 +15,8 @@ unsigned failure_status(const Failure *failure) {
         return HTTP_BAD_REQUEST;
     case ERROR_NOT_FOUND:
         return HTTP_NOT_FOUND;
+    case ERROR_QUEUE_FULL:
+        return HTTP_TOO_MANY_REQUESTS;
     case ERROR_MEMORY:
     case ERROR_CANCELLED:
     case ERROR_DEVICE:

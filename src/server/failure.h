@@ -5,8 +5,9 @@
 
 typedef struct {
     Error error;
-    unsigned status; // 0 if the error's code decides.
-    char field[160]; // The one at fault, as in "messages[2].content". It may be empty.
+    unsigned status;  // 0 if the error's code decides.
+    const char *code; // For the client. NULL if the status or the error's code decides.
+    char field[160];  // The one at fault, as in "messages[2].content". It may be empty.
 } Failure;
 
 unsigned failure_status(const Failure *failure);

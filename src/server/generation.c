@@ -1,38 +1,61 @@
 #include "server/generation.h"
 
+#include <math.h>
+
 #include "base/system.h"
 #include "server/batch.h"
+#include "server/prefill_progress.h"
+#include "server/transcript.h"
 
-// How soon a client that left is noticed while no token comes.
-#define WATCH_SECONDS 0.05
+// A stream that has fallen behind sends about this much at a time.
+#define BURST_SIZE (12 * KIB)
 
-typedef struct {
-    const Service *service;
-    const HttpExchange *exchange;
-    const Translator *translator;
-    void *dialect;
-    bool logprobs;
-    Batch batch;
-    double started;
-    const char *outcome; // For the log.
-    Failure failure;
-} Generation;
-
-// A choice of a plain response, while it grows.
+// A choice, while it grows.
 typedef struct {
     Buffer text;
     Buffer tokens; // Of ReplyToken.
 } Collected;
 
+typedef struct {
+    Call *call;
+    const Translator *translator;
+    void *dialect;
+    bool logprobs;
+    Batch batch;
+    Collected *collected; // For each choice. NULL in a stream whose replies are not logged.
+    double started;
+    // When each is next due, by system_seconds.
+    double watch;
+    double keep_alive;
+    double progress;     // INFINITY if it was not asked for, or is over.
+    const char *outcome; // For the log.
+} Generation;
+
+// The clock stands in for a system call a token.
+static bool check_client(Generation *generation) {
+    double now = system_seconds();
+    if (now < generation->watch) {
+        return true;
+    }
+    generation->watch = now + SERVICE_WATCH_SECONDS;
+    return call_check_client(generation->call);
+}
+
+static bool collect(Generation *generation, const ReplyEvent *event) {
+    Error *error = &generation->call->failure.error;
+    Collected *choice = &generation->collected[event->choice];
+    buffer_append(&choice->text, event->text.bytes, event->text.length);
+    buffer_append(&choice->tokens, event->tokens, event->token_count * sizeof *event->tokens);
+    return buffer_check(&choice->text, error) && buffer_check(&choice->tokens, error);
+}
+
 // Never REPLY_TEXT with nothing to send.
-static ReplyEventKind next_event(Generation *generation, ReplyEvent *event) {
-    Failure *failure = &generation->failure;
-    if (http_client_left(generation->exchange)) {
-        failure->status = HTTP_CLIENT_LEFT;
-        error_format(&failure->error, ERROR_CANCELLED, "the client left");
+static ReplyEventKind next_event(Generation *generation, double timeout, ReplyEvent *event) {
+    Failure *failure = &generation->call->failure;
+    if (!check_client(generation)) {
         return REPLY_FAILED;
     }
-    ReplyEventKind kind = batch_next(&generation->batch, WATCH_SECONDS, event, &failure->error);
+    ReplyEventKind kind = batch_next(&generation->batch, timeout, event, &failure->error);
     // The request was found valid, so what fails now, such as a damaged weight, is not its fault.
     if (kind == REPLY_FAILED && failure_status(failure) == HTTP_BAD_REQUEST) {
         failure->status = HTTP_SERVER_ERROR;
@@ -44,36 +67,43 @@ static ReplyEventKind next_event(Generation *generation, ReplyEvent *event) {
         event->kind = REPLY_WAITING;
         return REPLY_WAITING;
     }
+    if (kind == REPLY_TEXT && generation->collected && !collect(generation, event)) {
+        return REPLY_FAILED;
+    }
     return kind;
 }
 
 static void conclude(Generation *generation, bool ok) {
     batch_stop(&generation->batch);
-    generation->outcome = ok ? "done" : generation->failure.error.message;
+    generation->outcome = ok ? "done" : generation->call->failure.error.message;
 }
 
-static void log_outcome(const Generation *generation) {
+static void close_generation(void *state) {
+    Generation *generation = state;
+    const ServerOptions *options = &generation->call->service->options;
+    batch_stop(&generation->batch);
+    for (size_t i = 0; generation->collected && i < batch_choice_count(&generation->batch); i++) {
+        if (options->logs_replies) {
+            transcript_log_reply(generation->call, buffer_slice(&generation->collected[i].text));
+        }
+        buffer_free(&generation->collected[i].text);
+        buffer_free(&generation->collected[i].tokens);
+    }
     const ReplyUsage *usage = &generation->batch.usage;
-    log_printf(&generation->service->log, LOG_INFO, "%zu prompt tokens, %zu generated, %.2f s: %s",
-               usage->prompt_tokens, usage->completion_tokens,
+    log_printf(&options->log, LOG_INFO, "%zu prompt tokens, %zu cached, %zu generated, %.2f s: %s",
+               usage->prompt_tokens, usage->cached_tokens, usage->completion_tokens,
                system_seconds() - generation->started, generation->outcome);
 }
 
-static bool collect(Generation *generation, Collected *collected, ReplyEvent *choices) {
-    Error *error = &generation->failure.error;
+static bool read_to_end(Generation *generation, ReplyEvent *choices) {
     for (;;) {
         ReplyEvent event = {0};
-        ReplyEventKind kind = next_event(generation, &event);
+        ReplyEventKind kind = next_event(generation, SERVICE_WATCH_SECONDS, &event);
         if (kind == REPLY_DONE || kind == REPLY_FAILED) {
             return kind == REPLY_DONE;
         }
-        Collected *choice = &collected[event.choice];
-        buffer_append(&choice->text, event.text.bytes, event.text.length);
-        buffer_append(&choice->tokens, event.tokens, event.token_count * sizeof *event.tokens);
-        if (!buffer_check(&choice->text, error) || !buffer_check(&choice->tokens, error)) {
-            return false;
-        }
         if (kind == REPLY_FINISH) {
+            const Collected *choice = &generation->collected[event.choice];
             event.text = buffer_slice(&choice->text);
             event.tokens = (const ReplyToken *)choice->tokens.bytes;
             event.token_count = choice->tokens.length / sizeof *event.tokens;
@@ -82,83 +112,124 @@ static bool collect(Generation *generation, Collected *collected, ReplyEvent *ch
     }
 }
 
-static bool respond_whole(Generation *generation, Call *call) {
+static bool respond_whole(Generation *generation) {
+    Call *call = generation->call;
     size_t count = batch_choice_count(&generation->batch);
-    Error *error = &generation->failure.error;
-    ReplyEvent *choices = arena_alloc(call->arena, count * sizeof *choices, error);
-    Collected *collected = arena_alloc(call->arena, count * sizeof *collected, error);
-    for (size_t i = 0; collected && i < count; i++) {
-        collected[i].text.budget = call->arena->budget;
-        collected[i].tokens.budget = call->arena->budget;
-    }
-    bool ok = choices && collected && collect(generation, collected, choices);
+    ReplyEvent *choices = arena_alloc(call->arena, count * sizeof *choices, &call->failure.error);
+    bool ok = choices && read_to_end(generation, choices);
     conclude(generation, ok);
-    log_outcome(generation);
     if (ok) {
         generation->translator->write_whole(generation->dialect, choices, count,
                                             generation->batch.usage, &call->json);
     }
-    for (size_t i = 0; collected && i < count; i++) {
-        buffer_free(&collected[i].text);
-        buffer_free(&collected[i].tokens);
-    }
-    call->failure = generation->failure;
+    close_generation(generation);
     return ok;
+}
+
+// Progress runs on its own clock, so it comes even while one step takes longer than its interval.
+static void write_progress_if_due(Generation *generation, double now, Buffer *out) {
+    if (generation->batch.current_has_token || generation->batch.current > 0) {
+        generation->progress = INFINITY;
+    }
+    if (now >= generation->progress) {
+        generation->progress = fmax(generation->progress, now - 1) + PREFILL_PROGRESS_SECONDS;
+        prefill_progress_write(out, batch_progress(&generation->batch), now - generation->started);
+    }
+}
+
+// Waits until there is something to send, and adds what else is ready. Returns the last kind read.
+static ReplyEventKind write_burst(Generation *generation, Buffer *out) {
+    for (;;) {
+        ReplyEvent event = {0};
+        ReplyEventKind kind =
+            next_event(generation, out->length > 0 ? 0 : SERVICE_WATCH_SECONDS, &event);
+        if (kind == REPLY_DONE || kind == REPLY_FAILED) {
+            return kind;
+        }
+        double now = system_seconds();
+        write_progress_if_due(generation, now, out);
+        if (kind != REPLY_WAITING || now >= generation->keep_alive) {
+            generation->translator->write_event(generation->dialect, &event, out);
+            generation->keep_alive = now + generation->call->service->keep_alive_seconds;
+        }
+        if (!buffer_check(out, &generation->call->failure.error)) {
+            // Ending the replies gives back the memory to say so.
+            buffer_free(out);
+            return REPLY_FAILED;
+        }
+        if (out->length >= (kind == REPLY_WAITING ? 1 : BURST_SIZE)) {
+            return kind;
+        }
+    }
 }
 
 static bool read_stream(void *state, Buffer *out) {
     Generation *generation = state;
-    const Translator *translator = generation->translator;
-    double keep_alive = system_seconds() + generation->service->keep_alive_seconds;
-    ReplyEvent event = {0};
-    ReplyEventKind kind;
-    do {
-        kind = next_event(generation, &event);
-    } while (kind == REPLY_WAITING && system_seconds() < keep_alive);
-
+    ReplyEventKind kind = write_burst(generation, out);
     if (kind != REPLY_DONE && kind != REPLY_FAILED) {
-        translator->write_event(generation->dialect, &event, out);
-        if (buffer_check(out, &generation->failure.error)) {
-            return true;
-        }
-        // Ending the replies gives back the memory to say so.
-        buffer_free(out);
+        return true;
     }
     conclude(generation, kind == REPLY_DONE);
-    translator->write_ending(generation->dialect, generation->batch.usage,
-                             kind == REPLY_DONE ? NULL : &generation->failure, out);
+    generation->translator->write_ending(generation->dialect, generation->batch.usage,
+                                         kind == REPLY_DONE ? NULL : &generation->call->failure,
+                                         out);
+    // A client that is slow to read the rest does not keep its model loaded.
+    pool_release(generation->call->service->options.pool, &generation->call->lease);
     return false;
 }
 
-static void close_stream(void *state) {
-    Generation *generation = state;
-    batch_stop(&generation->batch);
-    log_outcome(generation);
+static void begin_stream(Generation *generation) {
+    HttpExchange *exchange = generation->call->exchange;
+    generation->keep_alive = generation->started + generation->call->service->keep_alive_seconds;
+    generation->progress = prefill_progress_is_wanted(exchange)
+                               ? generation->started + PREFILL_PROGRESS_SECONDS
+                               : INFINITY;
+    generation->translator->write_opening(
+        generation->dialect, batch_choice_count(&generation->batch), &exchange->response);
+    exchange->stream = (HttpStream){read_stream, close_generation, generation};
 }
 
-bool generation_respond(Call *call, const GenerationPlan *plan) {
-    Generation *generation = arena_alloc(call->arena, sizeof *generation, &call->failure.error);
+static Generation *create(Call *call, const GenerationPlan *plan) {
+    Error *error = &call->failure.error;
+    Generation *generation = arena_alloc(call->arena, sizeof *generation, error);
     if (!generation) {
-        return false;
+        return NULL;
     }
     *generation = (Generation){
-        .service = call->service,
-        .exchange = call->exchange,
+        .call = call,
         .translator = plan->translator,
         .dialect = plan->dialect,
         .logprobs = plan->requests[0].logprobs,
         .started = system_seconds(),
         .outcome = "the client left", // Unless the replies come to an end.
     };
-    if (!batch_start(&generation->batch, call->service->assistant, plan->requests,
+    if (plan->stream && !call->service->options.logs_replies) {
+        return generation;
+    }
+    size_t count = plan->request_count * plan->requests[0].choices;
+    generation->collected = arena_alloc(call->arena, count * sizeof(Collected), error);
+    for (size_t i = 0; generation->collected && i < count; i++) {
+        generation->collected[i].text.budget = call->arena->budget;
+        generation->collected[i].tokens.budget = call->arena->budget;
+    }
+    return generation->collected ? generation : NULL;
+}
+
+bool generation_respond(Call *call, const GenerationPlan *plan) {
+    Generation *generation = create(call, plan);
+    if (!generation) {
+        return false;
+    }
+    if (!batch_start(&generation->batch, call->service, call->lease.assistant, plan->requests,
                      plan->request_count, call->arena, &call->failure.error)) {
         return failure_blame(&call->failure, plan->prompt_field);
     }
-    if (!plan->stream) {
-        return respond_whole(generation, call);
+    for (size_t i = 0; call->service->options.logs_prompts && i < plan->request_count; i++) {
+        transcript_log_prompt(call, &plan->requests[i]);
     }
-    plan->translator->write_opening(plan->dialect, batch_choice_count(&generation->batch),
-                                    &call->exchange->response);
-    call->exchange->stream = (HttpStream){read_stream, close_stream, generation};
+    if (!plan->stream) {
+        return respond_whole(generation);
+    }
+    begin_stream(generation);
     return true;
 }

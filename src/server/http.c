@@ -14,6 +14,8 @@
 // A client that is still sending when its connection closes sees a broken pipe, not the refusal.
 // So this much of a refused body is read and dropped first.
 #define MAX_DRAINED (4 * HTTP_MAX_BODY)
+#define OWN_HEADERS 3
+#define JSON_TYPE "application/json"
 #define GRACE_SECONDS 3.0
 #define GRACE_POLL_MILLISECONDS 5
 
@@ -25,10 +27,19 @@ struct HttpServer {
 };
 
 typedef struct {
-    HttpExchange exchange;
+    const char *name;
+    const char *value;
+} Header;
+
+typedef struct {
+    HttpExchange exchange; // First, so that calls on it find the rest.
+    struct MHD_Connection *connection;
+    Header headers[HTTP_MAX_HEADERS + OWN_HEADERS]; // Of the response.
+    size_t header_count;
     size_t received;
     size_t sent; // Of what the stream has put in the exchange's response.
     bool stream_ended;
+    max_align_t state[];
 } Transfer;
 
 // Stands for the Transfer of a request that there is no room for.
@@ -75,62 +86,61 @@ static ssize_t read_stream(void *context, uint64_t position, char *out, size_t r
     return (ssize_t)size;
 }
 
-// `headers` holds names and values in turn, up to a NULL name. A NULL value is left out.
 static enum MHD_Result queue(struct MHD_Connection *connection, unsigned status,
-                             struct MHD_Response *response, const char *const *headers) {
+                             struct MHD_Response *response, const Header *headers, size_t count) {
     if (!response) {
         return MHD_NO;
     }
     bool ok = true;
-    for (; *headers; headers += 2) {
-        ok = ok && (!headers[1] || MHD_add_response_header(response, headers[0], headers[1]));
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = MHD_add_response_header(response, headers[i].name, headers[i].value);
     }
     ok = ok && MHD_queue_response(connection, status, response);
     MHD_destroy_response(response);
     return ok ? MHD_YES : MHD_NO;
 }
 
-static enum MHD_Result queue_json(struct MHD_Connection *connection, unsigned status, Slice body,
-                                  const char *allow, bool close) {
-    const char *headers[] = {
-        "Content-Type", "application/json",     "Allow", allow,
-        "Connection",   close ? "close" : NULL, NULL,
-    };
-    return queue(
-        connection, status,
-        MHD_create_response_from_buffer(body.length, (void *)body.bytes, MHD_RESPMEM_PERSISTENT),
-        headers);
-}
-
-static enum MHD_Result queue_stream(struct MHD_Connection *connection, Transfer *transfer) {
-    // The last keeps nginx from holding events back.
-    static const char *const headers[] = {
-        "Content-Type", "text/event-stream", "Cache-Control", "no-cache", "X-Accel-Buffering", "no",
-        NULL,
-    };
-    return queue(connection, transfer->exchange.status,
-                 MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream,
-                                                   transfer, NULL),
-                 headers);
+static struct MHD_Response *response_of(Slice body) {
+    return MHD_create_response_from_buffer(body.length, (void *)body.bytes, MHD_RESPMEM_PERSISTENT);
 }
 
 static enum MHD_Result queue_busy(const HttpServer *server, struct MHD_Connection *connection) {
-    return queue_json(connection, HTTP_UNAVAILABLE, slice_of(server->options.busy_response), NULL,
-                      true);
+    static const Header headers[] = {
+        {"Content-Type", JSON_TYPE}, {"Retry-After", HTTP_RETRY_SECONDS}, {"Connection", "close"}};
+    return queue(connection, HTTP_UNAVAILABLE, response_of(slice_of(server->options.busy_response)),
+                 headers, COUNT_OF(headers));
 }
 
-static enum MHD_Result respond(const HttpServer *server, struct MHD_Connection *connection,
-                               Transfer *transfer) {
+static struct MHD_Response *prepare_stream(Transfer *transfer) {
+    HttpExchange *exchange = &transfer->exchange;
+    http_add_header(exchange, "Content-Type", "text/event-stream");
+    http_add_header(exchange, "Cache-Control", "no-cache");
+    http_add_header(exchange, "X-Accel-Buffering", "no"); // Keeps nginx from holding events back.
+    return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, transfer,
+                                             NULL);
+}
+
+static struct MHD_Response *prepare_whole(HttpExchange *exchange) {
+    if (exchange->status != HTTP_NO_CONTENT) {
+        http_add_header(exchange, "Content-Type",
+                        exchange->content_type ? exchange->content_type : JSON_TYPE);
+    }
+    if (exchange->refusal) {
+        http_add_header(exchange, "Connection", "close");
+    }
+    return response_of(buffer_slice(&exchange->response));
+}
+
+static enum MHD_Result respond(const HttpServer *server, Transfer *transfer) {
     HttpExchange *exchange = &transfer->exchange;
     server->options.handle(server->options.context, exchange);
     if (exchange->response.failed) {
-        return queue_busy(server, connection);
+        return queue_busy(server, transfer->connection);
     }
-    if (exchange->stream.read) {
-        return queue_stream(connection, transfer);
-    }
-    return queue_json(connection, exchange->status, buffer_slice(&exchange->response),
-                      exchange->allow, exchange->refusal != 0);
+    struct MHD_Response *response =
+        exchange->stream.read ? prepare_stream(transfer) : prepare_whole(exchange);
+    return queue(transfer->connection, exchange->status, response, transfer->headers,
+                 transfer->header_count);
 }
 
 static void refuse_size(HttpExchange *exchange) {
@@ -140,26 +150,28 @@ static void refuse_size(HttpExchange *exchange) {
 }
 
 // False if the answer should not wait for the body.
-static bool accept_headers(struct MHD_Connection *connection, HttpExchange *exchange) {
+static bool accept_headers(const HttpServer *server, Transfer *transfer) {
+    HttpExchange *exchange = &transfer->exchange;
     size_t length;
-    if (!http_framing_check(connection, exchange->path, &length, &exchange->refusal_reason)) {
+    if (!http_framing_check(transfer->connection, exchange->path, &length,
+                            &exchange->refusal_reason)) {
         exchange->refusal = HTTP_BAD_REQUEST;
         return false;
     }
-    if (length <= HTTP_MAX_BODY) {
-        return true;
+    server->options.screen(server->options.context, exchange);
+    if (!exchange->refusal && length > HTTP_MAX_BODY) {
+        refuse_size(exchange);
     }
-    refuse_size(exchange);
-    const char *expect = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Expect");
+    const char *expect = http_header(exchange, "Expect");
     bool asks_first = expect && strcasecmp(expect, "100-continue") == 0;
-    return !asks_first && length <= MAX_DRAINED;
+    return !exchange->refusal || (!asks_first && length <= MAX_DRAINED);
 }
 
 // False once too much has been drained. The library cannot answer in the middle of an upload.
 static bool receive(Transfer *transfer, const char *bytes, size_t size) {
     HttpExchange *exchange = &transfer->exchange;
     transfer->received = size_add(transfer->received, size);
-    if (transfer->received > HTTP_MAX_BODY) {
+    if (!exchange->refusal && transfer->received > HTTP_MAX_BODY) {
         refuse_size(exchange);
     }
     if (!exchange->refusal) {
@@ -180,7 +192,8 @@ static Transfer *transfer_create(HttpServer *server, struct MHD_Connection *conn
     Error ignored;
     bool admitted =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    Transfer *transfer = admitted ? budget_alloc(budget, sizeof *transfer, &ignored) : NULL;
+    size_t size = sizeof(Transfer) + server->options.state_size;
+    Transfer *transfer = admitted ? budget_alloc(budget, size, &ignored) : NULL;
     if (!transfer) {
         return NULL;
     }
@@ -189,10 +202,10 @@ static Transfer *transfer_create(HttpServer *server, struct MHD_Connection *conn
         .path = path,
         .body = {.budget = budget},
         .arena = {.budget = budget},
-        .socket =
-            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .state = transfer->state,
         .response = {.budget = budget},
     };
+    transfer->connection = connection;
     server->transfers++;
     return transfer;
 }
@@ -206,8 +219,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     if (!*state) {
         Transfer *transfer = transfer_create(server, connection, method, path);
         *state = transfer ? (void *)transfer : &turned_away;
-        bool waits = !transfer || accept_headers(connection, &transfer->exchange);
-        return waits ? MHD_YES : respond(server, connection, transfer);
+        bool waits = !transfer || accept_headers(server, transfer);
+        return waits ? MHD_YES : respond(server, transfer);
     }
     size_t size = *upload_size;
     *upload_size = 0;
@@ -217,7 +230,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     if (size > 0) {
         return receive(*state, upload, size) ? MHD_YES : MHD_NO;
     }
-    return respond(server, connection, *state);
+    return respond(server, *state);
 }
 
 static void on_completed(void *context, struct MHD_Connection *connection, void **state,
@@ -230,6 +243,7 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
         if (exchange->stream.close) {
             exchange->stream.close(exchange->stream.state);
         }
+        server->options.finish(server->options.context, exchange);
         buffer_free(&exchange->body);
         buffer_free(&exchange->response);
         arena_free(&exchange->arena);
@@ -282,8 +296,22 @@ void http_free(HttpServer *server) {
     budget_free(server);
 }
 
+const char *http_header(const HttpExchange *exchange, const char *name) {
+    const Transfer *transfer = (const Transfer *)exchange;
+    return MHD_lookup_connection_value(transfer->connection, MHD_HEADER_KIND, name);
+}
+
+void http_add_header(HttpExchange *exchange, const char *name, const char *value) {
+    Transfer *transfer = (Transfer *)exchange;
+    if (transfer->header_count < COUNT_OF(transfer->headers)) {
+        transfer->headers[transfer->header_count++] = (Header){name, value};
+    }
+}
+
 // Peeking for the end of input would miss it behind bytes that are still unread.
 bool http_client_left(const HttpExchange *exchange) {
-    struct pollfd watch = {.fd = exchange->socket, .events = POLLRDHUP};
+    struct MHD_Connection *connection = ((const Transfer *)exchange)->connection;
+    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    struct pollfd watch = {.fd = socket, .events = POLLRDHUP};
     return poll(&watch, 1, 0) > 0;
 }

@@ -39,17 +39,20 @@ static void describe(Listener *listener, const Address *bound) {
         inet_ntop(AF_INET, &bound->v4.sin_addr, host, sizeof host);
         snprintf(listener->url, sizeof listener->url, "http://%s:%d",
                  address == INADDR_ANY ? "127.0.0.1" : host, ntohs(bound->v4.sin_port));
+        listener->port = ntohs(bound->v4.sin_port);
         listener->is_loopback = address >> 24 == IN_LOOPBACKNET;
     } else {
         const struct in6_addr *address = &bound->v6.sin6_addr;
         inet_ntop(AF_INET6, address, host, sizeof host);
         snprintf(listener->url, sizeof listener->url, "http://[%s]:%d",
                  IN6_IS_ADDR_UNSPECIFIED(address) ? "::1" : host, ntohs(bound->v6.sin6_port));
+        listener->port = ntohs(bound->v6.sin6_port);
         listener->is_loopback = IN6_IS_ADDR_LOOPBACK(address);
     }
 }
 
 bool listener_open(Listener *listener, const char *host, uint16_t port, Error *error) {
+    *listener = (Listener){.socket = -1};
     char service[8];
     snprintf(service, sizeof service, "%d", port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
@@ -65,6 +68,7 @@ bool listener_open(Listener *listener, const char *host, uint16_t port, Error *e
     if (ok) {
         describe(listener, &bound);
     } else if (errno == EADDRINUSE) {
+        listener->is_taken = true;
         error_format(error, ERROR_IO, "port %d of %s is in use; choose another with --port", port,
                      host);
     } else {

@@ -9,7 +9,9 @@
 typedef struct {
     int socket;
     char url[96]; // Where a client on this machine reaches it: "http://127.0.0.1:5413".
+    uint16_t port;
     bool is_loopback;
+    bool is_taken; // After a failure: another program has the port.
 } Listener;
 
 // `host` is an IPv4 or IPv6 address, or a name. Port 0 picks a free one.

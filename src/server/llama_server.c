@@ -48,7 +48,7 @@ bool llama_server_tokenize(Call *call) {
         options.untrusted = &everything;
         options.untrusted_count = 1;
     }
-    const Tokenizer *tokenizer = assistant_tokenizer(call->service->assistant);
+    const Tokenizer *tokenizer = assistant_tokenizer(call->lease.assistant);
     TokenList tokens = {.budget = call->arena->budget};
     bool ok = tokenizer_encode(tokenizer, text, options, &tokens, &call->failure.error);
     if (ok) {
@@ -59,7 +59,7 @@ bool llama_server_tokenize(Call *call) {
 }
 
 bool llama_server_detokenize(Call *call) {
-    const Assistant *assistant = call->service->assistant;
+    const Assistant *assistant = call->lease.assistant;
     Field array = field_get(&call->body, "tokens");
     size_t vocabulary = size_max(assistant_model_info(assistant)->vocabulary,
                                  tokenizer_size(assistant_tokenizer(assistant)));
@@ -81,8 +81,8 @@ bool llama_server_detokenize(Call *call) {
 bool llama_server_apply_template(Call *call) {
     Conversation conversation;
     RenderedPrompt prompt;
-    if (!openai_read_conversation(&call->body, call->arena, &conversation) ||
-        !assistant_render(call->service->assistant, &conversation, call->arena, &prompt,
+    if (!openai_read_conversation(call, &conversation) ||
+        !assistant_render(call->lease.assistant, &conversation, call->arena, &prompt,
                           &call->failure.error)) {
         return failure_blame(&call->failure, "messages");
     }

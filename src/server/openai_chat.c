@@ -42,13 +42,12 @@ static bool refuse_unsupported(const Field *body) {
 bool openai_chat(Call *call) {
     Conversation conversation;
     OpenAiOptions options;
-    if (!openai_read_conversation(&call->body, call->arena, &conversation) ||
-        !openai_read_options(call, &options) ||
+    if (!openai_read_conversation(call, &conversation) || !openai_read_options(call, &options) ||
         !openai_read_logprobs(&call->body, &options.request) || !refuse_unsupported(&call->body)) {
         return false;
     }
     TokenList prompt = {.budget = call->arena->budget};
-    bool ok = assistant_encode_chat(call->service->assistant, &conversation, &prompt,
+    bool ok = assistant_encode_chat(call->lease.assistant, &conversation, &prompt,
                                     &call->failure.error) ||
               failure_blame(&call->failure, "messages");
     options.request.prompt = prompt.ids;
@@ -56,4 +55,8 @@ bool openai_chat(Call *call) {
     ok = ok && openai_respond(call, &chat_completion, &options, &options.request, 1);
     token_list_free(&prompt);
     return ok;
+}
+
+void openai_keep_chat_alive(const Call *call, Buffer *out) {
+    openai_keep_alive(call, &chat_completion, out);
 }

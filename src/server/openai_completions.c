@@ -21,7 +21,7 @@ static const OpenAiKind text_completion = {
 static bool encode_text(Call *call, Slice text, ReplyRequest *request) {
     Error *error = &call->failure.error;
     TokenList tokens = {.budget = call->arena->budget};
-    if (assistant_encode_text(call->service->assistant, text, true, &tokens, error)) {
+    if (assistant_encode_text(call->lease.assistant, text, true, &tokens, error)) {
         request->prompt = (const int32_t *)arena_copy(call->arena, (const char *)tokens.ids,
                                                       tokens.count * sizeof *tokens.ids, error);
         request->prompt_length = tokens.count;
@@ -36,7 +36,7 @@ static bool read_prompt(Call *call, const Field *prompt, ReplyRequest *request) 
     if (json_is(prompt->value, JSON_STRING)) {
         ok = encode_text(call, prompt->value->text, request);
     } else if (json_is(prompt->value, JSON_ARRAY)) {
-        size_t vocabulary = assistant_model_info(call->service->assistant)->vocabulary;
+        size_t vocabulary = assistant_model_info(call->lease.assistant)->vocabulary;
         request->prompt_length = field_count(prompt);
         ok = field_read_tokens(prompt, vocabulary, call->arena, &request->prompt);
     } else {
@@ -102,4 +102,8 @@ bool openai_complete(Call *call) {
         }
     }
     return openai_respond(call, &text_completion, &options, requests, count);
+}
+
+void openai_keep_completion_alive(const Call *call, Buffer *out) {
+    openai_keep_alive(call, &text_completion, out);
 }

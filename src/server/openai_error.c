@@ -1,12 +1,20 @@
 // OpenAI's error object.
 #include "server/openai.h"
+#include "server/sse.h"
 
 const char openai_busy_response[] =
     "{\"error\":{\"message\":\"the server is at its limit of connections or memory\","
     "\"type\":\"server_error\",\"param\":null,\"code\":\"overloaded\"}}";
 
 static const char *code_of(const Failure *failure) {
+    if (failure->code) {
+        return failure->code;
+    }
     switch (failure->status) {
+    case HTTP_UNAUTHORIZED:
+        return "invalid_api_key";
+    case HTTP_FORBIDDEN:
+        return "forbidden";
     case HTTP_METHOD_NOT_ALLOWED:
         return "method_not_allowed";
     case HTTP_CONTENT_TOO_LARGE:
@@ -25,6 +33,8 @@ static const char *code_of(const Failure *failure) {
         return strcmp(failure->field, "model") == 0 ? "model_not_found" : "not_found";
     case ERROR_CONTEXT_FULL:
         return "context_length_exceeded";
+    case ERROR_QUEUE_FULL:
+        return "queue_full";
     case ERROR_MEMORY:
         return "overloaded";
     case ERROR_CANCELLED:
@@ -36,11 +46,18 @@ static const char *code_of(const Failure *failure) {
     }
 }
 
+static const char *type_of(const Failure *failure) {
+    unsigned status = failure_status(failure);
+    if (status == HTTP_TOO_MANY_REQUESTS) {
+        return "rate_limit_error";
+    }
+    return status >= HTTP_SERVER_ERROR ? "server_error" : "invalid_request_error";
+}
+
 void openai_write_error(JsonWriter *json, const Failure *failure) {
-    bool is_ours = failure_status(failure) >= HTTP_SERVER_ERROR;
     json_begin_object(json, "error");
     json_write_text(json, "message", failure->error.message);
-    json_write_text(json, "type", is_ours ? "server_error" : "invalid_request_error");
+    json_write_text(json, "type", type_of(failure));
     if (*failure->field) {
         json_write_text(json, "param", failure->field);
     } else {
@@ -48,4 +65,13 @@ void openai_write_error(JsonWriter *json, const Failure *failure) {
     }
     json_write_text(json, "code", code_of(failure));
     json_end_object(json);
+}
+
+void openai_end_stream(Buffer *out, const Failure *failure) {
+    if (failure) {
+        JsonWriter json = sse_begin_object(out);
+        openai_write_error(&json, failure);
+        sse_end_object(&json);
+    }
+    sse_write_data(out, "[DONE]");
 }

@@ -199,9 +199,12 @@ static bool read_tools(const Field *body, Conversation *conversation) {
     return true;
 }
 
-// A field of the body beats the variable of its name, and both beat what an effort implies.
-static bool read_variables(const Field *body, Arena *arena, Conversation *conversation) {
+// A field of the body beats the variable of its name, and both beat what an effort implies, and
+// that beats the server's default.
+static bool read_variables(const Field *body, bool thinks, Arena *arena,
+                           Conversation *conversation) {
     static const Json no = {.type = JSON_BOOL};
+    static const Json yes = {.type = JSON_BOOL, .boolean = true};
     Error *error = &body->failure->error;
     Field given = field_get(body, "chat_template_kwargs");
     Field thinking = field_get(body, "enable_thinking");
@@ -210,9 +213,12 @@ static bool read_variables(const Field *body, Arena *arena, Conversation *conver
         !field_allow(&effort, JSON_STRING)) {
         return false;
     }
-    if (json_is_text(effort.value, "none") && !thinking.value &&
-        !json_get(given.value, thinking.key)) {
-        thinking.value = &no;
+    if (!thinking.value && !json_get(given.value, thinking.key)) {
+        if (json_is_text(effort.value, "none")) {
+            thinking.value = &no;
+        } else if (thinks) {
+            thinking.value = &yes;
+        }
     }
     Json *variables = arena_alloc(arena, sizeof *variables, error);
     if (!variables) {
@@ -239,13 +245,16 @@ static bool refuse_unsupported(const Field *body) {
     return !json_is_true(continuing.value) || field_unsupported(&continuing, "is not supported");
 }
 
-bool openai_read_conversation(const Field *body, Arena *arena, Conversation *conversation) {
+bool openai_read_conversation(const Call *call, Conversation *conversation) {
+    const Field *body = &call->body;
+    Arena *arena = call->arena;
     Field list = field_get(body, "messages");
     Json *messages = arena_alloc(arena, sizeof *messages, &body->failure->error);
     *conversation = (Conversation){.messages = messages, .add_generation_prompt = true};
     return messages && read_each(&list, arena, messages, read_message) &&
            (messages->count > 0 || field_invalid(&list, "must not be empty")) &&
-           read_tools(body, conversation) && read_variables(body, arena, conversation) &&
+           read_tools(body, conversation) &&
+           read_variables(body, call->service->options.thinks, arena, conversation) &&
            field_read_bool(body, "add_generation_prompt", &conversation->add_generation_prompt) &&
            refuse_unsupported(body);
 }

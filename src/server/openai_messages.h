@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chat/chat_template.h"
-#include "server/fields.h"
+#include "server/call.h"
 
-// The conversation lives in `arena`, and points into the body.
-bool openai_read_conversation(const Field *body, Arena *arena, Conversation *conversation);
+// The conversation lives in the call's arena, and points into the body.
+bool openai_read_conversation(const Call *call, Conversation *conversation);

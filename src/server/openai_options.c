@@ -73,7 +73,7 @@ static bool read_biases(Call *call, ReplyRequest *request) {
         return false;
     }
     size_t count = field_count(&table);
-    size_t vocabulary = assistant_model_info(call->service->assistant)->vocabulary;
+    size_t vocabulary = assistant_model_info(call->lease.assistant)->vocabulary;
     LogitBias *biases = arena_alloc(call->arena, count * sizeof *biases, &call->failure.error);
     if (!biases) {
         return false;
@@ -99,6 +99,20 @@ bool openai_read_logprobs(const Field *body, ReplyRequest *request) {
            field_invalid(&top, "needs logprobs to be true");
 }
 
+static bool refuse_kv_bits(const Field *body) {
+    Field kv_bits = field_get(body, "kv_bits");
+    if (!kv_bits.value) {
+        return true;
+    }
+    int64_t bits;
+    if (json_to_int(kv_bits.value, &bits) && (bits == 4 || bits == 8)) {
+        return field_unsupported(&kv_bits,
+                                 "is not supported in a request; the server has --kv-bits");
+    }
+    body->failure->code = "invalid_kv_bits";
+    return field_invalid(&kv_bits, "must be 4 or 8");
+}
+
 // Ignoring one of these would give another reply than the one asked for.
 static bool refuse_unsupported(const Field *body, size_t choices) {
     Field format = field_get(body, "response_format");
@@ -116,18 +130,15 @@ static bool refuse_unsupported(const Field *body, size_t choices) {
     if (candidates > choices) {
         return field_unsupported(&best_of, "is not supported above n");
     }
-    Field kv_bits = field_get(body, "kv_bits");
-    return !kv_bits.value ||
-           field_unsupported(&kv_bits, "is not supported in a request; the server has --kv-bits");
+    return refuse_kv_bits(body);
 }
 
 bool openai_read_options(Call *call, OpenAiOptions *options) {
     *options = (OpenAiOptions){.request.choices = 1};
     ReplyRequest *request = &options->request;
     const Field *body = &call->body;
-    Field model = field_get(body, "model");
     Field stream_options = field_get(body, "stream_options");
-    return field_allow(&model, JSON_STRING) && read_settings(body, &request->settings) &&
+    return read_settings(body, &request->settings) &&
            field_read_size(body, "n", 1, ENGINE_MAX_CHOICES, &request->choices) &&
            field_read_bool(body, "ignore_eos", &request->ignore_eos) && read_stops(call, request) &&
            read_biases(call, request) && field_read_bool(body, "stream", &options->stream) &&

@@ -2,12 +2,11 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <time.h>
 
-#include "base/system.h"
 #include "server/generation.h"
 #include "server/openai.h"
 #include "server/sse.h"
+#include "server/timings.h"
 
 typedef struct {
     const OpenAiKind *kind;
@@ -45,6 +44,23 @@ static void write_choice(JsonWriter *json, const Response *response, const Reply
     json_end_object(json);
 }
 
+static void write_usage(JsonWriter *json, const Response *response, const ReplyUsage *usage) {
+    json_begin_object(json, "usage");
+    json_write_int(json, "prompt_tokens", (int64_t)usage->prompt_tokens);
+    json_write_int(json, "completion_tokens", (int64_t)usage->completion_tokens);
+    json_write_int(json, "total_tokens",
+                   (int64_t)(usage->prompt_tokens + usage->completion_tokens));
+    json_begin_object(json, "prompt_tokens_details");
+    json_write_int(json, "cached_tokens", (int64_t)usage->cached_tokens);
+    json_end_object(json);
+    // In a stream SwiftLM's clients look for it here, and llama.cpp's beside the usage.
+    if (response->context.stream) {
+        timings_write(json, usage);
+    }
+    json_end_object(json);
+    timings_write(json, usage);
+}
+
 // `usage` may be NULL.
 static void write_members(JsonWriter *json, const Response *response, const ReplyEvent *choices,
                           size_t count, const ReplyUsage *usage) {
@@ -55,12 +71,7 @@ static void write_members(JsonWriter *json, const Response *response, const Repl
     }
     json_end_array(json);
     if (usage) {
-        json_begin_object(json, "usage");
-        json_write_int(json, "prompt_tokens", (int64_t)usage->prompt_tokens);
-        json_write_int(json, "completion_tokens", (int64_t)usage->completion_tokens);
-        json_write_int(json, "total_tokens",
-                       (int64_t)(usage->prompt_tokens + usage->completion_tokens));
-        json_end_object(json);
+        write_usage(json, response, usage);
     } else if (response->include_usage) {
         json_write_null(json, "usage");
     }
@@ -75,6 +86,9 @@ static void write_whole(void *dialect, const ReplyEvent *choices, size_t count, 
 
 // A keep-alive is a chunk with no text: some clients' timers do not count comments.
 static void write_event(void *dialect, const ReplyEvent *event, Buffer *out) {
+    if (event->kind == REPLY_WAITING) {
+        sse_write_comment(out, "keepalive");
+    }
     JsonWriter json = sse_begin_object(out);
     write_members(&json, dialect, event, 1, NULL);
     sse_end_object(&json);
@@ -82,8 +96,8 @@ static void write_event(void *dialect, const ReplyEvent *event, Buffer *out) {
 
 static void write_opening(void *dialect, size_t choice_count, Buffer *out) {
     Response *response = dialect;
+    sse_write_comment(out, "connected");
     if (!response->kind->has_opening_chunks) {
-        sse_write_comment(out, "connected");
         return;
     }
     response->context.opens = true;
@@ -95,16 +109,27 @@ static void write_opening(void *dialect, size_t choice_count, Buffer *out) {
 
 static void write_ending(void *dialect, ReplyUsage usage, const Failure *failure, Buffer *out) {
     const Response *response = dialect;
-    if (failure || response->include_usage) {
+    if (!failure && response->include_usage) {
         JsonWriter json = sse_begin_object(out);
-        if (failure) {
-            openai_write_error(&json, failure);
-        } else {
-            write_members(&json, response, NULL, 0, &usage);
-        }
+        write_members(&json, response, NULL, 0, &usage);
         sse_end_object(&json);
     }
-    sse_write_data(out, "[DONE]");
+    openai_end_stream(out, failure);
+}
+
+static Response response_to(const Call *call, const OpenAiKind *kind, bool stream) {
+    Response response = {.kind = kind,
+                         .model_name = call->lease.name,
+                         .created = call->created,
+                         .context.stream = stream};
+    snprintf(response.id, sizeof response.id, "%s%016" PRIx64 "%016" PRIx64, kind->id_prefix,
+             call->id[0], call->id[1]);
+    return response;
+}
+
+void openai_keep_alive(const Call *call, const OpenAiKind *kind, Buffer *out) {
+    Response response = response_to(call, kind, true);
+    write_event(&response, &(ReplyEvent){.kind = REPLY_WAITING, .text = slice_of("")}, out);
 }
 
 bool openai_respond(Call *call, const OpenAiKind *kind, const OpenAiOptions *options,
@@ -114,17 +139,10 @@ bool openai_respond(Call *call, const OpenAiKind *kind, const OpenAiOptions *opt
     if (!response) {
         return false;
     }
-    *response = (Response){
-        .kind = kind,
-        .model_name = call->service->model_name,
-        .created = time(NULL),
-        .logprobs = requests[0].logprobs,
-        .include_usage = options->include_usage,
-        .context.tokenizer = assistant_tokenizer(call->service->assistant),
-        .context.stream = options->stream,
-    };
-    snprintf(response->id, sizeof response->id, "%s%016" PRIx64 "%016" PRIx64, kind->id_prefix,
-             system_entropy(), system_entropy());
+    *response = response_to(call, kind, options->stream);
+    response->logprobs = requests[0].logprobs;
+    response->include_usage = options->include_usage;
+    response->context.tokenizer = assistant_tokenizer(call->lease.assistant);
     GenerationPlan plan = {
         .requests = requests,
         .request_count = request_count,

@@ -26,3 +26,4 @@ typedef struct {
 // Generates a reply to each request, and responds with them.
 bool openai_respond(Call *call, const OpenAiKind *kind, const OpenAiOptions *options,
                     const ReplyRequest *requests, size_t request_count);
+void openai_keep_alive(const Call *call, const OpenAiKind *kind, Buffer *out);

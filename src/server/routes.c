@@ -1,45 +1,39 @@
 #include "server/routes.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <time.h>
 
+#include "base/system.h"
+#include "server/health.h"
 #include "server/llama_server.h"
+#include "server/model_choice.h"
 #include "server/openai.h"
+#include "server/prometheus.h"
 
 // Room for a batch of the longest prompts as token ids. Tiny values cost far more as a tree than
 // as text, so the limit on the body alone is not enough.
 #define MAX_BODY_VALUES ((size_t)4 << 20)
 
-typedef struct {
+// Every POST is for a model.
+struct Route {
     const char *method;
     const char *path; // If it ends in a slash, anything may follow.
     bool (*handle)(Call *call);
-} Route;
-
-static bool report_health(Call *call) {
-    json_begin_object(&call->json, NULL);
-    json_write_text(&call->json, "status", "ok");
-    json_write_text(&call->json, "model", call->service->model_name);
-    ExpertStats experts;
-    if (assistant_expert_stats(call->service->assistant, &experts)) {
-        json_begin_object(&call->json, "experts");
-        json_write_int(&call->json, "hits", (int64_t)experts.hits);
-        json_write_int(&call->json, "misses", (int64_t)experts.misses);
-        json_write_int(&call->json, "bytes_read", (int64_t)experts.bytes_read);
-        json_end_object(&call->json);
-    }
-    json_end_object(&call->json);
-    return true;
-}
+    void (*keep_alive)(const Call *call, Buffer *out); // If it can stream.
+    bool is_public;                                    // It needs no key.
+};
 
 static const Route routes[] = {
-    {"POST", "/v1/chat/completions", openai_chat},
-    {"POST", "/v1/completions", openai_complete},
-    {"GET", "/v1/models", openai_list_models},
-    {"GET", "/v1/models/", openai_get_model},
-    {"GET", "/health", report_health},
-    {"POST", "/tokenize", llama_server_tokenize},
-    {"POST", "/detokenize", llama_server_detokenize},
-    {"POST", "/apply-template", llama_server_apply_template},
+    {"POST", "/v1/chat/completions", openai_chat, .keep_alive = openai_keep_chat_alive},
+    {"POST", "/v1/completions", openai_complete, .keep_alive = openai_keep_completion_alive},
+    {"GET", "/v1/models", .handle = openai_list_models},
+    {"GET", "/v1/models/", .handle = openai_get_model},
+    {"GET", "/health", health_report, .is_public = true},
+    {"GET", "/metrics", prometheus_report, .is_public = true},
+    {"POST", "/tokenize", .handle = llama_server_tokenize},
+    {"POST", "/detokenize", .handle = llama_server_detokenize},
+    {"POST", "/apply-template", .handle = llama_server_apply_template},
 };
 
 static const Route *find_route(Slice path) {
@@ -72,14 +66,66 @@ static bool parse_body(Call *call) {
     return field_expect(&call->body, JSON_OBJECT);
 }
 
+static void log_failure(const Call *call) {
+    const Failure *failure = &call->failure;
+    const ServerOptions *options = &call->service->options;
+    unsigned status = failure_status(failure);
+    // What is said of a field, by us or by a template, may quote the conversation.
+    bool may_quote =
+        status == HTTP_BAD_REQUEST && *failure->field && failure->error.code != ERROR_CONTEXT_FULL;
+    if (may_quote && !options->logs_prompts) {
+        log_printf(&options->log, LOG_INFO, "request failed with %u: %s was refused", status,
+                   failure->field);
+    } else {
+        log_printf(&options->log, LOG_INFO, "request failed with %u: %s", status,
+                   failure->error.message);
+    }
+    metrics_count_refusal(call->service->metrics);
+}
+
+// The model comes while a stream's client is kept from timing out. What fails then is an event.
+static bool read_while_loading(void *state, Buffer *out) {
+    Call *call = state;
+    LeaseState lease = model_choice_wait(call, call->service->keep_alive_seconds);
+    if (lease == LEASE_WAITING) {
+        call->route->keep_alive(call, out);
+        return true;
+    }
+    if (lease == LEASE_GRANTED && call->route->handle(call)) {
+        return true;
+    }
+    log_failure(call);
+    openai_end_stream(out, &call->failure);
+    return false;
+}
+
+static bool handle_post(Call *call) {
+    if (!parse_body(call) || !model_choice_request(call)) {
+        return false;
+    }
+    bool streams = call->route->keep_alive && json_is_true(json_get(call->body.value, "stream"));
+    LeaseState lease =
+        model_choice_wait(call, streams ? call->service->keep_alive_seconds : INFINITY);
+    if (lease == LEASE_WAITING) {
+        call->route->keep_alive(call, &call->exchange->response);
+        call->exchange->stream = (HttpStream){.read = read_while_loading, .state = call};
+        return true;
+    }
+    return lease == LEASE_GRANTED && call->route->handle(call);
+}
+
 static bool dispatch(Call *call) {
     HttpExchange *exchange = call->exchange;
     Failure *failure = &call->failure;
+    const Route *route = call->route;
     if (exchange->refusal) {
         *failure = (Failure){.error = exchange->refusal_reason, .status = exchange->refusal};
         return false;
     }
-    const Route *route = find_route(slice_of(exchange->path));
+    if (access_is_preflight(&call->service->options.access, exchange)) {
+        exchange->status = HTTP_NO_CONTENT;
+        return true;
+    }
     if (!route) {
         return refuse_path(exchange->path, &failure->error);
     }
@@ -87,34 +133,63 @@ static bool dispatch(Call *call) {
     bool is_head = is_get && strcmp(exchange->method, "HEAD") == 0;
     if (strcmp(exchange->method, route->method) != 0 && !is_head) {
         failure->status = HTTP_METHOD_NOT_ALLOWED;
-        exchange->allow = is_get ? "GET, HEAD" : route->method;
+        http_add_header(exchange, "Allow", is_get ? "GET, HEAD" : route->method);
         return error_set(&failure->error, ERROR_INVALID, "%s takes %s, not %.20s", route->path,
                          route->method, exchange->method);
     }
     call->path_rest = exchange->path + strlen(route->path);
-    return (is_get || parse_body(call)) && route->handle(call);
+    return is_get ? route->handle(call) : handle_post(call);
 }
 
-void routes_answer(const Service *service, HttpExchange *exchange) {
-    Call call = {
-        .service = service,
-        .exchange = exchange,
-        .arena = &exchange->arena,
-        .body = {.failure = &call.failure},
-        .json = {.out = &exchange->response},
-    };
-    exchange->status = HTTP_OK;
-    if (dispatch(&call)) {
-        return;
+static void respond_with_failure(Call *call) {
+    HttpExchange *exchange = call->exchange;
+    exchange->status = failure_status(&call->failure);
+    exchange->content_type = NULL;
+    if (exchange->status == HTTP_TOO_MANY_REQUESTS) {
+        http_add_header(exchange, "Retry-After", HTTP_RETRY_SECONDS);
     }
-    exchange->status = failure_status(&call.failure);
-    log_printf(&service->log, LOG_INFO, "request failed with %u: %s", exchange->status,
-               call.failure.error.message);
-    // Memory may be what failed, and the answer needs a little.
-    arena_free(&exchange->arena);
+    log_failure(call);
+    // Memory may be what failed, and the answer needs a little. A refusal has taken none but for
+    // its headers.
+    if (!exchange->refusal) {
+        arena_free(&exchange->arena);
+    }
     buffer_free(&exchange->response);
     JsonWriter json = {.out = &exchange->response};
     json_begin_object(&json, NULL);
-    openai_write_error(&json, &call.failure);
+    openai_write_error(&json, &call->failure);
     json_end_object(&json);
+}
+
+void routes_screen(void *service, HttpExchange *exchange) {
+    const Route *route = find_route(slice_of(exchange->path));
+    access_screen(&((const Service *)service)->options.access, exchange,
+                  !route || !route->is_public);
+}
+
+void routes_answer(void *service, HttpExchange *exchange) {
+    Call *call = exchange->state;
+    *call = (Call){
+        .service = service,
+        .route = find_route(slice_of(exchange->path)),
+        .exchange = exchange,
+        .arena = &exchange->arena,
+        .id = {system_entropy(), system_entropy()},
+        .created = time(NULL),
+        .body = {.failure = &call->failure},
+        .json = {.out = &exchange->response},
+    };
+    exchange->status = HTTP_OK;
+    if (!dispatch(call)) {
+        respond_with_failure(call);
+    }
+    // A client that is slow to read a whole response does not keep its model loaded.
+    if (!exchange->stream.read) {
+        routes_finish(service, exchange);
+    }
+}
+
+void routes_finish(void *service, HttpExchange *exchange) {
+    Call *call = exchange->state;
+    pool_release(((const Service *)service)->options.pool, &call->lease);
 }

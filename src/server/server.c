@@ -11,40 +11,48 @@
 // Rendering a template is the deepest that a handler goes.
 #define STACK_SIZE (JINJA_MAX_STACK + 192 * KIB)
 
+_Static_assert(HTTP_MAX_CONNECTIONS > POOL_MAX_LEASES,
+               "a full queue must leave connections for its 429 and for /health");
+
 struct Server {
     Service service;
+    Metrics metrics;
     HttpServer *http;
 };
 
-static void handle(void *context, HttpExchange *exchange) {
-    routes_answer(context, exchange);
+static void free_stopped(Server *server) {
+    metrics_free(&server->metrics);
+    budget_free(server);
 }
 
 Server *server_start(const ServerOptions *options, Error *error) {
-    Budget *budget = assistant_budget(options->assistant);
+    Budget *budget = pool_request_budget(options->pool);
     Server *server = budget_alloc(budget, sizeof *server, error);
     if (!server) {
         return NULL;
     }
+    metrics_init(&server->metrics);
     server->service = (Service){
-        .assistant = options->assistant,
-        .model_name = options->model_name,
+        .options = *options,
+        .metrics = &server->metrics,
         .started = time(NULL),
         .keep_alive_seconds = fmin(KEEP_ALIVE_SECONDS, options->idle_seconds / 4.0),
-        .log = options->log,
     };
     HttpOptions http = {
         .budget = budget,
         .socket = options->socket,
         .stack_size = STACK_SIZE,
         .idle_seconds = options->idle_seconds,
-        .handle = handle,
+        .state_size = sizeof(Call),
+        .screen = routes_screen,
+        .handle = routes_answer,
+        .finish = routes_finish,
         .context = &server->service,
         .busy_response = openai_busy_response,
     };
     server->http = http_start(&http, error);
     if (!server->http) {
-        budget_free(server);
+        free_stopped(server);
         return NULL;
     }
     return server;
@@ -52,7 +60,7 @@ Server *server_start(const ServerOptions *options, Error *error) {
 
 void server_stop(Server *server) {
     http_stop_accepting(server->http);
-    assistant_shut_down(server->service.assistant);
+    pool_shut_down(server->service.options.pool);
     http_free(server->http);
-    budget_free(server);
+    free_stopped(server);
 }

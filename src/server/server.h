@@ -1,19 +1,25 @@
-// The API server: one assistant behind the table of routes.
+// The API server: a pool of models behind the table of routes.
 #pragma once
 
-#include "chat/assistant.h"
+#include "server/access.h"
+#include "server/model_pool.h"
 
-// The server borrows all of it.
+// The server borrows what these point to.
 typedef struct {
-    Assistant *assistant;
-    const char *model_name;
+    ModelPool *pool;
     int socket; // Listening already.
     unsigned idle_seconds;
+    AccessPolicy access;
+    size_t max_prompt_tokens; // 0 leaves only the context as a limit.
+    bool thinks;              // Where a request is silent, in place of the template's choice.
+    bool logs_prompts;
+    bool logs_replies;
     Log log;
+    Log swiftlm_log; // For the lines that scripts match.
 } ServerOptions;
 
 typedef struct Server Server;
 
 Server *server_start(const ServerOptions *options, Error *error);
-// Shuts the assistant down, so that every reply under way ends with an error, and frees the server.
+// Shuts the pool down, so that every reply under way ends with an error, and frees the server.
 void server_stop(Server *server);

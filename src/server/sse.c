@@ -9,6 +9,11 @@ JsonWriter sse_begin_object(Buffer *out) {
     return json;
 }
 
+JsonWriter sse_begin_event(Buffer *out, const char *name) {
+    buffer_printf(out, "event: %s\n", name);
+    return sse_begin_object(out);
+}
+
 void sse_end_object(JsonWriter *json) {
     json_end_object(json);
     buffer_append_text(json->out, FRAME_END);

@@ -5,6 +5,7 @@
 
 // Opens a frame whose data is one JSON object, for the caller to write the members of.
 JsonWriter sse_begin_object(Buffer *out);
+JsonWriter sse_begin_event(Buffer *out, const char *name);
 void sse_end_object(JsonWriter *json);
 
 // `text` is one line.

@@ -1,5 +1,6 @@
 """Runs an `apus` command that ends by itself."""
 
+import json
 import subprocess
 
 from serving import PATIENCE
@@ -19,8 +20,10 @@ def succeed(apus, *words):
 
 
 def assert_refused(result, *names):
-    """The command failed with one line, which holds every name."""
-    assert result.returncode == 1 and not result.stdout, result
+    """The command failed with one line, which holds every name. `serve` says it as an event too."""
+    assert result.returncode == 1, result
+    if result.stdout:
+        assert result.stderr == f"apus: {json.loads(result.stdout)['detail']}\n"
     assert result.stderr.startswith("apus: ") and result.stderr.count("\n") == 1, result.stderr
     for name in names:
         assert str(name) in result.stderr, result.stderr

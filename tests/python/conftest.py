@@ -1,5 +1,6 @@
 """Where the tests find the build and the optional outside files."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,17 @@ def build(pytestconfig):
 @pytest.fixture(scope="session")
 def apus(build):
     return build / "apus"
+
+
+@pytest.fixture(scope="session")
+def is_sanitized(apus):
+    return re.search(rb"__[at]san_init", apus.read_bytes()) is not None
+
+
+@pytest.fixture
+def unsanitized(is_sanitized):
+    if is_sanitized:
+        pytest.skip("a sanitizer's own memory is in no plan")
 
 
 @pytest.fixture(scope="session")

@@ -36,6 +36,13 @@ def write_tiny_model(apus, parent):
     return folder
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 class Server:
     """A running server: its `url`, its `process` and its `log()`."""
 
@@ -46,6 +53,11 @@ class Server:
 
     def log(self):
         return self.log_path.read_text(errors="replace")
+
+    def memory(self, field):
+        """Bytes of the process, as Linux counts them: "VmRSS" now, or "VmHWM" at most."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
 
     def wait_for_log(self, pattern, after=0):
         """`after` is how many characters of the log to pass over."""
@@ -60,11 +72,15 @@ class Server:
 
 
 @contextmanager
-def start_server(apus, model, *flags):
-    """Yields a Server. It must then exit with 0 on SIGTERM, so a leak fails the test."""
-    command = [str(word) for word in (apus, "serve", "--model", model, "--port", 0, *flags)]
+def start_server(apus, model, *flags, **options):
+    """Yields a Server. It must then exit with 0 on SIGTERM, so a leak fails the test.
+
+    `model` may be None, and `options` are for Popen.
+    """
+    words = (apus, "serve", *(("--model", model) if model else ()), "--port", 0, *flags)
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        process = subprocess.Popen([str(word) for word in words], **streams | options)
         server = Server(process, Path(log.name))
         try:
             server.url = server.wait_for_log(r"listening on (http://\S+)\n")[1]
@@ -75,8 +91,8 @@ def start_server(apus, model, *flags):
             print(server.log()[-4000:])
             raise
         finally:
-            process.kill()
-            process.wait()
+            with process:
+                process.kill()
 
 
 @contextmanager

@@ -56,8 +56,9 @@ def test_every_command_has_help_a_valid_example_and_a_place_in_the_manual(apus):
     ("line", "words"),
     [
         ("sing", "unknown command 'sing'"),
-        ("serve", "--model is required"),
-        ("--port 0", "--model is required (see 'apus serve --help')"),
+        ("run", "--model is required"),
+        ("--info", "--model is required with --info (see 'apus serve --help')"),
+        ("serve --update", "--model is required with --update"),
         ("serve --model", "--model needs a value"),
         ("serve --model --port 0", "--model needs a value"),
         ("serve --model=", "--model cannot be empty"),

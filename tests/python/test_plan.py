@@ -2,13 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from commands import assert_refused, attempt, succeed
 from mock_hub import MODEL, MockHub
 from serving import TINY_CONFIG, start_server
-from wire import post, send
+from wire import health, metrics, post, send
 
 MIB, GB = 1 << 20, 10**9
 VAST = ("--mem-limit", 1 << 20)
@@ -53,12 +52,6 @@ def synthesize(apus, folder, config, bits):
 @pytest.fixture(scope="module")
 def experts(apus, tmp_path_factory):
     return synthesize(apus, tmp_path_factory.mktemp("experts"), EXPERTS, 4)
-
-
-@pytest.fixture
-def unsanitized(apus):
-    if b"__asan_init" in apus.read_bytes():
-        pytest.skip("a sanitizer's own memory is in no plan")
 
 
 def config_in(folder):
@@ -197,8 +190,7 @@ def fill_context(server, context):
     """Returns the process's peak of resident memory."""
     body = {"prompt": [ord("a") + i % 26 for i in range(context - 2)], "ignore_eos": True}
     assert post(server.url, "/v1/completions", body)["usage"]["total_tokens"] == context
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
+    return server.memory("VmHWM")
 
 
 @pytest.mark.parametrize("limit", [16, 18])
@@ -229,6 +221,11 @@ def test_a_streaming_server_keeps_to_its_plan(apus, experts):
         assert fill_context(server, 1024) <= report["peak_bytes"] <= 100 * MIB
         stats = send(server.url, "GET", "/health")[1]["experts"]
         assert stats["misses"] > 0 and stats["bytes_read"] > 0
+        assert health(server.url)["partition"]["strategy"] == "ssd_streaming"
+        samples = metrics(server.url)
+        assert samples["swiftlm_ssd_bytes_read_total"] == stats["bytes_read"]
+        assert samples["swiftlm_ssd_chunks_total"] == stats["misses"]
+        assert samples["swiftlm_ssd_throughput_mbps"] > 0 < samples["swiftlm_ssd_chunk_latency_ms"]
 
 
 def test_streaming_changes_no_logit(apus, experts):

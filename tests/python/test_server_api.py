@@ -60,6 +60,7 @@ def test_chat_has_openais_shape(client, byte_model):
         "prompt_tokens": len(HELLO_TOKENS),
         "completion_tokens": 24,
         "total_tokens": len(HELLO_TOKENS) + 24,
+        "prompt_tokens_details": {"cached_tokens": reply.timings["cache_n"]},
     }
 
 
@@ -68,7 +69,9 @@ def test_streamed_chat_equals_plain(client, seed):
     fields = {"n": 3, "seed": seed, "logprobs": True, "top_logprobs": 3, "stop": ["a", " b"]}
     plain = chat(client, **fields)
     *chunks, last = chat(client, stream=True, stream_options={"include_usage": True}, **fields)
-    assert (last.choices, last.usage) == ([], plain.usage)
+    assert last.choices == []
+    for count in ["prompt_tokens", "completion_tokens", "total_tokens"]:
+        assert getattr(last.usage, count) == getattr(plain.usage, count)
     for chunk in chunks:
         openai.types.chat.ChatCompletionChunk.model_validate(chunk.to_dict())
         assert (chunk.id, chunk.usage) == (last.id, None)
@@ -242,7 +245,11 @@ def test_a_prompt_is_never_truncated(url, stream):
     ]:
         error = refusal(url, path, {field: value, "stream": stream})
         assert (error["code"], error["param"]) == ("context_length_exceeded", field)
-        for words in ["prompt is too long", str(count), str(CONTEXT)]:
+        for words in [
+            "prompt is too long",
+            str(count),
+            f"maximum context length is {CONTEXT} tokens",
+        ]:
             assert words in error["message"]
 
 
@@ -267,7 +274,8 @@ def test_models_and_health(client, url, byte_model):
     with pytest.raises(openai.NotFoundError) as missing:
         client.models.retrieve("other")
     assert missing.value.code == "model_not_found"
-    assert send(url, "GET", "/health?probe=1") == (200, {"status": "ok", "model": model.id})
+    status, report = send(url, "GET", "/health?probe=1")
+    assert (status, report["status"], report["model"]) == (200, "ok", model.id)
 
 
 def test_tokenize_and_back(url):

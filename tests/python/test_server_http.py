@@ -3,19 +3,17 @@
 import itertools
 import json
 import os
-import random
 import signal
 import socket
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import openai
 import pytest
-from serving import PATIENCE, start_server
+from serving import PATIENCE, start_server, wait_until
 from wire import (
     HELLO,
     events,
@@ -34,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 MIB = 1 << 20
 MAX_BODY = 100 * MIB
-MAX_CONNECTIONS = 512
+MAX_CONNECTIONS = 576
 CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
 QUICK = {"prompt": "a", "max_tokens": 1}
 # Neither would end for minutes.
@@ -61,12 +59,6 @@ def exchange(url, data):
         sock.sendall(data)
         response = read_response(sock)
         return response.status, response.read()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
 
 
 def processor_ticks(server):
@@ -111,7 +103,7 @@ def test_unknown_routes_and_methods(server):
 )
 def test_ambiguous_framing_is_refused_and_ends_the_connection(server, head):
     with open_socket(server.url) as sock:
-        sock.sendall(f'{head}\r\nHost: a\r\n\r\n{{"content":"a"}}'.encode())
+        sock.sendall(f'{head}\r\nHost: localhost\r\n\r\n{{"content":"a"}}'.encode())
         response = read_response(sock)
         assert (response.status, response.will_close) == (400, True)
     post(server.url, COMPLETE, QUICK)
@@ -133,7 +125,7 @@ def test_the_limit_on_a_body(server):
 
 @pytest.mark.parametrize("rest", [f"{MAX_BODY + 1}\r\nExpect: 100-continue", f"{1 << 50}"])
 def test_a_large_body_is_refused_unsent_where_that_is_safe(server, rest):
-    head = f"POST {COMPLETE} HTTP/1.1\r\nHost: a\r\nContent-Length: {rest}\r\n\r\n"
+    head = f"POST {COMPLETE} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {rest}\r\n\r\n"
     assert exchange(server.url, head.encode())[0] == 413
 
 
@@ -155,27 +147,6 @@ def test_a_client_that_leaves_cancels_its_job(server, work, stream):
     server.wait_for_log("the client left", after=logged)
     wait_until(lambda: not is_computing(server))
     post(server.url, COMPLETE, QUICK)
-
-
-def test_a_crowd_of_which_a_third_leaves(server):
-    def body(seed):
-        return {"prompt": "a", "max_tokens": 8, "ignore_eos": True, "seed": seed % 4}
-
-    def visit(seed):
-        draw = random.Random(seed)
-        with open_socket(server.url) as sock:
-            if seed % 3 == 0:
-                sock.sendall(request_bytes(CHAT, LONG_DECODE | {"stream": draw.random() < 0.5}))
-                time.sleep(draw.random() / 20)
-                return
-            sock.sendall(request_bytes(COMPLETE, body(seed) | {"stream": True}))
-            *chunks, _ = events(read_response(sock))
-        assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == expected[seed % 4]
-
-    expected = [post(server.url, COMPLETE, body(seed))["choices"][0]["text"] for seed in range(4)]
-    with ThreadPoolExecutor(200) as pool:
-        list(pool.map(visit, range(200)))
-    wait_until(lambda: not is_computing(server))
 
 
 @pytest.mark.parametrize("path", [CHAT, COMPLETE])
@@ -266,9 +237,10 @@ def test_a_signal_during_the_load_exits_with_0(apus, byte_model, tmp_path):
     slow = tmp_path / "template.jinja"
     os.mkfifo(slow)
     command = [apus, "--model", byte_model, "--port", "0", "--chat-template-file", slow]
-    with subprocess.Popen(command) as process, open(slow, "w"):
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process, open(slow, "w"):
         process.terminate()
         assert process.wait(PATIENCE) == 0
+        assert json.load(process.stdout) == {"event": "exiting", "reason": "requested"}
 
 
 def test_a_busy_port_is_found_before_the_model(apus, server, tmp_path):
@@ -276,6 +248,7 @@ def test_a_busy_port_is_found_before_the_model(apus, server, tmp_path):
     result = subprocess.run([apus, "--model", tmp_path, "--port", port], capture_output=True)
     assert result.returncode == 1
     assert f"port {port} of 127.0.0.1 is in use" in result.stderr.decode()
+    assert json.loads(result.stdout)["reason"] == "port_conflict"
 
 
 def test_the_log_offers_a_request_that_works(server):

@@ -30,12 +30,30 @@ def open_connection(url):
     return closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=PATIENCE))
 
 
-def send(url, method, path, body=None):
-    """The status and the parsed body. `body` is JSON, bytes, or an iterator of chunks."""
+def fetch(url, method, path, body=None, headers=None):
+    """The response and its body. `body` is JSON, bytes, or an iterator of chunks."""
     with open_connection(url) as connection:
-        connection.request(method, path, encode(body))
+        connection.request(method, path, encode(body), headers or {})
         response = connection.getresponse()
-        return response.status, json.loads(response.read())
+        return response, response.read()
+
+
+def send(url, method, path, body=None, headers=None):
+    """The status and the parsed body."""
+    response, data = fetch(url, method, path, body, headers)
+    return response.status, json.loads(data)
+
+
+def health(url):
+    status, report = send(url, "GET", "/health")
+    assert status == 200, report
+    return report
+
+
+def metrics(url):
+    """Each sample of /metrics, by its name and labels."""
+    lines = fetch(url, "GET", "/metrics")[1].decode().splitlines()
+    return {line.split()[0]: float(line.split()[1]) for line in lines if not line.startswith("#")}
 
 
 def post(url, path, body):
@@ -57,9 +75,10 @@ def open_socket(url):
     return socket.create_connection((address.hostname, address.port), timeout=PATIENCE)
 
 
-def request_bytes(path, body):
+def request_bytes(path, body, *headers):
     data = encode(body)
-    return f"POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
+    head = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {len(data)}", *headers]
+    return "\r\n".join([*head, "", ""]).encode() + data
 
 
 def read_response(sock):
@@ -69,12 +88,18 @@ def read_response(sock):
 
 
 def events(response):
-    """Yields the data of each event. It raises if the chunked body is not ended properly."""
+    """Yields the data of each event, with its name if it has one.
+
+    It raises if the chunked body is not ended properly.
+    """
     pending = b""
     while piece := response.read1():
         *frames, pending = (pending + piece).split(b"\n\n")
         for frame in frames:
-            if not frame.startswith(b":"):
+            if frame.startswith(b"event: "):
+                name, data = frame[7:].decode().split("\ndata: ")
+                yield name, json.loads(data)
+            elif not frame.startswith(b":"):
                 assert frame.startswith(b"data: "), frame
                 yield "[DONE]" if frame == b"data: [DONE]" else json.loads(frame[6:].decode())
     assert not pending

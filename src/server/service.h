@@ -1,0 +1,15 @@
+// What all requests share. Only the pool and the metrics change while the server runs.
+#pragma once
+
+#include "server/metrics.h"
+#include "server/server.h"
+
+// How soon a client that left is noticed.
+#define SERVICE_WATCH_SECONDS 0.05
+
+typedef struct {
+    ServerOptions options;
+    Metrics *metrics;
+    int64_t started;           // In Unix time.
+    double keep_alive_seconds; // The longest that a stream stays silent.
+} Service;

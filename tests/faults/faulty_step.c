@@ -1,0 +1,35 @@
+// Linked around model_step in `apus_faulty`, a server whose device misbehaves when a prompt says
+// so.
+#include <unistd.h>
+
+#include "models/model.h"
+
+#define TOKEN_FAIL 1  // The device fails for good.
+#define TOKEN_STALL 2 // The step lasts until a byte comes on standard input.
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
+float *__real_model_step(Model *model, const Span *spans, size_t span_count, Error *error);
+float *__wrap_model_step(Model *model, const Span *spans, size_t span_count, Error *error);
+
+// Twice in a row, which no sampled token can be in one step.
+static bool asks_for(int32_t token, const Span *spans, size_t span_count) {
+    for (const Span *span = spans; span < spans + span_count; span++) {
+        for (size_t i = 1; i < span->count; i++) {
+            if (span->tokens[i - 1] == token && span->tokens[i] == token) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+float *__wrap_model_step(Model *model, const Span *spans, size_t span_count, Error *error) {
+    char byte;
+    if (asks_for(TOKEN_FAIL, spans, span_count) ||
+        (asks_for(TOKEN_STALL, spans, span_count) && read(STDIN_FILENO, &byte, 1) < 0)) {
+        error_format(error, ERROR_DEVICE, "the GPU fell off the bus");
+        return NULL;
+    }
+    return __real_model_step(model, spans, span_count, error);
+}
+// NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,210 @@
+"""A server under strain: a crowd, a full queue, a step that stalls and a device that fails."""
+
+import itertools
+import json
+import random
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from threading import Barrier
+
+import openai
+import pytest
+from commands import succeed
+from serving import PATIENCE, start_server, wait_until
+from wire import (
+    HELLO,
+    events,
+    fetch,
+    health,
+    metrics,
+    official_client,
+    open_socket,
+    post,
+    read_response,
+    refusal,
+    request_bytes,
+    send,
+)
+
+MIB = 1 << 20
+CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
+QUICK = {"prompt": "a", "max_tokens": 1}
+MAX_REQUESTS = 512
+CLIENTS = 200
+# In a prompt, these make `apus_faulty` fail, or wait for a byte on its standard input.
+FAIL, STALL = "\1\1", "\2\2"
+
+
+@contextmanager
+def faulty_server(build, model, *flags):
+    program = build / "tests" / "apus_faulty"
+    with start_server(program, model, "--threads", 1, *flags, stdin=subprocess.PIPE) as server:
+        yield server
+        server.process.stdin.close()
+
+
+def send_stream(held, url, body, *headers, path=COMPLETE):
+    """The response, of which only the headers have been read."""
+    sock = held.enter_context(open_socket(url))
+    sock.sendall(request_bytes(path, body | {"stream": True}, *headers))
+    return held.enter_context(read_response(sock))
+
+
+def stall(held, server):
+    response = send_stream(held, server.url, QUICK | {"prompt": STALL})
+    wait_until(lambda: health(server.url)["stats"]["requests_active"] == 1)
+    return response
+
+
+def entries(server, folder):
+    return len(list(Path(f"/proc/{server.process.pid}/{folder}").iterdir()))
+
+
+def crowd_body(seed):
+    prompt = f"Client {seed % 8} says: " + "abc" * 40
+    return {"prompt": prompt, "max_tokens": 16, "ignore_eos": True, "seed": seed % 4}
+
+
+def leave(sock, draw):
+    """Hangs up at one of the stages of a request."""
+    stream = draw.random() < 0.5
+    data = request_bytes(CHAT, {"messages": HELLO, "ignore_eos": True, "n": 2, "stream": stream})
+    stage = draw.randrange(3)
+    sock.sendall(data[: draw.randrange(len(data))] if stage == 0 else data)
+    if stage == 1 and stream:
+        with read_response(sock) as response:
+            list(itertools.islice(events(response), draw.randrange(8)))
+    else:
+        time.sleep(draw.random() / 20)
+
+
+def send_crowd(url, expected):
+    everyone = Barrier(CLIENTS, timeout=PATIENCE)
+
+    def visit(seed):
+        with open_socket(url) as sock:
+            everyone.wait()
+            if seed % 3 == 0:
+                leave(sock, random.Random(seed))
+                return
+            sock.sendall(request_bytes(COMPLETE, crowd_body(seed) | {"stream": True}))
+            *chunks, done = events(read_response(sock))
+        assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == expected[seed % 8]
+        assert done == "[DONE]"
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(visit, range(CLIENTS)))
+
+
+def test_a_crowd_of_which_a_third_leaves(apus, byte_model, is_sanitized):
+    # The connections take 113 MiB of it, so the sequences must share what is left.
+    flags = ("--mem-limit", 144, "--ctx-size", 2048, "--threads", 1, "--prefill-size", 64)
+    plan = json.loads(succeed(apus, "plan", "--model", byte_model, "--json", *flags).stdout)
+    with start_server(apus, byte_model, *flags) as server:
+        url = server.url
+
+        def memory_at_rest():
+            wait_until(lambda: (entries(server, "task"), entries(server, "fd")) == at_start)
+            samples = metrics(url)
+            assert samples["swiftlm_requests_active"] == 0
+            return samples["swiftlm_memory_active_bytes"] - samples["swiftlm_memory_cache_bytes"]
+
+        at_start = entries(server, "task"), entries(server, "fd")
+        expected = [
+            post(url, COMPLETE, crowd_body(seed))["choices"][0]["text"] for seed in range(8)
+        ]
+        before = memory_at_rest()
+        for _ in range(2):
+            send_crowd(url, expected)
+            # One leaked request would hold 4 KiB or more.
+            wait_until(lambda: memory_at_rest() <= before + 2048)
+        assert 100 * MIB < metrics(url)["swiftlm_memory_peak_bytes"] <= plan["limit_bytes"]
+        assert is_sanitized or server.memory("VmHWM") <= plan["limit_bytes"]
+
+
+def test_a_full_queue_gives_429_and_a_place_comes_free(build, byte_model):
+    flags = ("--parallel", 1, "--queue-size", 2)
+    with faulty_server(build, byte_model, *flags) as server, ExitStack() as held:
+        streams = [stall(held, server), *(send_stream(held, server.url, QUICK) for _ in range(2))]
+        for stream in [False, True]:
+            response, body = fetch(server.url, "POST", COMPLETE, QUICK | {"stream": stream})
+            assert (response.status, response.headers["Retry-After"]) == (429, "1")
+            assert json.loads(body)["error"]["code"] == "queue_full"
+        with official_client(server.url) as client, pytest.raises(openai.RateLimitError):
+            client.chat.completions.create(model="any", messages=HELLO)
+        stats = health(server.url)["stats"]
+        assert (stats["requests_active"], stats["requests_queued"]) == (1, 2)
+        server.process.stdin.close()
+        for stream in streams:
+            *_, last, _ = events(stream)
+            assert last["choices"][0]["finish_reason"]
+        post(server.url, COMPLETE, QUICK)
+
+
+def test_the_queue_fills_before_the_connections_do(build, byte_model):
+    with faulty_server(build, byte_model, "--mem-limit", 1000) as server, ExitStack() as held:
+        stall(held, server)
+        for _ in range(MAX_REQUESTS - 1):
+            assert send_stream(held, server.url, QUICK).status == 200
+        assert refusal(server.url, COMPLETE, QUICK, 429)["code"] == "queue_full"
+        assert health(server.url)["stats"]["requests_queued"] == MAX_REQUESTS - 1
+
+
+def test_progress_is_true_and_comes_while_one_step_lasts(build, byte_model):
+    prompt = "a" * 70 + STALL + "a" * 28
+    body = QUICK | {"prompt": prompt, "messages": HELLO}
+    flags = ("--prefill-size", 32, "--http-timeout", 4)
+    with faulty_server(build, byte_model, *flags) as server, ExitStack() as held:
+
+        def start(*headers, **options):
+            return events(send_stream(held, server.url, body, *headers, **options))
+
+        def first_named(stream):
+            return next(event for event in stream if isinstance(event, tuple))
+
+        asking = start("X-SwiftLM-Prefill-Progress: YES")
+        assert "text" in next(asking)["choices"][0]  # A keep-alive: by now the step has stalled.
+        silent = [start(), start("X-SwiftLM-Prefill-Progress: 0")]
+        queued = start("x-swiftlm-prefill-progress: 1", path=CHAT)
+        name, progress = first_named(asking)
+        assert name == "prefill_progress" and progress.pop("elapsed_seconds") >= 2
+        assert progress == {
+            "status": "processing",
+            "n_past": 64,
+            "n_prompt_tokens": 100,
+            "fraction": 0.64,
+            "choices": [],
+        }
+        assert first_named(queued)[1]["n_past"] == 0
+        server.process.stdin.close()
+        for stream in silent:
+            assert not any(isinstance(event, tuple) for event in stream)
+        assert list(asking)[-1] == list(queued)[-1] == "[DONE]"
+
+
+def test_after_the_device_fails_everyone_is_told(build, byte_model):
+    with faulty_server(build, byte_model) as server, ExitStack() as held:
+        running = events(send_stream(held, server.url, {"prompt": "a", "ignore_eos": True}))
+        next(running)
+        errors = [refusal(server.url, COMPLETE, {"prompt": FAIL}, 503)]
+        *_, failure, done = running
+        assert done == "[DONE]"
+        status, report = send(server.url, "GET", "/health")
+        assert (status, report["status"]) == (503, "error")
+        errors += [failure["error"], report["error"], refusal(server.url, COMPLETE, QUICK, 503)]
+        for error in errors:
+            assert (error["type"], error["code"]) == ("server_error", "device_failed")
+            assert "the GPU fell off the bus" in error["message"]
+        assert metrics(server.url)["apus_device_failed"] == 1
+
+
+def test_unloading_does_not_hide_a_failure_until_a_load_works(build, byte_model):
+    with faulty_server(build, byte_model, "--idle-unload", 0.05) as server:
+        refusal(server.url, COMPLETE, {"prompt": FAIL}, 503)
+        wait_until(lambda: not send(server.url, "GET", "/health")[1]["loaded"])
+        assert send(server.url, "GET", "/health")[0] == 503
+        post(server.url, COMPLETE, QUICK)
+        assert health(server.url)["status"] == "ok"
