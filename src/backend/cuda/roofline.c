@@ -38,8 +38,8 @@ bool cuda_measure(Backend *backend, Roofline *roofline, Error *error) {
     Grid grid = grid_of(blocks, 1, PROBE_THREADS);
     size_t size;
     const void *memory = slabs_largest(&cuda->slabs, &size);
-    double reads;
-    double products;
+    double reads = 0;
+    double products = 0;
     if (!time_probe(cuda, KERNEL_probe_memory, grid, (ProbeTask){memory, size / 16, NULL}, &reads,
                     error) ||
         !time_probe(cuda, KERNEL_probe_tensor_cores, grid, (ProbeTask){.count = PRODUCT_ROUNDS},

@@ -65,6 +65,11 @@ template <int NEWEST> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
 }
 
+// Adds to a number without waiting for it. Only one thread of a kernel may, so no order can vary.
+DEVICE void add_once(float *global, float value) {
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(global), "f"(value));
+}
+
 DEVICE void prefetch_line(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }

@@ -74,10 +74,9 @@ struct RowFinisher {
     }
 };
 
-// An output is added to only once, so the atomic has no order to vary. It saves waiting for a load.
 DEVICE void store_output(const ProductTask &task, float *out, float value) {
     if (task.accumulate) {
-        atomicAdd(out, value);
+        add_once(out, value);
     } else {
         *out = value;
     }

@@ -10,7 +10,7 @@
 
 #define PRODUCT_MATRICES 4
 #define MOST_SEGMENTS 8
-#define TOKEN_BLOCK_SIZE (2 * BLOCK_COLUMNS) // Bytes of a token's activations for one record.
+#define TOKEN_BLOCK_SIZE 128 // Bytes of a token's activations for one record.
 
 // Narrow: a warp takes one segment of one tile, and streams it through a ring of its own.
 #define NARROW_TOKENS 8

@@ -43,6 +43,10 @@ template <int NEWEST> DEVICE void await_copies() {
     thread_await_copies(NEWEST);
 }
 
+DEVICE void add_once(float *global, float value) {
+    *global += value;
+}
+
 DEVICE void prefetch_line(const void *) {
 }
 
@@ -91,4 +95,28 @@ DEVICE float widen_f16(uint16_t half) {
 
 DEVICE float fast_exp2(float x) {
     return x < -126 ? 0.0F : exp2f(x);
+}
+
+#define HAS_WARPGROUPS true
+
+DEVICE void publish_to_warpgroups() {
+}
+
+template <int NEWEST> DEVICE void await_warpgroup() {
+}
+
+DEVICE float settled(float &sum) {
+    return sum;
+}
+
+template <uint32_t COLUMNS>
+DEVICE void warpgroup_mma_bf16(float sums[][4], uint32_t a[16], const void *b) {
+    uint32_t lane = threadIdx.x % 32;
+    for (uint32_t step = 0; step < 4; step++) {
+        for (uint32_t eight = 0; eight < COLUMNS / 8; eight++) {
+            const uint32_t *column = (const uint32_t *)b + (8 * eight + lane / 4) * 32 + lane % 4;
+            mma_bf16(sums[eight], a + 4 * step, column[4 * (2 * step ^ lane / 4)],
+                     column[4 * ((2 * step + 1) ^ lane / 4)]);
+        }
+    }
 }
