@@ -113,12 +113,16 @@ void side_rehearse(Side *side, SideStep *step, const void *context) {
     side->operations = side->backend->operations;
 }
 
+void side_reserve(Side *side) {
+    Error error;
+    assert_ok(side->backend->reserve_workspace(side->backend, &error), &error);
+    side->rehearsed = true;
+}
+
 void side_run(Side *side, SideStep *step, const void *context) {
     if (!side->rehearsed) {
-        Error error;
         side_rehearse(side, step, context);
-        assert_ok(side->backend->reserve_workspace(side->backend, &error), &error);
-        side->rehearsed = true;
+        side_reserve(side);
     }
     step(side, context);
     finish(side);
@@ -129,6 +133,10 @@ bool gpu_is_emulated(void) {
     Error error;
     return (card.name[0] || cuda_find_card(CUDA_ANY_CARD, &card, &error)) &&
            strncmp(card.name, "Emulated", strlen("Emulated")) == 0;
+}
+
+bool gpu_is_slow(void) {
+    return gpu_is_emulated() || getenv("APUS_SMALL_CASES");
 }
 
 void gpu_require_card(void) {

@@ -47,12 +47,15 @@ typedef void SideStep(Side *side, const void *context);
 
 // Notes the workspace that a step needs. It may be called for several, before the first run.
 void side_rehearse(Side *side, SideStep *step, const void *context);
+// Ends the rehearsals. Matrices can be loaded only after this.
+void side_reserve(Side *side);
 // Runs a step and waits for it. The first step of a side is rehearsed too, and no later one may
 // need more workspace than those that were rehearsed.
 void side_run(Side *side, SideStep *step, const void *context);
 
-// Cases should then be small.
 bool gpu_is_emulated(void);
+// On the emulator, or if APUS_SMALL_CASES is set, as it is for compute-sanitizer.
+bool gpu_is_slow(void);
 // For the start of main: without a card, says why and exits with the status of a skipped test.
 void gpu_require_card(void);
 
