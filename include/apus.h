@@ -53,13 +53,17 @@ typedef struct {
     size_t memory_limit;            // In bytes. What is free, less a reserve.
     size_t context_length;          // The trained one, or as much of it as suits the memory.
     size_t threads;                 // One a physical core.
-    size_t prefill_size;            // The most tokens in one step: 512, or what suits the memory.
+    size_t prefill_size;            // The most tokens in one step: what suits the device.
     size_t kv_bits;                 // 16, or 32.
     const char *isa;                // The best instruction set that the processor has.
     const char *chat_template_file; // The checkpoint's own template.
     ApusLogCallback log;            // Nothing is logged.
     void *log_context;
-    size_t stream_experts; // 1 reads experts from disk even if they would fit.
+    size_t stream_experts;      // 1 reads experts from disk even if they would fit.
+    const char *device;         // "auto", which prefers a GPU; or "cpu", "cuda" or "cuda:N".
+    size_t gpu_layers;          // As many as fit. Otherwise the last so many run on the GPU.
+    size_t gpu_memory_limit;    // In bytes. What is free on the card, less a reserve.
+    size_t gpu_general_kernels; // 1 uses only what every supported card has.
 } ApusModelOptions;
 
 // `name` is a folder, or a Hugging Face id, which is downloaded unless it is cached.

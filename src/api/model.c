@@ -51,7 +51,11 @@ static bool open_assistant(ApusModel *model, const char *name, const ApusModelOp
                   .kv_bits = options.kv_bits,
                   .prefill_size = options.prefill_size,
                   .context = options.context_length,
-                  .stream_experts = options.stream_experts != 0},
+                  .stream_experts = options.stream_experts != 0,
+                  .device = options.device,
+                  .gpu_layers = options.gpu_layers,
+                  .gpu_memory_limit = options.gpu_memory_limit,
+                  .general_kernels = options.gpu_general_kernels != 0},
         .log = {options.log ? forward_log : NULL, model},
     };
     model->assistant = assistant_open(&assistant, error);

@@ -1,6 +1,7 @@
 // apus bench: prefill and decode speed, beside the machine's limits.
 #include <inttypes.h>
 
+#include "base/checked.h"
 #include "cli/model_flags.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
@@ -23,6 +24,9 @@ static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *
     json_write_double(writer, "float_ops_per_second", phase->rate.float_ops);
     json_write_double(writer, "share_of_compute", phase->share_of_compute);
     json_write_double(writer, "share_of_bandwidth", phase->share_of_bandwidth);
+    if (phase->host_bytes_rate > 0) {
+        json_write_double(writer, "host_bytes_per_second", phase->host_bytes_rate);
+    }
     if (phase->experts.hits + phase->experts.misses > 0) {
         json_write_double(writer, "expert_hit_rate", hit_rate(phase->experts));
         json_write_int(writer, "expert_bytes_read", (int64_t)phase->experts.bytes_read);
@@ -30,14 +34,29 @@ static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *
     json_end_object(writer);
 }
 
-static bool print_json(const Invocation *invocation, const ModelInfo *info,
+static void write_gpu(JsonWriter *writer, const Model *model) {
+    const ModelInfo *info = model_info(model);
+    json_begin_object(writer, "gpu");
+    json_write_int(writer, "layers", (int64_t)info->gpu_layers);
+    json_write_text(writer, "placement", info->placement);
+    json_write_int(writer, "planned_peak_bytes", (int64_t)info->gpu_memory_peak);
+    json_write_int(writer, "peak_bytes", (int64_t)atomic_load(&model_gpu_budget(model)->peak));
+    json_write_int(writer, "limit_bytes", (int64_t)info->gpu_memory_limit);
+    json_end_object(writer);
+}
+
+static bool print_json(const Invocation *invocation, const Model *model,
                        const BenchmarkResult *result, Error *error) {
+    const ModelInfo *info = model_info(model);
     Buffer buffer = {.budget = invocation->budget};
     JsonWriter writer = report_begin(&buffer);
     json_write_text(&writer, "model", flag_text(invocation->flags, FLAG_MODEL));
     json_write_text(&writer, "device", info->device);
     json_write_int(&writer, "weight_bytes", (int64_t)info->weight_bytes);
     json_write_int(&writer, "streams", (int64_t)flag_integer(invocation->flags, FLAG_STREAMS));
+    if (info->gpu_layers > 0) {
+        write_gpu(&writer, model);
+    }
     write_phase(&writer, "prefill", &result->prefill);
     write_phase(&writer, "decode", &result->decode);
     json_begin_object(&writer, "limits");
@@ -64,7 +83,19 @@ static void print_experts(const char *name, ExpertStats stats) {
     }
 }
 
-static void print_table(const ModelInfo *info, const BenchmarkResult *result) {
+static void print_gpu(const Model *model, const BenchmarkResult *result) {
+    const ModelInfo *info = model_info(model);
+    printf("GPU memory  %zu MiB at the peak; the plan is %zu MiB, and the limit %zu MiB\n",
+           size_div_up(atomic_load(&model_gpu_budget(model)->peak), MIB),
+           size_div_up(info->gpu_memory_peak, MIB), info->gpu_memory_limit / MIB);
+    if (result->decode.host_bytes_rate > 0) {
+        printf("RAM         %.1f GB/s read in decode, beside the GPU's shares above\n",
+               result->decode.host_bytes_rate / GIGA);
+    }
+}
+
+static void print_table(const Model *model, const BenchmarkResult *result) {
+    const ModelInfo *info = model_info(model);
     printf("%-8s %7s %9s %9s %9s %9s %10s\n", "", "tokens", "tokens/s", "slowest", "fastest",
            "compute", "bandwidth");
     print_phase("prefill", &result->prefill);
@@ -72,6 +103,9 @@ static void print_table(const ModelInfo *info, const BenchmarkResult *result) {
     printf("\nlimits      %.1f GB/s read, %.0f Gop/s int8, %.0f GFLOP/s (%s)\n",
            result->limits.read_bytes / GIGA, result->limits.integer_ops / GIGA,
            result->limits.float_ops / GIGA, info->device);
+    if (info->gpu_layers > 0) {
+        print_gpu(model, result);
+    }
     print_experts("prefill", result->prefill.experts);
     print_experts("decode", result->decode.experts);
     printf("logit hash  %016" PRIx64 "\n", result->logit_hash);
@@ -85,6 +119,9 @@ bool command_bench(const Invocation *invocation, Error *error) {
         return false;
     }
     ModelOptions model_options = model_flags_options(flags);
+    model_options.known_tokens =
+        flag_integer(flags, FLAG_PROMPT_TOKENS) + flag_integer(flags, FLAG_DECODE_TOKENS);
+    model_options.known_sequences = flag_integer(flags, FLAG_STREAMS);
     Model *model =
         model_load(invocation->budget, folder.text, &model_options, &invocation->log, error);
     if (!model) {
@@ -98,9 +135,9 @@ bool command_bench(const Invocation *invocation, Error *error) {
     bool ok = benchmark_run(invocation->budget, model, options, &result, error);
     terminal_clear_progress();
     if (ok && flag_given(flags, FLAG_JSON)) {
-        ok = print_json(invocation, model_info(model), &result, error);
+        ok = print_json(invocation, model, &result, error);
     } else if (ok) {
-        print_table(model_info(model), &result);
+        print_table(model, &result);
     }
     model_free(model);
     return ok;

@@ -9,7 +9,7 @@ typedef enum {
     VALUE_TEXTS,   // Not empty, and every one given counts.
     VALUE_INTEGER, // From `minimum` to `maximum`.
     VALUE_REAL,    // The same.
-    VALUE_CHOICE,  // One of the integers in `placeholder`, which reads "4|8".
+    VALUE_CHOICE,  // One of the words or integers in `placeholder`, which reads "4|8".
 } ValueType;
 
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct {
     const char *help;
     const char *fallback; // The default, as it would be typed.
     unsigned required;    // The CommandId bits of those that cannot do without it.
+    const char *word;     // May stand in for an integer, which is then 0.
 } FlagSpec;
 
 extern const FlagSpec flag_table[FLAG_COUNT];

@@ -39,18 +39,24 @@ static bool in_range(const FlagSpec *spec, double number) {
 
 static bool parse_value(const FlagSpec *spec, const char *text, FlagValue *value, Error *error) {
     value->text = text;
+    value->integer = 0;
+    if (spec->word && strcmp(text, spec->word) == 0) {
+        return true;
+    }
     switch (spec->type) {
     case VALUE_INTEGER:
         return (parse_integer(text, &value->integer) && in_range(spec, (double)value->integer)) ||
-               error_set(error, ERROR_INVALID, "%s takes a whole number from %.0f to %zu, not '%s'",
-                         spec->name, spec->minimum,
-                         spec->maximum < 0x1p64 ? (size_t)spec->maximum : SIZE_MAX, text);
+               error_set(error, ERROR_INVALID,
+                         "%s takes a whole number from %.0f to %zu%s%s, not '%s'", spec->name,
+                         spec->minimum, spec->maximum < 0x1p64 ? (size_t)spec->maximum : SIZE_MAX,
+                         spec->word ? " or " : "", spec->word ? spec->word : "", text);
     case VALUE_REAL:
         return (parse_real(text, &value->real) && in_range(spec, value->real)) ||
                error_set(error, ERROR_INVALID, "%s takes a number from %g to %g, not '%s'",
                          spec->name, spec->minimum, spec->maximum, text);
     case VALUE_CHOICE:
-        return (is_choice(spec->placeholder, text) && parse_integer(text, &value->integer)) ||
+        parse_integer(text, &value->integer);
+        return is_choice(spec->placeholder, text) ||
                error_set(error, ERROR_INVALID, "%s takes one of %s, not '%s'", spec->name,
                          spec->placeholder, text);
     default:

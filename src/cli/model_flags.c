@@ -49,7 +49,13 @@ bool model_flags_resolve_to_run(const Invocation *invocation, const char *name, 
     return resolve(invocation, name, true, folder, error);
 }
 
+static bool flag_is(const Flags *flags, FlagId id, const char *word) {
+    return flag_text(flags, id) && strcmp(flag_text(flags, id), word) == 0;
+}
+
 ModelOptions model_flags_options(const Flags *flags) {
+    size_t gpu_layers = flag_integer(flags, FLAG_GPU_LAYERS);
+    bool has_none = gpu_layers == 0 && !flag_is(flags, FLAG_GPU_LAYERS, "auto");
     return (ModelOptions){
         .isa = flag_text(flags, FLAG_ISA),
         .threads = flag_integer(flags, FLAG_THREADS),
@@ -57,5 +63,9 @@ ModelOptions model_flags_options(const Flags *flags) {
         .prefill_size = flag_integer(flags, FLAG_PREFILL_SIZE),
         .context = flag_integer(flags, FLAG_CTX_SIZE),
         .stream_experts = flag_given(flags, FLAG_STREAM_EXPERTS),
+        .device = has_none ? "cpu" : flag_text(flags, FLAG_DEVICE),
+        .gpu_layers = gpu_layers,
+        .gpu_memory_limit = size_mul(flag_integer(flags, FLAG_GPU_MEM_LIMIT), MIB),
+        .general_kernels = flag_is(flags, FLAG_GPU_KERNELS, "general"),
     };
 }

@@ -13,6 +13,10 @@ static const struct {
     [STATE_RECURRENT] = {"recurrent", "recurrent"},
 };
 
+static bool has_gpu(const Plan *plan) {
+    return plan->layout.split.gpu_layers > 0;
+}
+
 static const char *strategy_name(const Plan *plan) {
     if (!plan->fits) {
         return "too_large";
@@ -24,18 +28,41 @@ static void write_size(JsonWriter *writer, const char *key, size_t size) {
     json_write_int(writer, key, (int64_t)size_min(size, INT64_MAX));
 }
 
-static void write_memory(JsonWriter *writer, const Plan *plan) {
-    write_size(writer, "weight_bytes", plan->weights);
-    write_size(writer, "resident_weight_bytes", plan->resident_weights);
-    write_size(writer, "state_bytes", plan->state);
+static void write_states(JsonWriter *writer, size_t size, const PlannedState *states) {
+    write_size(writer, "state_bytes", size);
     json_begin_object(writer, "state");
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         json_begin_object(writer, STATE_NAMES[kind].key);
-        write_size(writer, "layers", plan->states[kind].layers);
-        write_size(writer, "bytes", plan->states[kind].size);
+        write_size(writer, "layers", states[kind].layers);
+        write_size(writer, "bytes", states[kind].size);
         json_end_object(writer);
     }
     json_end_object(writer);
+}
+
+static void write_gpu(JsonWriter *writer, const Forecast *forecast) {
+    const GpuPlan *gpu = &forecast->plan.gpu;
+    Split split = forecast->plan.layout.split;
+    json_begin_object(writer, "gpu");
+    json_write_text(writer, "placement", forecast->placement);
+    write_size(writer, "layers", split.gpu_layers);
+    write_size(writer, "cpu_layers", forecast->layers - split.gpu_layers);
+    json_write_bool(writer, "host_embedding", split.host_tables);
+    write_size(writer, "host_expert_layers", split.host_banks);
+    write_size(writer, "host_mlps", split.host_mlps);
+    write_size(writer, "weight_bytes", gpu->weights);
+    write_states(writer, gpu->state, gpu->states);
+    write_size(writer, "scratch_bytes", gpu->scratch);
+    write_size(writer, "driver_bytes", gpu->driver);
+    write_size(writer, "peak_bytes", gpu->peak);
+    write_size(writer, "limit_bytes", gpu->limit);
+    json_end_object(writer);
+}
+
+static void write_memory(JsonWriter *writer, const Plan *plan) {
+    write_size(writer, "weight_bytes", plan->weights);
+    write_size(writer, "resident_weight_bytes", plan->resident_weights);
+    write_states(writer, plan->state, plan->states);
     write_size(writer, "scratch_bytes", plan->scratch);
     write_size(writer, "expert_cache_bytes", plan->expert_cache);
     write_size(writer, "least_expert_cache_bytes", plan->least_expert_cache);
@@ -57,6 +84,9 @@ static bool print_json(const Invocation *invocation, const Forecast *forecast, E
     write_size(&writer, "trained_context", forecast->trained_context);
     write_size(&writer, "prefill_size", plan->layout.prefill_size);
     write_memory(&writer, plan);
+    if (has_gpu(plan)) {
+        write_gpu(&writer, forecast);
+    }
     if (plan->fits) {
         json_write_double(&writer, "prefill_tokens_per_second", forecast->prefill_speed);
         json_write_double(&writer, "decode_tokens_per_second", forecast->decode_speed);
@@ -71,20 +101,35 @@ static void print_size(const char *label, size_t size) {
     printf("\n%-17s %9.1f MiB", label, (double)size / MIB);
 }
 
+static void print_states(size_t size, const PlannedState *states) {
+    print_size("state", size);
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        if (states[kind].layers > 0) {
+            printf("\n  %-15s %9.1f MiB  in %zu layers", STATE_NAMES[kind].label,
+                   (double)states[kind].size / MIB, states[kind].layers);
+        }
+    }
+}
+
+static void print_gpu(const GpuPlan *gpu) {
+    printf("\nOn the GPU");
+    print_size("weights", gpu->weights);
+    print_states(gpu->state, gpu->states);
+    print_size("scratch", gpu->scratch);
+    print_size("driver", gpu->driver);
+    print_size("peak", gpu->peak);
+    print_size("limit", gpu->limit);
+    printf("\n\nIn RAM");
+}
+
 static void print_memory(const Plan *plan) {
     print_size("weights", plan->resident_weights);
     if (plan->layout.streams_experts) {
-        printf("  and %zu MiB of experts on disk", (plan->weights - plan->resident_weights) / MIB);
+        printf("  and %zu MiB of experts on disk", plan->streamed_weights / MIB);
         print_size("expert cache", plan->expert_cache);
         printf("  %zu MiB would do", size_div_up(plan->least_expert_cache, MIB));
     }
-    print_size("state", plan->state);
-    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
-        if (plan->states[kind].layers > 0) {
-            printf("\n  %-15s %9.1f MiB  in %zu layers", STATE_NAMES[kind].label,
-                   (double)plan->states[kind].size / MIB, plan->states[kind].layers);
-        }
-    }
+    print_states(plan->state, plan->states);
     print_size("scratch", plan->scratch);
     print_size("other", plan->other);
     printf("  the program, the tokenizer and one request");
@@ -93,11 +138,18 @@ static void print_memory(const Plan *plan) {
 
 static void print_text(const Forecast *forecast, bool has_optional_cache) {
     const Plan *plan = &forecast->plan;
-    printf("%-17s %s on the CPU: %s\n", "model", forecast->family, forecast->device);
+    printf("%-17s %s on the %s: %s\n", "model", forecast->family, has_gpu(plan) ? "GPU" : "CPU",
+           forecast->device);
+    if (plan->fits && *forecast->choice) {
+        printf("%-17s %s\n", "device", forecast->choice);
+    }
     printf("%-17s %s\n", "strategy", strategy_name(plan));
     printf("%-17s %zu tokens; %zu would fit, of the model's %zu\n", "context", plan->layout.context,
            forecast->largest_context, forecast->trained_context);
     printf("%-17s %zu\n", "prefill size", plan->layout.prefill_size);
+    if (has_gpu(plan)) {
+        print_gpu(&plan->gpu);
+    }
     print_memory(plan);
     printf("  for one sequence at full context%s",
            has_optional_cache ? ", with the least expert cache" : "");
@@ -108,8 +160,12 @@ static void print_text(const Forecast *forecast, bool has_optional_cache) {
     }
     printf("\n\n%-17s about %.0f tokens/s in prefill and %.1f in decode", "speed",
            forecast->prefill_speed, forecast->decode_speed);
+    if (has_gpu(plan)) {
+        printf(", if the GPU reads %.0f GB/s", forecast->gpu_read_rate / 1e9);
+    }
     if (plan->layout.streams_experts) {
-        printf(", if the disk reads %.0f GB/s", FORECAST_DISK_RATE / 1e9);
+        printf("%s the disk reads %.0f GB/s", has_gpu(plan) ? " and" : ", if",
+               FORECAST_DISK_RATE / 1e9);
     }
     putchar('\n');
 }
@@ -117,6 +173,7 @@ static void print_text(const Forecast *forecast, bool has_optional_cache) {
 bool command_plan(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
     AssistantOptions options = assistant_flags_options(invocation);
+    options.model.only_plans = true;
     Forecast forecast;
     if (!assistant_forecast(&options, flag_integer(flags, FLAG_PLAN_BITS), &forecast, error)) {
         return false;

@@ -119,15 +119,16 @@ static PhaseResult summarize(Timing *timings, size_t repeats, size_t tokens, Roo
     qsort(timings, repeats, sizeof *timings, compare_timings);
     double seconds = (timings[(repeats - 1) / 2].seconds + timings[repeats / 2].seconds) / 2;
     Work work = timings[0].work;
-    Work rate = {.bytes = work.bytes / seconds,
-                 .integer_ops = work.integer_ops / seconds,
-                 .float_ops = work.float_ops / seconds};
+    Effort rate = {.bytes = work.main.bytes / seconds,
+                   .integer_ops = work.main.integer_ops / seconds,
+                   .float_ops = work.main.float_ops / seconds};
     return (PhaseResult){
         .tokens = tokens,
         .median = (double)tokens / seconds,
         .slowest = (double)tokens / timings[repeats - 1].seconds,
         .fastest = (double)tokens / timings[0].seconds,
         .rate = rate,
+        .host_bytes_rate = (work.cpu_layers.bytes + work.host_weights.bytes) / seconds,
         .share_of_compute =
             rate.integer_ops / limits.integer_ops + rate.float_ops / limits.float_ops,
         .share_of_bandwidth = rate.bytes / limits.read_bytes,

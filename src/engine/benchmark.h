@@ -16,7 +16,9 @@ typedef struct {
     double median;
     double slowest;
     double fastest;
-    Work rate; // A second, at the median.
+    // A second, at the median. With a GPU, the rate and the shares are of its own part.
+    Effort rate;
+    double host_bytes_rate; // What is read from RAM beside that.
     // The time that the limits allow, as a share of the time taken.
     double share_of_compute;
     double share_of_bandwidth;

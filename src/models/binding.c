@@ -186,7 +186,7 @@ const Binding *bind_weights(Network *network, const Checkpoint *checkpoint, Erro
     return check_all_used(&binder, network->family) ? bindings : NULL;
 }
 
-const StoredBank *bind_expert_banks(const Network *network, const Binding *bindings, Error *error) {
+StoredBank *bind_expert_banks(const Network *network, const Binding *bindings, Error *error) {
     StoredBank *banks = arena_alloc(network->arena, network->bank_count * sizeof *banks, error);
     for (size_t i = 0; banks && i < network->bank_count; i++) {
         banks[i].bank = network->banks[i];

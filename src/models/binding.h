@@ -16,4 +16,4 @@ typedef struct {
 const Binding *bind_weights(Network *network, const Checkpoint *checkpoint, Error *error);
 
 // One for each of the network's banks, in its arena. With no bindings, they name no tensors.
-const StoredBank *bind_expert_banks(const Network *network, const Binding *bindings, Error *error);
+StoredBank *bind_expert_banks(const Network *network, const Binding *bindings, Error *error);

@@ -66,7 +66,7 @@ ExpertCache *expert_cache_create(Arena *arena, const StoredBank *banks, size_t b
     cache->pools = arena_alloc(arena, bank_count * sizeof *cache->pools, error);
     bool ok = cache->banks && cache->pools;
     for (size_t i = 0; ok && i < bank_count; i++) {
-        ok = add_bank(cache, arena, banks[i].bank, error);
+        ok = banks[i].is_resident || add_bank(cache, arena, banks[i].bank, error);
     }
     for (Pool *pool = cache->pools; ok && pool < cache->pools + cache->pool_count; pool++) {
         pool->owners = arena_alloc(arena, pool->expert_count * sizeof *pool->owners, error);

@@ -173,6 +173,9 @@ static bool allocate(ExpertStore *store, Error *error) {
     size_t largest_run = 0;
     size_t largest_block = 1;
     for (size_t i = 0; i < store->bank_count; i++) {
+        if (store->banks[i].is_resident) {
+            continue;
+        }
         const ExpertBank *bank = store->banks[i].bank;
         most_experts = size_max(most_experts, bank->count);
         largest_block = size_max(largest_block, bank->block_size);
@@ -270,7 +273,7 @@ static bool add_files(TensorReader *reader, const StoredBank *from, Error *error
 
 bool expert_store_open(ExpertStore *store, const Log *log, Error *error) {
     for (size_t i = 0; i < store->bank_count; i++) {
-        if (!add_files(store->reader, &store->banks[i], error)) {
+        if (!store->banks[i].is_resident && !add_files(store->reader, &store->banks[i], error)) {
             return false;
         }
     }

@@ -9,6 +9,7 @@
 typedef struct {
     const ExpertBank *bank;
     const StoredMatrix *stored[EXPERT_MATRICES]; // Each [the bank's count]. NULL in a dry run.
+    bool is_resident;                            // On a GPU, so that it is never asked for.
 } StoredBank;
 
 // Since the store was opened. An expert counts once a step and layer, however many rows chose it.

@@ -2,7 +2,18 @@
 #pragma once
 
 #include "models/binding.h"
+#include "models/gpu_offer.h"
 #include "models/plan.h"
+
+// What a model has on one side. All is zero where it has nothing.
+typedef struct {
+    Backend *backend;
+    void *weights;
+    bool weights_pinned;
+    void *buffers;                  // The network's, and on the head's side the logits.
+    Row *rows;                      // [max_rows]
+    size_t page_sizes[STATE_KINDS]; // With every layer of that kind and side in it.
+} ModelSide;
 
 struct Model {
     Budget *budget;
@@ -10,28 +21,31 @@ struct Model {
     Arena arena;          // Holds the network and the bindings.
     Network network;
     ModelInfo info;
+    GpuOffer gpu;
+    Budget gpu_budget;
 
     // Until the weights are read, or for as long as experts are streamed.
     Checkpoint *checkpoint;
     const Binding *bindings;
-    const StoredBank *banks;
+    StoredBank *banks;
 
     // The rest depends on the plan.
     Plan plan;
-    Backend *backend;
+    char description[256];
+    ModelSide sides[SIDE_COUNT];
+    Backend *backend;         // The head's.
     ExpertStore *experts;     // NULL if they are resident.
-    Row *rows;                // [max_rows]
     Row *output_rows;         // [max_outputs]
     uint32_t *output_indexes; // [max_outputs]
-
-    // Device memory.
-    void *weights;
-    void *buffers; // The network's, and then the logits.
-    float *logits;
+    float *logits;            // In the memory of the head's back end.
+    float *fetched_logits;    // Their copy on the host, if that is a GPU.
+    bool logits_pinned;
 
     atomic_size_t state_size; // Of all sequences' pages, each counted once.
+    atomic_size_t host_state_size;
 };
 
 // A step over the model's own arrays of rows, which model_add_row fills.
-Step model_empty_step(Model *model, const Operations *operations);
-void model_add_row(Model *model, Step *step, Row row, bool wants_logits);
+Step model_empty_step(Model *model);
+// The row gets the pages of `sequence`, which is NULL in a dry step.
+void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, bool wants_logits);

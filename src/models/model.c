@@ -24,9 +24,15 @@ static bool check_options(const ModelOptions *options, Error *error) {
 static Model *create(Budget *budget, const ModelOptions *options, Error *error) {
     Model *model =
         check_options(options, error) ? budget_alloc(budget, sizeof *model, error) : NULL;
-    if (model) {
-        *model = (Model){.budget = budget, .arena = {.budget = budget}, .options = *options};
+    if (!model) {
+        return NULL;
     }
+    *model = (Model){.budget = budget, .arena = {.budget = budget}, .options = *options};
+    if (!gpu_offer_find(options, &model->gpu, error)) {
+        budget_free(model);
+        return NULL;
+    }
+    budget_init(&model->gpu_budget, model->gpu.limit);
     return model;
 }
 
@@ -39,9 +45,11 @@ static bool declare(Model *model, const Json *config, Error *error) {
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         network->states[kind].kv.scalar = options->kv_bits == 32 ? SCALAR_F32 : SCALAR_F16;
     }
-    size_t rows = network->bank_count > 0 ? MODEL_STREAMED_PREFILL_SIZE : MODEL_PREFILL_SIZE;
+    bool may_be_large = network->bank_count > 0 || model->gpu.has_card;
+    size_t rows = may_be_large ? MODEL_LARGE_PREFILL_SIZE : MODEL_PREFILL_SIZE;
     model->info = (ModelInfo){.family = network->family,
                               .vocabulary = network->vocabulary,
+                              .layers = network->layer_count,
                               .max_rows = options->prefill_size ? options->prefill_size : rows};
     model->info.rewinds =
         network->states[STATE_WINDOW].layers + network->states[STATE_RECURRENT].layers == 0;
@@ -109,14 +117,40 @@ bool model_check_fit(const Json *config, const ModelOptions *options, size_t lim
     return ok;
 }
 
+static bool take_weights(ModelSide *side, size_t size, Error *error) {
+    side->weights = size > 0 ? side->backend->alloc(side->backend, size, error) : NULL;
+    return size == 0 || side->weights;
+}
+
 static bool allocate(Model *model, const Plan *plan, Error *error) {
-    if (!placement_take(model, model->budget, plan->layout, error)) {
-        return false;
-    }
-    model->weights = model->backend->alloc(model->backend, plan->resident_weights, error);
-    return model->weights &&
+    return placement_take(model, plan->layout, error) &&
+           take_weights(&model->sides[SIDE_HOST], plan->resident_weights, error) &&
+           take_weights(&model->sides[SIDE_GPU], plan->gpu.weights, error) &&
            (!model->experts ||
             expert_store_reserve_cache(model->experts, plan->expert_cache, error) > 0);
+}
+
+static bool read_weights(Model *model, const Log *log, Error *error) {
+    ModelSide *host = &model->sides[SIDE_HOST];
+    const ModelSide *gpu = &model->sides[SIDE_GPU];
+    const WeightHome homes[SIDE_COUNT] = {
+        [SIDE_HOST] = {host->backend, host->weights, .with_experts = !model->experts},
+        [SIDE_GPU] = {gpu->backend, gpu->weights, .with_experts = true},
+    };
+    if (!weights_read(&model->network, model->bindings, homes, log, error) ||
+        !model->backend->finish(model->backend, error)) {
+        return false;
+    }
+    Split split = model->plan.layout.split;
+    if (host->weights && split.host_banks + split.host_mlps > 0) {
+        host->weights_pinned =
+            gpu->backend->pin(gpu->backend, host->weights, model->plan.resident_weights);
+        if (!host->weights_pinned) {
+            log_printf(log, LOG_WARNING,
+                       "the weights in RAM cannot be pinned, so prefill is slower");
+        }
+    }
+    return true;
 }
 
 bool model_finish(Model *model, const Log *log, Error *error) {
@@ -125,10 +159,11 @@ bool model_finish(Model *model, const Log *log, Error *error) {
         return false;
     }
     model->plan = plan;
+    model->info.gpu_memory_peak = plan.gpu.peak;
+    model->info.gpu_memory_limit = plan.gpu.limit;
     plan_warn(model, &plan, log);
     plan_log(model, &plan, log);
-    if (!weights_read(&model->network, model->bindings, model->backend, model->weights,
-                      !model->experts, log, error)) {
+    if (!read_weights(model, log, error)) {
         return false;
     }
     if (model->experts) {
@@ -155,9 +190,6 @@ void model_free(Model *model) {
     if (!model) {
         return;
     }
-    if (model->backend) {
-        model->backend->release(model->backend, model->weights);
-    }
     placement_release(model);
     checkpoint_close(model->checkpoint);
     arena_free(&model->arena);
@@ -166,6 +198,10 @@ void model_free(Model *model) {
 
 const ModelInfo *model_info(const Model *model) {
     return &model->info;
+}
+
+const Budget *model_gpu_budget(const Model *model) {
+    return model->sides[SIDE_GPU].backend ? &model->gpu_budget : NULL;
 }
 
 const Plan *model_plan(const Model *model) {

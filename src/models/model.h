@@ -4,12 +4,14 @@
 
 #include <stdint.h>
 
+#include "base/budget.h"
 #include "base/json.h"
 #include "base/log.h"
 
 // The prefill sizes that the plan gives a model when memory allows.
 #define MODEL_PREFILL_SIZE 512
-#define MODEL_STREAMED_PREFILL_SIZE 4096
+#define MODEL_GPU_PREFILL_SIZE 2048
+#define MODEL_LARGE_PREFILL_SIZE 4096 // For streamed experts, or a GPU with room to spare.
 
 // A zeroed field asks for the default.
 typedef struct {
@@ -22,6 +24,15 @@ typedef struct {
     // What the plan keeps for the caller's work on one request, and more for each of its tokens.
     size_t request_size;
     size_t request_size_a_token;
+
+    const char *device;      // "auto"; or "cpu", "cuda" or "cuda:N".
+    size_t gpu_layers;       // As many as fit.
+    size_t gpu_memory_limit; // What is free on the card, less a reserve.
+    bool general_kernels;    // Uses nothing that only some cards have.
+    bool only_plans;         // It will not be finished, so a limit may stand in for the card.
+    // All that the caller will run, if it knows. A GPU then keeps room for that and no more.
+    size_t known_tokens; // Of a sequence.
+    size_t known_sequences;
 } ModelOptions;
 
 typedef struct {
@@ -31,7 +42,14 @@ typedef struct {
     size_t context;     // The most tokens that a sequence may hold.
     size_t max_rows;    // In one step.
     size_t max_outputs; // Rows of one step that may ask for logits.
+    size_t max_spans;   // In one step.
     size_t weight_bytes;
+    size_t layers;
+    size_t gpu_layers;
+    size_t gpu_memory_peak; // The plan's, in bytes. Both are 0 without a GPU.
+    size_t gpu_memory_limit;
+    // All that the bits of logits and state depend on, beside the checkpoint and the KV format.
+    char placement[160];
     bool rewinds; // It has neither windows nor recurrent state, so a sequence can always go back.
 } ModelInfo;
 
@@ -68,10 +86,12 @@ Model *model_sketch(Budget *budget, const Json *config, size_t bits, const Model
 // Its sequences must be freed first.
 void model_free(Model *model);
 const ModelInfo *model_info(const Model *model);
+// What a finished model has taken on its GPU. NULL if it has none.
+const Budget *model_gpu_budget(const Model *model);
 
 // Appends each span to its sequence. Returns [outputs of all spans, in order][vocabulary], which
 // the caller may change and the next step overwrites. A step that fails appends nothing, and
-// if it could not read its experts it leaves its sequences empty.
+// if it could not read its experts or its GPU failed it leaves its sequences empty.
 float *model_step(Model *model, const Span *spans, size_t span_count, Error *error);
 
 Sequence *sequence_create(Model *model, Error *error);

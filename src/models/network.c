@@ -2,6 +2,11 @@
 
 #include "base/checked.h"
 
+size_t network_state_layers(const Network *network, Side side, StateKind kind) {
+    const StateLayout *layout = &network->states[kind];
+    return side == SIDE_HOST ? layout->host_layers : layout->layers - layout->host_layers;
+}
+
 size_t network_layer_state_size(const Network *network, const Backend *backend, StateKind kind) {
     const StateLayout *layout = &network->states[kind];
     if (layout->layers == 0) {
@@ -9,6 +14,53 @@ size_t network_layer_state_size(const Network *network, const Backend *backend, 
     }
     return kind == STATE_RECURRENT ? backend->delta_state_size(layout->delta)
                                    : backend->kv_page_size(layout->kv);
+}
+
+size_t network_state_offset(const Network *network, const Step *step, StateKind kind,
+                            size_t place) {
+    size_t first = step->side == SIDE_GPU ? network->states[kind].host_layers : 0;
+    return (place - first) * network_layer_state_size(network, step->backend, kind);
+}
+
+static void enter_side(const Network *network, Step *step, Side side) {
+    step->side = side;
+    step->backend = step->sides[side].backend;
+    step->operations = step->sides[side].operations;
+    step->rows = step->sides[side].rows;
+    for (const DeclaredBuffer *buffer = network->buffers; buffer; buffer = buffer->next) {
+        *buffer->buffer = buffer->places[side];
+    }
+}
+
+void network_run(const Network *network, Step *step) {
+    enter_side(network, step, network->entry_side);
+    network->forward(network, step);
+}
+
+static void carry_over(const Network *network, const Step *step, Side side) {
+    Backend *gpu = step->sides[SIDE_GPU].backend;
+    for (const DeclaredBuffer *buffer = network->buffers; buffer; buffer = buffer->next) {
+        if (buffer->carried) {
+            gpu->copy(gpu, buffer->places[side], buffer->places[step->side],
+                      step->row_count * buffer->width * sizeof(float));
+        }
+    }
+    if (side == SIDE_HOST) {
+        Error error; // A failure lasts, so the end of the step reports it.
+        gpu->finish(gpu, &error);
+    }
+}
+
+// The last layer that keeps state is on the head's side, so the step has all its rows here.
+void network_enter_layer(const Network *network, Step *step, size_t index) {
+    Side side = index < network->host_layers ? SIDE_HOST : SIDE_GPU;
+    if (side == step->side) {
+        return;
+    }
+    if (!step->is_dry) {
+        carry_over(network, step, side);
+    }
+    enter_side(network, step, side);
 }
 
 void network_keep_outputs(const Network *network, Step *step) {
@@ -39,12 +91,34 @@ const char *network_name(Network *network, const char *prefix, const char *name)
     return arena_printf(network->arena, network->config.error, "%s.%s", prefix, name);
 }
 
-const char *network_layer_name(Network *network, size_t index) {
+const char *network_start_layer(Network *network, size_t index) {
+    network->declared_layer = index;
     if (!config_ok(network->config)) {
         return NULL;
     }
     return arena_printf(network->arena, network->config.error, "%s.layers.%zu", network->prefix,
                         index);
+}
+
+size_t network_add_state(Network *network, StateKind kind) {
+    DeclaredState *added = network_alloc(network, sizeof *added);
+    if (added) {
+        *added = (DeclaredState){network->declared_layer, kind, network->keepers};
+        network->keepers = added;
+    }
+    return network->states[kind].layers++;
+}
+
+size_t network_borrow_state(Network *network, StateKind kind) {
+    const DeclaredState *lender = network->keepers;
+    while (lender && lender->kind != kind) {
+        lender = lender->next;
+    }
+    if (lender) {
+        network->joined_layers =
+            size_max(network->joined_layers, network->layer_count - lender->layer);
+    }
+    return network->states[kind].layers - 1;
 }
 
 void network_add_weight(Network *network, DeclaredWeight weight) {
@@ -53,6 +127,7 @@ void network_add_weight(Network *network, DeclaredWeight weight) {
         return;
     }
     *added = weight;
+    added->layer = network->declared_layer;
     added->spec.stack = weight.bank ? weight.bank->count : 1;
     if (weight.matrix) {
         *weight.matrix = (Matrix){.rows = weight.spec.rows, .columns = weight.spec.columns};
@@ -119,7 +194,7 @@ static void add_buffer(Network *network, float **buffer, size_t width, bool carr
     }
     DeclaredBuffer *added = network_alloc(network, sizeof *added);
     if (added) {
-        *added = (DeclaredBuffer){buffer, width, carried, network->buffers};
+        *added = (DeclaredBuffer){buffer, width, carried, .next = network->buffers};
         network->buffers = added;
     }
 }

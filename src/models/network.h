@@ -5,16 +5,30 @@
 #include "backend/backend.h"
 #include "models/config.h"
 #include "models/inventory.h"
+#include "models/split.h"
 
 #define NETWORK_MAX_LAYERS 1024
 #define NETWORK_MAX_CONTEXT ((size_t)1 << 24)
 
+// In place of a layer's number: before the first. The head comes after the last.
+#define NETWORK_ENTRY SIZE_MAX
+
 // One pass over a ragged batch.
 typedef struct {
+    struct {
+        Backend *backend;
+        const Operations *operations;
+        const Row *rows; // With the pages of that side.
+    } sides[SIDE_COUNT];
+    bool is_dry; // Its operations compute nothing, so nothing is copied between the sides.
+
+    // Those of the side that is running.
+    Side side;
     Backend *backend;
     const Operations *operations; // The back end's, or a table that computes nothing.
-    ExpertSource *experts;        // NULL if they are resident.
     const Row *rows;
+
+    ExpertSource *experts; // NULL if all are resident.
     size_t row_count;
     // The rows that ask for logits, and their places among all rows, ascending.
     const Row *output_rows;
@@ -29,6 +43,10 @@ typedef struct {
          ? (step)->operations->operation((step)->backend, __VA_ARGS__) \
          : (void)0)
 
+static inline ExpertSource *step_source(const Step *step, const Experts *experts) {
+    return experts->bank.blocks ? NULL : step->experts;
+}
+
 // Where a tensor goes when it is loaded: to `matrix` or to `vector`.
 typedef struct DeclaredWeight {
     WeightSpec spec;
@@ -37,6 +55,9 @@ typedef struct DeclaredWeight {
     ExpertBank *bank;      // If `matrix` is one of a bank's.
     const char *hf_module; // What Hugging Face checkpoints call that bank.
     bool centred;          // A norm that Hugging Face checkpoints store less 1.
+    const GatedMlp *mlp;   // If it is one of an MLP's matrices or biases.
+    size_t layer;
+    Side side; // Whose memory holds it.
     struct DeclaredWeight *next;
 } DeclaredWeight;
 
@@ -44,8 +65,16 @@ typedef struct DeclaredBuffer {
     float **buffer;
     size_t width;
     bool carried; // Later layers read what earlier ones left there.
+    float *places[SIDE_COUNT];
     struct DeclaredBuffer *next;
 } DeclaredBuffer;
+
+// A layer that keeps state.
+typedef struct DeclaredState {
+    size_t layer;
+    StateKind kind;
+    struct DeclaredState *next;
+} DeclaredState;
 
 // Modules that a checkpoint may hold and the model does not use.
 typedef struct UnusedModule {
@@ -56,12 +85,11 @@ typedef struct UnusedModule {
 // The layers that keep one kind of state all have the same shape.
 typedef struct {
     size_t layers;
-    KvFormat kv;      // The scalar is the user's choice, filled in later.
-    size_t window;    // For STATE_WINDOW.
-    DeltaShape delta; // For STATE_RECURRENT.
+    size_t host_layers; // The first so many of them run on the CPU.
+    KvFormat kv;        // The scalar is the user's choice, filled in later.
+    size_t window;      // For STATE_WINDOW.
+    DeltaShape delta;   // For STATE_RECURRENT.
 } StateLayout;
-
-typedef struct Network Network;
 
 struct Network {
     Arena *arena;
@@ -74,11 +102,20 @@ struct Network {
 
     size_t vocabulary;
     size_t trained_context;
+    size_t layer_count;
+    size_t joined_layers; // The last so many share state, so they run on one side.
+    const Matrix *embedding;
     const Matrix *head;
     StateLayout states[STATE_KINDS];
     ExpertBank **banks;
     size_t bank_count;
 
+    // As it is split.
+    size_t host_layers;
+    Side entry_side;
+
+    size_t declared_layer;  // The one that is being declared.
+    DeclaredState *keepers; // The latest first.
     DeclaredWeight *weights;
     DeclaredWeight *last_weight;
     size_t weight_count;
@@ -92,8 +129,18 @@ struct Network {
 // Finds the family and has it declare the network, which lives in `arena`.
 bool network_declare(Network *network, Arena *arena, const Json *config, Error *error);
 
+// How many of a side's layers keep one kind of state.
+size_t network_state_layers(const Network *network, Side side, StateKind kind);
 // Of one layer's part of a page.
 size_t network_layer_state_size(const Network *network, const Backend *backend, StateKind kind);
+// Where that part starts, on the side that is running. `place` is from network_add_state.
+size_t network_state_offset(const Network *network, const Step *step, StateKind kind, size_t place);
+
+// The forward pass, across both sides.
+void network_run(const Network *network, Step *step);
+// Comes before each layer. If the layer is on the other side, the carried buffers cross over, and
+// every buffer's pointer changes.
+void network_enter_layer(const Network *network, Step *step, size_t index);
 
 // Once the last state is written, nothing would read the other rows: this drops them from the step
 // and from the carried buffers.
@@ -104,7 +151,12 @@ void network_keep_outputs(const Network *network, Step *step);
 void *network_alloc(Network *network, size_t size);
 // "PREFIX.NAME"
 const char *network_name(Network *network, const char *prefix, const char *name);
-const char *network_layer_name(Network *network, size_t index);
+// What is declared next belongs to this layer. Returns its name.
+const char *network_start_layer(Network *network, size_t index);
+// Returns the layer's place among those that keep this kind of state.
+size_t network_add_state(Network *network, StateKind kind);
+// The same for a layer that reads the state of the latest such layer.
+size_t network_borrow_state(Network *network, StateKind kind);
 
 void network_add_weight(Network *network, DeclaredWeight weight);
 void network_add_embedding(Network *network, Matrix *table, const char *module, size_t rows,

@@ -1,127 +1,246 @@
 #include "models/placement.h"
 
+#include <stdio.h>
+
 #include "backend/cpu/cpu.h"
+#include "backend/cuda/cuda.h"
 #include "base/checked.h"
 #include "base/system.h"
 #include "models/weights.h"
 
-static size_t buffer_size(const DeclaredBuffer *buffer, size_t rows) {
-    return size_round_up(buffer->width * rows * sizeof(float), BUDGET_ALIGNMENT);
+static bool uses_host(const Network *network) {
+    const DeclaredWeight *weight = network->weights;
+    while (weight && weight->side != SIDE_HOST) {
+        weight = weight->next;
+    }
+    return weight != NULL;
+}
+
+static bool create_backends(Model *model, Budget *const *budgets, Layout layout, bool dry,
+                            Error *error) {
+    const ModelOptions *options = &model->options;
+    if (uses_host(&model->network)) {
+        model->backend =
+            cpu_backend_create(budgets[SIDE_HOST], options->isa, options->threads, error);
+        model->sides[SIDE_HOST].backend = model->backend;
+        if (!model->backend) {
+            return false;
+        }
+    }
+    if (layout.split.gpu_layers > 0) {
+        CudaOptions cuda = {.card = model->gpu.card,
+                            .dry = dry,
+                            .general = options->general_kernels,
+                            .limits = {layout.prefill_size, layout.outputs, layout.context},
+                            .host_budget = budgets[SIDE_HOST],
+                            .device_budget = budgets[SIDE_GPU],
+                            .host = model->sides[SIDE_HOST].backend};
+        model->backend = cuda_backend_create(&cuda, error);
+        model->sides[SIDE_GPU].backend = model->backend;
+    }
+    return model->backend != NULL;
+}
+
+static void describe(Model *model, Split split) {
+    ModelInfo *info = &model->info;
+    const Backend *host = model->sides[SIDE_HOST].backend;
+    const char *main = model->gpu.is_imagined && split.gpu_layers > 0 ? model->gpu.card.name
+                                                                      : model->backend->description;
+    bool has_both = host && host != model->backend;
+    snprintf(model->description, sizeof model->description, "%s%s%s", main,
+             has_both ? "; CPU " : "", has_both ? host->description : "");
+    info->device = model->description;
+    if (split.gpu_layers == 0) {
+        snprintf(info->placement, sizeof info->placement, "cpu");
+        return;
+    }
+    const Card *card = &model->gpu.card;
+    snprintf(info->placement, sizeof info->placement,
+             "cuda sm_%d x%zu%s, layers %zu, host tables %d banks %zu mlps %zu", card->capability,
+             card->multiprocessors, model->options.general_kernels ? " general" : "",
+             split.gpu_layers, split.host_tables, split.host_banks, split.host_mlps);
+}
+
+static void note_sizes(Model *model, Layout layout) {
+    const Network *network = &model->network;
+    ModelInfo *info = &model->info;
+    info->context = layout.context;
+    info->max_rows = layout.prefill_size;
+    info->max_outputs = layout.outputs;
+    info->gpu_layers = layout.split.gpu_layers;
+    info->max_spans = info->gpu_layers > 0 ? layout.outputs : layout.prefill_size;
+    info->weight_bytes = 0;
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        ModelSide *home = &model->sides[side];
+        if (!home->backend) {
+            continue;
+        }
+        info->weight_bytes =
+            size_add(info->weight_bytes, weights_size(network, side, home->backend, true));
+        for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+            home->page_sizes[kind] = network_state_layers(network, side, kind) *
+                                     network_layer_state_size(network, home->backend, kind);
+        }
+    }
+}
+
+static bool take_expert_store(Model *model, Budget *budget, Error *error) {
+    const Network *network = &model->network;
+    for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
+        if (weight->bank) {
+            model->banks[weight->bank->index].is_resident = weight->side == SIDE_GPU;
+        }
+    }
+    model->experts = expert_store_create(budget, model->sides[SIDE_HOST].backend, model->banks,
+                                         network->bank_count, error);
+    return model->experts != NULL;
+}
+
+// Returns where they end. With no memory, it only counts.
+static size_t place_buffers(Model *model, Side side, bool carried, uint8_t *memory, size_t offset) {
+    for (DeclaredBuffer *buffer = model->network.buffers; buffer; buffer = buffer->next) {
+        if (buffer->carried == carried) {
+            buffer->places[side] = memory ? (float *)(memory + offset) : NULL;
+            offset += size_round_up(buffer->width * model->info.max_rows * sizeof(float),
+                                    SIDE_ALIGNMENT(side));
+        }
+    }
+    return offset;
+}
+
+static size_t logits_size(const ModelInfo *info) {
+    return info->max_outputs * info->vocabulary * sizeof(float);
+}
+
+// The head reads only a carried buffer. So on a GPU, where untouched memory is not free, the logits
+// lie over the others.
+static size_t lay_out_buffers(Model *model, Side side, uint8_t *memory) {
+    size_t carried = place_buffers(model, side, true, memory, 0);
+    size_t size = place_buffers(model, side, false, memory, carried);
+    if (model->sides[side].backend != model->backend) {
+        return size;
+    }
+    size_t start = side == SIDE_GPU ? carried : size;
+    model->logits = memory ? (float *)(memory + start) : NULL;
+    return size_max(size, start + logits_size(&model->info));
+}
+
+static bool take_side_buffers(Model *model, Side side, Budget *budget, Error *error) {
+    ModelSide *home = &model->sides[side];
+    home->rows = budget_alloc(budget, model->info.max_rows * sizeof(Row), error);
+    home->buffers = home->backend->alloc(home->backend, lay_out_buffers(model, side, NULL), error);
+    lay_out_buffers(model, side, home->buffers);
+    return home->rows && home->buffers;
 }
 
 static bool take_buffers(Model *model, Budget *budget, Error *error) {
     const ModelInfo *info = &model->info;
-    model->rows = budget_alloc(budget, info->max_rows * sizeof(Row), error);
     model->output_rows = budget_alloc(budget, info->max_outputs * sizeof(Row), error);
     model->output_indexes = budget_alloc(budget, info->max_outputs * sizeof(uint32_t), error);
-    size_t size = info->max_outputs * info->vocabulary * sizeof(float);
-    for (const DeclaredBuffer *buffer = model->network.buffers; buffer; buffer = buffer->next) {
-        size += buffer_size(buffer, info->max_rows);
-    }
-    model->buffers = model->backend->alloc(model->backend, size, error);
-    if (!model->rows || !model->output_rows || !model->output_indexes || !model->buffers) {
+    if (!model->output_rows || !model->output_indexes ||
+        (model->network.host_layers > 0 && !take_side_buffers(model, SIDE_HOST, budget, error))) {
         return false;
     }
-    uint8_t *next = model->buffers;
-    for (const DeclaredBuffer *buffer = model->network.buffers; buffer; buffer = buffer->next) {
-        *buffer->buffer = (float *)next;
-        next += buffer_size(buffer, info->max_rows);
+    if (info->gpu_layers == 0) {
+        return true;
     }
-    model->logits = (float *)next;
-    return true;
+    model->fetched_logits = budget_alloc(budget, logits_size(info), error);
+    if (!model->fetched_logits) {
+        return false;
+    }
+    model->logits_pinned =
+        model->backend->pin(model->backend, model->fetched_logits, logits_size(info));
+    return take_side_buffers(model, SIDE_GPU, budget, error);
 }
 
-// Rehearses the largest step: the most rows and outputs, all at the end of the context.
-static bool take_workspace(Model *model, Error *error) {
-    Step step = model_empty_step(model, model->backend->rehearsal);
+// All rows are at the end of the context. Each sequence has one, and the last has the rest.
+static void rehearse(Model *model, size_t rows, size_t sequences) {
+    Step step = model_empty_step(model);
+    step.is_dry = true;
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        const Backend *backend = model->sides[side].backend;
+        step.sides[side].operations = backend ? backend->rehearsal : NULL;
+    }
     uint32_t slot = (uint32_t)(model->info.context - 1);
-    Row last = {.slot = slot, .last_visible = slot};
-    for (size_t i = 0; i < model->info.max_rows; i++) {
-        model_add_row(model, &step, last, i < model->info.max_outputs);
+    for (size_t i = 0; i < rows; i++) {
+        Row row = {
+            .sequence = (uint32_t)size_min(i, sequences - 1), .slot = slot, .last_visible = slot};
+        model_add_row(model, &step, row, NULL, i < model->info.max_outputs);
     }
-    model->network.forward(&model->network, &step);
-    return model->backend->reserve_workspace(model->backend, error);
+    network_run(&model->network, &step);
 }
 
-bool placement_take(Model *model, Budget *budget, Layout layout, Error *error) {
-    model->backend = cpu_backend_create(budget, model->options.isa, model->options.threads, error);
-    if (!model->backend) {
-        return false;
+// A GPU chooses its kernels by the shape of a step, so it rehearses each extreme. That also
+// rehearses the CPU for the weights that stay on the host.
+static bool take_workspaces(Model *model, Error *error) {
+    const ModelInfo *info = &model->info;
+    if (info->gpu_layers > 0) {
+        rehearse(model, info->max_rows, info->max_spans);
+        rehearse(model, info->max_spans, info->max_spans);
+        rehearse(model, 1, 1);
     }
-    ModelInfo *info = &model->info;
-    info->device = model->backend->description;
-    info->context = layout.context;
-    info->max_rows = layout.prefill_size;
-    info->max_outputs = size_min(layout.prefill_size, PLACEMENT_MAX_OUTPUTS);
-    info->weight_bytes = weights_size(&model->network, model->backend, true);
-    if (layout.streams_experts) {
-        model->experts = expert_store_create(budget, model->backend, model->banks,
-                                             model->network.bank_count, error);
-        if (!model->experts) {
+    rehearse(model, info->max_rows, 1);
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        Backend *backend = model->sides[side].backend;
+        if (backend && !backend->reserve_workspace(backend, error)) {
             return false;
         }
     }
-    return take_buffers(model, budget, error) && take_workspace(model, error);
+    return true;
+}
+
+static bool take(Model *model, Budget *const *budgets, Layout layout, bool dry, Error *error) {
+    split_apply(&model->network, layout.split);
+    if (!create_backends(model, budgets, layout, dry, error)) {
+        return false;
+    }
+    describe(model, layout.split);
+    note_sizes(model, layout);
+    Budget *host = budgets[SIDE_HOST];
+    return (!layout.streams_experts || take_expert_store(model, host, error)) &&
+           take_buffers(model, host, error) && take_workspaces(model, error);
+}
+
+bool placement_take(Model *model, Layout layout, Error *error) {
+    Budget *budgets[SIDE_COUNT] = {model->budget, &model->gpu_budget};
+    return take(model, budgets, layout, false, error);
+}
+
+bool placement_try(Model *model, Budget budgets[SIDE_COUNT], Layout layout, Error *error) {
+    budget_init(&budgets[SIDE_HOST], SIZE_MAX);
+    budget_init(&budgets[SIDE_GPU], SIZE_MAX);
+    return take(model, (Budget *[]){&budgets[SIDE_HOST], &budgets[SIDE_GPU]}, layout, true, error);
+}
+
+static void release_side(ModelSide *side) {
+    if (side->backend) {
+        side->backend->release(side->backend, side->weights);
+        side->backend->release(side->backend, side->buffers);
+        side->backend->destroy(side->backend);
+    }
+    budget_free(side->rows);
+    *side = (ModelSide){0};
 }
 
 void placement_release(Model *model) {
-    Backend *backend = model->backend;
-    if (!backend) {
-        return;
+    Backend *gpu = model->sides[SIDE_GPU].backend;
+    if (model->logits_pinned) {
+        gpu->unpin(gpu, model->fetched_logits);
     }
-    if (model->experts) {
-        expert_store_free(model->experts);
+    if (model->sides[SIDE_HOST].weights_pinned) {
+        gpu->unpin(gpu, model->sides[SIDE_HOST].weights);
     }
-    budget_free(model->rows);
+    release_side(&model->sides[SIDE_GPU]);
+    expert_store_free(model->experts);
+    release_side(&model->sides[SIDE_HOST]);
     budget_free(model->output_rows);
     budget_free(model->output_indexes);
-    backend->release(backend, model->buffers);
-    backend->destroy(backend);
+    budget_free(model->fetched_logits);
     model->backend = NULL;
     model->experts = NULL;
-    model->rows = NULL;
     model->output_rows = NULL;
     model->output_indexes = NULL;
-    model->buffers = NULL;
+    model->fetched_logits = NULL;
+    model->logits_pinned = false;
     model->info.device = NULL;
-}
-
-// One sequence asks for one row of logits a step. Touching it may bring in a whole huge page.
-static size_t idle_logits(const ModelInfo *info) {
-    size_t size = (info->max_outputs - 1) * info->vocabulary * sizeof(float);
-    return size - size_min(size, SYSTEM_HUGE_PAGE);
-}
-
-static Footprint count(Model *model, const Budget *budget) {
-    const ModelInfo *info = &model->info;
-    bool with_experts = !model->experts;
-    Footprint footprint = {
-        .weights = info->weight_bytes,
-        .resident_weights = weights_size(&model->network, model->backend, with_experts),
-        .staging = weights_staging_size(&model->network),
-        .working = atomic_load(&budget->used),
-        .idle_logits = idle_logits(info),
-        .sequence = budget_cost(sizeof(Sequence)),
-    };
-    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
-        footprint.states[kind] = sequence_cost(model, kind, info->context, 1);
-        footprint.sequence =
-            size_add(footprint.sequence, sequence_cost(model, kind, info->context, info->max_rows));
-    }
-    if (model->experts) {
-        footprint.least_cache = expert_store_least_cache(model->experts);
-        footprint.most_cache = expert_store_most_cache(model->experts);
-    }
-    return footprint;
-}
-
-bool placement_measure(Model *model, Layout layout, Footprint *footprint, Error *error) {
-    Budget boundless;
-    budget_init(&boundless, SIZE_MAX);
-    bool ok = placement_take(model, &boundless, layout, error);
-    if (ok) {
-        *footprint = count(model, &boundless);
-    }
-    placement_release(model);
-    return ok;
 }

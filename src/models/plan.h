@@ -9,40 +9,64 @@ typedef struct {
     bool streams_experts;
     size_t prefill_size;
     size_t context;
+    size_t outputs; // Rows of a step that may ask for logits.
+    Split split;
 } Layout;
 
-// Sizes are in bytes.
+typedef struct {
+    size_t layers;
+    size_t size; // Of one sequence at rest, at full context.
+} PlannedState;
+
+// The GPU's part of a plan, in bytes. Zeros without one.
+typedef struct {
+    size_t weights;
+    PlannedState states[STATE_KINDS];
+    size_t state;   // Their sum.
+    size_t scratch; // What a step needs beyond that.
+    size_t driver;  // The CUDA context.
+    size_t peak;    // For one sequence at full context, or for those that the options know of.
+    size_t limit;
+} GpuPlan;
+
+// Sizes are in bytes, and of the host's memory.
 typedef struct {
     Layout layout;
     bool fits;
     Error refusal; // If it does not fit: the numbers, and what would help.
 
-    size_t weights;          // All of them, streamed or not.
+    size_t weights;          // All of them, wherever they are.
     size_t resident_weights; // Those that are always in memory.
-    struct {
-        size_t layers;
-        size_t size;
-    } states[STATE_KINDS]; // Of one sequence at rest, at full context.
-    size_t state;          // Their sum.
-    size_t scratch;        // What a step needs beyond that.
+    size_t streamed_weights;
+    PlannedState states[STATE_KINDS];
+    size_t state;   // Their sum.
+    size_t scratch; // What a step needs beyond that.
     size_t expert_cache;
     size_t least_expert_cache;
     size_t other;      // What the budget holds already, and one request.
     size_t peak;       // For one sequence at full context, loading included.
     size_t least_peak; // The same with the least expert cache.
     size_t limit;
+    GpuPlan gpu;
+    Error why_cpu; // If the device was left open and the GPU is not used.
 } Plan;
+
+#define PLAN_CHOICE_SIZE 1024
 
 // A plan, and what else a user who has not loaded the model wants to know.
 typedef struct {
     Plan plan;
     const char *family;
-    char device[160];
+    char device[256];
+    char placement[160]; // As in ModelInfo.
+    char choice[PLAN_CHOICE_SIZE];
+    size_t layers;
     size_t trained_context;
     size_t largest_context; // Up to the trained one, whatever it costs in speed. May be 0.
     // Tokens a second near the start of a sequence, from the machine's limits.
     double prefill_speed;
     double decode_speed;
+    double gpu_read_rate; // The bytes a second that they assume of a GPU.
 } Forecast;
 
 // Bytes a second that a forecast assumes for the disk.
@@ -50,13 +74,15 @@ typedef struct {
 
 // For a model that is prepared and not finished. A plan that does not fit is no failure.
 bool plan_choose(Model *model, Plan *plan, Error *error);
-bool plan_largest_context(Model *model, size_t *context, Error *error);
+bool plan_largest_context(Model *model, const Plan *plan, size_t *context, Error *error);
 // Also times the processor and its memory, for a fraction of a second.
 bool plan_forecast(Model *model, Forecast *forecast, Error *error);
 
 // The one that a finished model was loaded by.
 const Plan *model_plan(const Model *model);
 
+// One line on the device that was chosen, and why. Empty if the options asked for the CPU.
+void plan_describe_choice(const Model *model, const Plan *plan, char *text, size_t size);
 // Warns of what the user asked for and will not get, or may not expect.
 void plan_warn(const Model *model, const Plan *plan, const Log *log);
 void plan_log(const Model *model, const Plan *plan, const Log *log);

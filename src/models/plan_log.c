@@ -1,4 +1,6 @@
 // Tells the user what the plan chose.
+#include <stdio.h>
+
 #include "base/checked.h"
 #include "models/loaded.h"
 #include "models/plan.h"
@@ -6,30 +8,119 @@
 // Agents and long documents overflow less than this.
 #define SHORT_CONTEXT (32 * KIB)
 
+// For example "; the embedding and the experts of 9 layers stay off the card".
+static void describe_spill(Split split, char *text, size_t size) {
+    char banks[48] = "";
+    char mlps[48] = "";
+    if (split.host_banks > 0) {
+        snprintf(banks, sizeof banks, "%sthe experts of %zu layer%s",
+                 !split.host_tables ? ""
+                 : split.host_mlps  ? ", "
+                                    : " and ",
+                 split.host_banks, split.host_banks == 1 ? "" : "s");
+    }
+    if (split.host_mlps > 0) {
+        snprintf(mlps, sizeof mlps, "%s%zu MLP%s", split.host_tables || *banks ? " and " : "",
+                 split.host_mlps, split.host_mlps == 1 ? "" : "s");
+    }
+    snprintf(text, size, "%s%s%s", split.host_tables ? "the embedding" : "", banks, mlps);
+}
+
+void plan_describe_choice(const Model *model, const Plan *plan, char *text, size_t size) {
+    Split split = plan->layout.split;
+    if (split.gpu_layers == 0) {
+        bool is_chosen = plan->why_cpu.code != ERROR_NONE;
+        snprintf(text, size, "%s%s", is_chosen ? "the CPU, because " : "",
+                 is_chosen ? plan->why_cpu.message : "");
+        return;
+    }
+    char spill[128];
+    describe_spill(split, spill, sizeof spill);
+    size_t layers = model->network.layer_count;
+    size_t limit = plan->gpu.limit / MIB;
+    if (split.gpu_layers == layers && !*spill) {
+        snprintf(text, size, "the GPU, because the whole model fits its %zu MiB", limit);
+        return;
+    }
+    bool is_asked = model->options.gpu_layers > 0;
+    int length =
+        snprintf(text, size, "the GPU for %zu of %zu layers%s%s%s", split.gpu_layers, layers,
+                 is_asked ? " as asked" : "", *spill ? ", leaving on the host " : "", spill);
+    if (!is_asked || *spill) {
+        snprintf(text + length, size - (size_t)length, ", because no more fits its %zu MiB", limit);
+    }
+}
+
+static void warn_of_gpu(const Model *model, const Plan *plan, const Log *log) {
+    const ModelOptions *options = &model->options;
+    size_t layers = plan->layout.split.gpu_layers;
+    if (layers == 0) {
+        if (!model->gpu.has_card && (options->gpu_layers || options->gpu_memory_limit)) {
+            log_printf(log, LOG_WARNING, "no GPU is used, so %s is ignored",
+                       options->gpu_layers ? "--gpu-layers" : "--gpu-mem-limit");
+        }
+        return;
+    }
+    if (options->gpu_memory_limit > plan->gpu.limit) {
+        log_printf(log, LOG_WARNING, "--gpu-mem-limit is %zu MiB, but only %zu MiB are free",
+                   options->gpu_memory_limit / MIB, plan->gpu.limit / MIB);
+    }
+    if (options->gpu_layers && layers > options->gpu_layers) {
+        log_printf(log, LOG_WARNING, "the last %zu layers share state, so they all run on the GPU",
+                   layers);
+    }
+    if (options->stream_experts && model->network.bank_count > 0 && !plan->layout.streams_experts) {
+        log_printf(log, LOG_WARNING, "all experts are on the GPU, so --stream-experts is ignored");
+    }
+}
+
 void plan_warn(const Model *model, const Plan *plan, const Log *log) {
     size_t context = plan->layout.context;
     size_t trained = model->network.trained_context;
     if (model->options.stream_experts && model->network.bank_count == 0) {
         log_printf(log, LOG_WARNING, "the model has no experts, so --stream-experts is ignored");
     }
+    warn_of_gpu(model, plan, log);
+    bool is_known = plan->layout.split.gpu_layers > 0 && model->options.known_tokens;
     if (context > trained) {
         log_printf(log, LOG_WARNING, "the model was trained for %zu tokens of context, not %zu",
                    trained, context);
-    } else if (!model->options.context && context < size_min(trained, SHORT_CONTEXT)) {
+    } else if (!model->options.context && !is_known && context < size_min(trained, SHORT_CONTEXT)) {
         log_printf(log, LOG_WARNING, "memory limits the context to %zu of the model's %zu tokens",
                    context, trained);
     }
 }
 
+static void log_gpu(const Plan *plan, const Log *log) {
+    const GpuPlan *gpu = &plan->gpu;
+    log_printf(log, LOG_INFO,
+               "GPU memory: weights %zu, state %zu, scratch %zu, driver %zu; the peak is %zu MiB, "
+               "and the limit %zu MiB",
+               gpu->weights / MIB, gpu->state / MIB, gpu->scratch / MIB, gpu->driver / MIB,
+               size_div_up(gpu->peak, MIB), gpu->limit / MIB);
+    log_printf(log, LOG_INFO,
+               "to repeat this placement: --gpu-layers %zu --gpu-mem-limit %zu --ctx-size %zu "
+               "--prefill-size %zu",
+               plan->layout.split.gpu_layers, gpu->limit / MIB, plan->layout.context,
+               plan->layout.prefill_size);
+}
+
 void plan_log(const Model *model, const Plan *plan, const Log *log) {
     Layout layout = plan->layout;
-    log_printf(log, LOG_INFO, "%s on the CPU: %s", model->info.family, model->info.device);
+    char choice[PLAN_CHOICE_SIZE];
+    plan_describe_choice(model, plan, choice, sizeof choice);
+    if (*choice) {
+        log_printf(log, LOG_INFO, "device: %s", choice);
+    }
+    bool has_gpu = layout.split.gpu_layers > 0;
+    log_printf(log, LOG_INFO, "%s on the %s: %s", model->info.family, has_gpu ? "GPU" : "CPU",
+               model->info.device);
     log_printf(log, LOG_INFO, "plan: %s, a context of %zu tokens, a prefill size of %zu",
                layout.streams_experts ? "experts streamed from disk" : "all weights resident",
                layout.context, layout.prefill_size);
     if (layout.streams_experts) {
         log_printf(log, LOG_INFO, "experts: %zu MiB on disk, through a cache of %zu MiB",
-                   (plan->weights - plan->resident_weights) / MIB, plan->expert_cache / MIB);
+                   plan->streamed_weights / MIB, plan->expert_cache / MIB);
     }
     log_printf(log, LOG_INFO,
                "memory: weights %zu, state %zu, scratch %zu, other %zu; the peak is %zu MiB, and "
@@ -37,4 +128,7 @@ void plan_log(const Model *model, const Plan *plan, const Log *log) {
                (plan->resident_weights + plan->expert_cache) / MIB, plan->state / MIB,
                plan->scratch / MIB, plan->other / MIB, size_div_up(plan->peak, MIB),
                plan->limit / MIB);
+    if (has_gpu) {
+        log_gpu(plan, log);
+    }
 }

@@ -5,11 +5,6 @@
 #include "base/checked.h"
 #include "models/loaded.h"
 
-size_t state_unit_size(const Model *model, StateKind kind) {
-    const Network *network = &model->network;
-    return network->states[kind].layers * network_layer_state_size(network, model->backend, kind);
-}
-
 static size_t page_of(StateKind kind, size_t slot) {
     return kind == STATE_RECURRENT ? 0 : slot / KV_PAGE_TOKENS;
 }
@@ -25,25 +20,49 @@ static size_t first_page_seen(const Model *model, StateKind kind, size_t length)
     return window ? page_of(kind, length + 1 - size_min(length + 1, window)) : 0;
 }
 
+static size_t most_pages(const Model *model, StateKind kind, size_t tokens, size_t step_rows) {
+    size_t pages = pages_for(model, kind, tokens);
+    if (kind != STATE_WINDOW) {
+        return pages;
+    }
+    // However the slots that one step sees fall across pages.
+    size_t slots = model->network.states[kind].window - 1 + step_rows;
+    return size_min(pages, size_div_up(slots - 1, KV_PAGE_TOKENS) + 1);
+}
+
+// A part on the GPU costs the host only the back end's note of it.
+static size_t host_page_cost(const Model *model, StateKind kind) {
+    size_t size = model->sides[SIDE_HOST].page_sizes[kind];
+    size_t notes = model->sides[SIDE_GPU].page_sizes[kind] ? 2 : 1;
+    return size_add(size ? budget_cost(size) : 0, notes * budget_cost(sizeof(size_t)));
+}
+
 static size_t page_cost(const Model *model, StateKind kind) {
-    return size_add(budget_cost(state_unit_size(model, kind)), budget_cost(sizeof(size_t)));
+    return size_add(host_page_cost(model, kind), model->sides[SIDE_GPU].page_sizes[kind]);
 }
 
 size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows) {
     size_t entries = pages_for(model, kind, tokens);
-    size_t pages = entries;
-    if (kind == STATE_WINDOW) {
-        // However the slots that one step sees fall across pages.
-        size_t slots = model->network.states[kind].window - 1 + step_rows;
-        pages = size_min(pages, size_div_up(slots - 1, KV_PAGE_TOKENS) + 1);
-    }
-    if (pages == 0) {
+    if (entries == 0) {
         return 0;
     }
-    // Both arrays of a table double, and one exists twice while it is copied.
+    size_t arrays = 1;
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        arrays += model->sides[side].page_sizes[kind] > 0;
+    }
+    // The arrays of a table double, and one exists twice while it is copied.
     size_t table =
-        2 * budget_cost(2 * entries * sizeof(void *)) + budget_cost(entries * sizeof(void *));
-    return size_add(size_mul(pages, page_cost(model, kind)), table);
+        arrays * budget_cost(2 * entries * sizeof(void *)) + budget_cost(entries * sizeof(void *));
+    size_t pages = most_pages(model, kind, tokens, step_rows);
+    return size_add(size_mul(pages, host_page_cost(model, kind)), table);
+}
+
+size_t sequence_gpu_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows,
+                         size_t count) {
+    const ModelSide *gpu = &model->sides[SIDE_GPU];
+    size_t pages = size_add(most_pages(model, kind, tokens, step_rows),
+                            size_mul(most_pages(model, kind, tokens, 1), count - 1));
+    return gpu->page_sizes[kind] ? gpu->backend->cost(gpu->page_sizes[kind], pages) : 0;
 }
 
 size_t model_host_sequence_cost(const Model *model, size_t tokens) {
@@ -59,7 +78,7 @@ size_t model_state_size(const Model *model) {
 }
 
 size_t model_host_state_size(const Model *model) {
-    return model_state_size(model);
+    return atomic_load(&model->host_state_size);
 }
 
 size_t sequence_size(const Sequence *sequence) {
@@ -81,16 +100,23 @@ Sequence *sequence_create(Model *model, Error *error) {
     return sequence;
 }
 
-static bool grow_table(Budget *budget, PageTable *table, size_t count, Error *error) {
+static bool grow_table(const Model *model, StateKind kind, PageTable *table, size_t count,
+                       Error *error) {
     if (count <= table->capacity) {
         return true;
     }
+    Budget *budget = model->budget;
     size_t capacity = size_max(count, 2 * table->capacity);
-    void **pages = budget_resize(budget, table->pages, capacity * sizeof *pages, error);
-    if (!pages) {
-        return false;
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        if (model->sides[side].page_sizes[kind] == 0) {
+            continue;
+        }
+        void **pages = budget_resize(budget, table->pages[side], capacity * sizeof *pages, error);
+        if (!pages) {
+            return false;
+        }
+        table->pages[side] = pages;
     }
-    table->pages = pages;
     size_t **references =
         budget_resize(budget, table->references, capacity * sizeof *references, error);
     if (!references) {
@@ -101,42 +127,84 @@ static bool grow_table(Budget *budget, PageTable *table, size_t count, Error *er
     return true;
 }
 
-static bool take_page(Model *model, StateKind kind, void **page, size_t **references,
-                      Error *error) {
-    *references = budget_alloc(model->budget, sizeof **references, error);
-    *page = *references ? model->backend->alloc(model->backend, state_unit_size(model, kind), error)
-                        : NULL;
-    if (!*page) {
-        budget_free(*references);
+// One entry of a table.
+typedef struct {
+    void *parts[SIDE_COUNT];
+    size_t *references;
+} Page;
+
+static Page page_at(const PageTable *table, size_t index) {
+    Page page = {.references = table->references[index]};
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        page.parts[side] = table->pages[side] ? table->pages[side][index] : NULL;
+    }
+    return page;
+}
+
+static void set_page(PageTable *table, size_t index, Page page) {
+    table->references[index] = page.references;
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        if (table->pages[side]) {
+            table->pages[side][index] = page.parts[side];
+        }
+    }
+}
+
+static void free_page(Model *model, Page page) {
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        if (page.parts[side]) {
+            model->sides[side].backend->release(model->sides[side].backend, page.parts[side]);
+        }
+    }
+    budget_free(page.references);
+}
+
+static bool take_page(Model *model, StateKind kind, Page *page, Error *error) {
+    *page = (Page){.references = budget_alloc(model->budget, sizeof(size_t), error)};
+    bool ok = page->references != NULL;
+    for (Side side = 0; ok && side < SIDE_COUNT; side++) {
+        const ModelSide *home = &model->sides[side];
+        if (home->page_sizes[kind] > 0) {
+            page->parts[side] = home->backend->alloc(home->backend, home->page_sizes[kind], error);
+            ok = page->parts[side] != NULL;
+        }
+    }
+    if (!ok) {
+        free_page(model, *page);
         return false;
     }
-    **references = 1;
+    *page->references = 1;
     model->state_size += page_cost(model, kind);
+    model->host_state_size += host_page_cost(model, kind);
     return true;
 }
 
 static void drop_page(Model *model, StateKind kind, PageTable *table, size_t index) {
     if (--*table->references[index] == 0) {
-        model->backend->release(model->backend, table->pages[index]);
-        budget_free(table->references[index]);
+        free_page(model, page_at(table, index));
         model->state_size -= page_cost(model, kind);
+        model->host_state_size -= host_page_cost(model, kind);
     }
-    table->pages[index] = NULL;
+    set_page(table, index, (Page){0});
 }
 
 static bool own_page(Model *model, StateKind kind, PageTable *table, size_t index, Error *error) {
     if (*table->references[index] == 1) {
         return true;
     }
-    void *page;
-    size_t *references;
-    if (!take_page(model, kind, &page, &references, error)) {
+    Page page;
+    if (!take_page(model, kind, &page, error)) {
         return false;
     }
-    model->backend->copy(model->backend, page, table->pages[index], state_unit_size(model, kind));
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        const ModelSide *home = &model->sides[side];
+        if (page.parts[side]) {
+            home->backend->copy(home->backend, page.parts[side], table->pages[side][index],
+                                home->page_sizes[kind]);
+        }
+    }
     drop_page(model, kind, table, index);
-    table->pages[index] = page;
-    table->references[index] = references;
+    set_page(table, index, page);
     return true;
 }
 
@@ -147,15 +215,16 @@ static bool reserve_kind(Sequence *sequence, StateKind kind, size_t count, Error
     size_t ahead = kind == STATE_WINDOW ? size_min(count, model->info.max_rows) : count;
     size_t needed = pages_for(model, kind, sequence->length + ahead);
     size_t next = page_of(kind, sequence->length);
-    if (!grow_table(model->budget, table, needed, error) ||
+    if (!grow_table(model, kind, table, needed, error) ||
         (next < table->count && !own_page(model, kind, table, next, error))) {
         return false;
     }
     for (; table->count < needed; table->count++) {
-        if (!take_page(model, kind, &table->pages[table->count], &table->references[table->count],
-                       error)) {
+        Page page;
+        if (!take_page(model, kind, &page, error)) {
             return false;
         }
+        set_page(table, table->count, page);
     }
     return true;
 }
@@ -190,14 +259,13 @@ Sequence *sequence_fork(const Sequence *sequence, Error *error) {
         const PageTable *from = &sequence->tables[kind];
         PageTable *to = &fork->tables[kind];
         size_t count = pages_for(model, kind, sequence->length);
-        if (!grow_table(model->budget, to, count, error)) {
+        if (!grow_table(model, kind, to, count, error)) {
             sequence_free(fork);
             return NULL;
         }
         to->first = from->first;
         for (to->count = from->first; to->count < count; to->count++) {
-            to->pages[to->count] = from->pages[to->count];
-            to->references[to->count] = from->references[to->count];
+            set_page(to, to->count, page_at(from, to->count));
             ++*to->references[to->count];
         }
         fork->length = sequence->length;
@@ -237,7 +305,8 @@ void sequence_free(Sequence *sequence) {
     }
     sequence_truncate(sequence, 0);
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
-        budget_free(sequence->tables[kind].pages);
+        budget_free(sequence->tables[kind].pages[SIDE_HOST]);
+        budget_free(sequence->tables[kind].pages[SIDE_GPU]);
         budget_free(sequence->tables[kind].references);
     }
     budget_free(sequence);

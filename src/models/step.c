@@ -3,21 +3,35 @@
 #include "models/loaded.h"
 #include "models/sequence.h"
 
-Step model_empty_step(Model *model, const Operations *operations) {
-    return (Step){.backend = model->backend,
-                  .operations = operations,
-                  .rows = model->rows,
-                  .output_rows = model->output_rows,
-                  .output_indexes = model->output_indexes,
-                  .logits = model->logits};
+Step model_empty_step(Model *model) {
+    Step step = {.output_rows = model->output_rows,
+                 .output_indexes = model->output_indexes,
+                 .logits = model->logits};
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        Backend *backend = model->sides[side].backend;
+        step.sides[side].backend = backend;
+        step.sides[side].operations = backend ? backend->operations : NULL;
+        step.sides[side].rows = model->sides[side].rows;
+    }
+    return step;
 }
 
-void model_add_row(Model *model, Step *step, Row row, bool wants_logits) {
+void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, bool wants_logits) {
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        if (!model->sides[side].rows) {
+            continue;
+        }
+        for (StateKind kind = 0; sequence && kind < STATE_KINDS; kind++) {
+            row.pages[kind] = sequence->tables[kind].pages[side];
+        }
+        model->sides[side].rows[step->row_count] = row;
+    }
+    // The head is on the last side that has rows.
     if (wants_logits) {
         model->output_rows[step->output_count] = row;
         model->output_indexes[step->output_count++] = (uint32_t)step->row_count;
     }
-    model->rows[step->row_count++] = row;
+    step->row_count++;
 }
 
 static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, Error *error) {
@@ -42,28 +56,41 @@ static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, 
                          "a step takes 1 to %zu rows and %zu outputs, not %zu and %zu",
                          info->max_rows, info->max_outputs, rows, outputs);
     }
+    if (count > info->max_spans) {
+        return error_set(error, ERROR_INVALID, "a step takes at most %zu sequences, not %zu",
+                         info->max_spans, count);
+    }
     return true;
 }
 
 static void add_rows(Model *model, Step *step, const Span *span, size_t number) {
     Row row = {.sequence = (uint32_t)number};
-    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
-        row.pages[kind] = span->sequence->tables[kind].pages;
-    }
     for (size_t i = 0; i < span->count; i++) {
         row.token = span->tokens[i];
         row.slot = (uint32_t)(span->sequence->length + i);
         row.position = row.slot;
         row.last_visible = row.slot;
-        model_add_row(model, step, row, i + span->outputs >= span->count);
+        model_add_row(model, step, row, span->sequence, i + span->outputs >= span->count);
     }
+}
+
+// Returns where the host will find the logits, once the step is finished.
+static float *fetch_logits(Model *model, const Step *step) {
+    if (!model->fetched_logits) {
+        return model->logits;
+    }
+    size_t size = step->output_count * model->info.vocabulary * sizeof(float);
+    if (size > 0) {
+        model->backend->copy(model->backend, model->fetched_logits, model->logits, size);
+    }
+    return model->fetched_logits;
 }
 
 float *model_step(Model *model, const Span *spans, size_t span_count, Error *error) {
     if (!check_spans(&model->info, spans, span_count, error)) {
         return NULL;
     }
-    Step step = model_empty_step(model, model->backend->operations);
+    Step step = model_empty_step(model);
     step.experts = model->experts ? expert_store_source(model->experts) : NULL;
     for (size_t i = 0; i < span_count; i++) {
         if (!sequence_reserve(spans[i].sequence, spans[i].count, error)) {
@@ -72,8 +99,10 @@ float *model_step(Model *model, const Span *spans, size_t span_count, Error *err
         }
         add_rows(model, &step, &spans[i], i);
     }
-    model->network.forward(&model->network, &step);
-    bool ok = !model->experts || expert_store_check(model->experts, error);
+    network_run(&model->network, &step);
+    float *logits = fetch_logits(model, &step);
+    bool ok = model->backend->finish(model->backend, error) &&
+              (!model->experts || expert_store_check(model->experts, error));
     for (size_t i = 0; i < span_count; i++) {
         if (ok) {
             sequence_advance(spans[i].sequence, spans[i].count);
@@ -81,5 +110,5 @@ float *model_step(Model *model, const Span *spans, size_t span_count, Error *err
             sequence_truncate(spans[i].sequence, 0);
         }
     }
-    return ok ? model->logits : NULL;
+    return ok ? logits : NULL;
 }

@@ -20,8 +20,7 @@ typedef struct {
 typedef struct {
     const Binding *bindings;
     size_t count;
-    bool with_experts;
-    Backend *backend;
+    const WeightHome *homes;
     TensorReader *reader;
     float *widened; // Room for any vector.
     Cursor unread;
@@ -42,24 +41,27 @@ static size_t placed_size(const DeclaredWeight *weight, const Backend *backend, 
     }
     size_t size = weight->matrix ? backend->matrix_size(weight->matrix)
                                  : vector_length(weight) * sizeof(float);
-    return size_round_up(size, BUDGET_ALIGNMENT);
+    return size_round_up(size, SIDE_ALIGNMENT(weight->side));
 }
 
-static void lay_out_bank(ExpertBank *bank, const Backend *backend) {
+static void lay_out_bank(ExpertBank *bank, Side side, const Backend *backend) {
     bank->block_size = 0;
     for (size_t which = 0; which < EXPERT_MATRICES; which++) {
         bank->offsets[which] = bank->block_size;
         bank->block_size +=
-            size_round_up(backend->matrix_size(&bank->matrices[which]), BUDGET_ALIGNMENT);
+            size_round_up(backend->matrix_size(&bank->matrices[which]), SIDE_ALIGNMENT(side));
     }
 }
 
-size_t weights_size(const Network *network, const Backend *backend, bool with_experts) {
-    for (size_t i = 0; i < network->bank_count; i++) {
-        lay_out_bank(network->banks[i], backend);
-    }
+size_t weights_size(const Network *network, Side side, const Backend *backend, bool with_experts) {
     size_t size = 0;
     for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
+        if (weight->side != side) {
+            continue;
+        }
+        if (weight->bank && weight->matrix == weight->bank->matrices) {
+            lay_out_bank(weight->bank, side, backend);
+        }
         size = size_add(size, placed_size(weight, backend, with_experts));
     }
     return size;
@@ -89,24 +91,34 @@ size_t weights_staging_size(const Network *network) {
     return size_add(tensor_reader_cost(ring_size(network)), budget_cost(widened_size(network)));
 }
 
-static void place_weights(const Network *network, const Backend *backend, uint8_t *memory,
-                          bool with_experts) {
+// Returns the bytes placed.
+static size_t place_weights(const Network *network, const WeightHome *homes) {
+    size_t used[SIDE_COUNT] = {0};
     for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
+        const WeightHome *home = &homes[weight->side];
+        if (weight->bank && !home->with_experts) {
+            continue;
+        }
+        uint8_t *memory = (uint8_t *)home->memory + used[weight->side];
         if (!weight->matrix) {
             *weight->vector = (float *)memory;
         } else if (!weight->bank) {
             weight->matrix->data = memory;
-        } else if (with_experts && weight->matrix == weight->bank->matrices) {
+        } else if (weight->matrix == weight->bank->matrices) {
             weight->bank->blocks = memory;
         }
-        memory += placed_size(weight, backend, with_experts);
+        used[weight->side] += placed_size(weight, home->backend, home->with_experts);
     }
+    return used[SIDE_HOST] + used[SIDE_GPU];
+}
+
+static bool is_streamed(const Loading *loading, const DeclaredWeight *weight) {
+    return weight->bank && !loading->homes[weight->side].with_experts;
 }
 
 // The start of the first weight to load from number `weight` on.
 static Cursor start_from(const Loading *loading, size_t weight) {
-    while (weight < loading->count && loading->bindings[weight].weight->bank &&
-           !loading->with_experts) {
+    while (weight < loading->count && is_streamed(loading, loading->bindings[weight].weight)) {
         weight++;
     }
     return (Cursor){.weight = weight};
@@ -158,8 +170,8 @@ static bool load_vector(const Loading *loading, const Binding *binding, Error *e
             binding->adds_one ? 1 + value : value;
     }
     tensor_reader_release(loading->reader);
-    loading->backend->copy(loading->backend, *binding->weight->vector, loading->widened,
-                           count * sizeof(float));
+    Backend *backend = loading->homes[binding->weight->side].backend;
+    backend->copy(backend, *binding->weight->vector, loading->widened, count * sizeof(float));
     return true;
 }
 
@@ -176,7 +188,8 @@ static bool load(Loading *loading, Cursor at, Error *error) {
                                (size_t)(weight->matrix - bank->matrices));
     }
     loading->loaded += matrix_stored_size(&matrix) / matrix_run_count(&matrix);
-    return matrix_run_load(loading->reader, loading->backend, &matrix, at.run, error);
+    return matrix_run_load(loading->reader, loading->homes[weight->side].backend, &matrix, at.run,
+                           error);
 }
 
 static bool load_all(Loading *loading, size_t total, const Log *log, Error *error) {
@@ -198,15 +211,13 @@ static bool load_all(Loading *loading, size_t total, const Log *log, Error *erro
     return true;
 }
 
-bool weights_read(const Network *network, const Binding *bindings, Backend *backend, void *memory,
-                  bool with_experts, const Log *log, Error *error) {
-    size_t total = weights_size(network, backend, with_experts);
-    place_weights(network, backend, memory, with_experts);
+bool weights_read(const Network *network, const Binding *bindings,
+                  const WeightHome homes[SIDE_COUNT], const Log *log, Error *error) {
+    size_t total = place_weights(network, homes);
     Budget *budget = network->arena->budget;
     Loading loading = {.bindings = bindings,
                        .count = network->weight_count,
-                       .with_experts = with_experts,
-                       .backend = backend,
+                       .homes = homes,
                        .reader = tensor_reader_create(budget, ring_size(network), error),
                        .widened = budget_alloc(budget, widened_size(network), error)};
     bool ok = loading.reader && loading.widened && start_reader(&loading, error) &&

@@ -6,17 +6,23 @@
 #include "base/checked.h"
 #include "models/loaded.h"
 
+// Stands in for one side's back end.
 typedef struct {
     Backend base;
+    Side side;
+    const Backend *host;
     Work *work;
+    Effort *effort;
 } Tally;
 
 // `copies` is how many matrices of this shape are read.
 static void count_products(Backend *backend, const Matrix *matrix, size_t rows, double copies) {
-    Work *work = ((Tally *)backend)->work;
+    Tally *tally = (Tally *)backend;
+    Effort *effort = matrix->on_host ? &tally->work->host_weights : tally->effort;
+    const Backend *home = matrix->on_host ? tally->host : backend;
     double operations = 2.0 * (double)(rows * matrix->rows * matrix->columns);
-    work->bytes += copies * (double)backend->matrix_size(matrix);
-    *(format_multiplies_floats(matrix->format) ? &work->float_ops : &work->integer_ops) +=
+    effort->bytes += copies * (double)home->matrix_size(matrix);
+    *(format_multiplies_floats(matrix->format) ? &effort->float_ops : &effort->integer_ops) +=
         operations;
 }
 
@@ -40,14 +46,14 @@ static void count_mlp(Backend *backend, const GatedMlp *mlp, const Input *input,
 static void count_attention(Backend *backend, const KvAccess *cache, const Queries *queries,
                             float *out) {
     (void)out;
-    Work *work = ((Tally *)backend)->work;
+    Effort *effort = ((Tally *)backend)->effort;
     for (size_t row = 0; row < cache->row_count; row++) {
         size_t seen = (size_t)cache->rows[row].last_visible + 1;
         double keys = (double)(cache->window ? size_min(seen, cache->window) : seen);
-        work->float_ops += 4 * keys * (double)(queries->heads * cache->format.head_size);
+        effort->float_ops += 4 * keys * (double)(queries->heads * cache->format.head_size);
         if (row + 1 == cache->row_count ||
             cache->rows[row + 1].sequence != cache->rows[row].sequence) {
-            work->bytes += keys * (double)backend->kv_page_size(cache->format) / KV_PAGE_TOKENS;
+            effort->bytes += keys * (double)backend->kv_page_size(cache->format) / KV_PAGE_TOKENS;
         }
     }
 }
@@ -63,20 +69,22 @@ static void count_experts(Backend *backend, const Experts *experts, ExpertSource
         count_products(backend, &experts->bank.matrices[which], input->rows * experts->chosen,
                        count * (1 - unused));
     }
-    ((Tally *)backend)->work->expert_bytes +=
-        count * (1 - unused) * (double)experts->bank.block_size;
+    Tally *tally = (Tally *)backend;
+    if (tally->side == SIDE_HOST || experts->bank.matrices->on_host) {
+        tally->work->expert_bytes += count * (1 - unused) * (double)experts->bank.block_size;
+    }
 }
 
 // Each number of the state is decayed, updated, and read twice.
 static void count_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
                              float *out) {
     (void)out;
-    Work *work = ((Tally *)backend)->work;
+    Effort *effort = ((Tally *)backend)->effort;
     DeltaShape shape = rule->shape;
-    work->float_ops +=
+    effort->float_ops +=
         7.0 * (double)(inputs->row_count * shape.value_heads * shape.key_size * shape.value_size);
     size_t sequences = (size_t)inputs->rows[inputs->row_count - 1].sequence + 1;
-    work->bytes += (double)(sequences * backend->delta_state_size(shape));
+    effort->bytes += (double)(sequences * backend->delta_state_size(shape));
 }
 
 static const Operations COUNTERS = {
@@ -87,26 +95,37 @@ static const Operations COUNTERS = {
     .run_experts = count_experts,
 };
 
-void model_add_work(Model *model, size_t past, size_t count, size_t outputs, Work *work) {
-    Tally tally = {*model->backend, work};
-    Step step = model_empty_step(model, &COUNTERS);
-    step.backend = &tally.base;
-    for (size_t i = 0; i < count; i++) {
-        model_add_row(model, &step, (Row){.last_visible = (uint32_t)(past + i)},
-                      i + outputs >= count);
+static void count_step(Model *model, Step *step, Work *work) {
+    Tally tallies[SIDE_COUNT];
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        const Backend *backend = model->sides[side].backend;
+        if (backend) {
+            Effort *effort = backend == model->backend ? &work->main : &work->cpu_layers;
+            tallies[side] = (Tally){*backend, side, model->sides[SIDE_HOST].backend, work, effort};
+            step->sides[side].backend = &tallies[side].base;
+            step->sides[side].operations = &COUNTERS;
+        }
     }
-    model->network.forward(&model->network, &step);
+    step->is_dry = true;
+    network_run(&model->network, step);
+}
+
+void model_add_work(Model *model, size_t past, size_t count, size_t outputs, Work *work) {
+    Step step = model_empty_step(model);
+    for (size_t i = 0; i < count; i++) {
+        Row row = {.last_visible = (uint32_t)(past + i)};
+        model_add_row(model, &step, row, NULL, i + outputs >= count);
+    }
+    count_step(model, &step, work);
 }
 
 void model_add_decode_work(Model *model, size_t past, size_t sequences, Work *work) {
-    Tally tally = {*model->backend, work};
-    Step step = model_empty_step(model, &COUNTERS);
-    step.backend = &tally.base;
+    Step step = model_empty_step(model);
     for (size_t i = 0; i < sequences; i++) {
-        model_add_row(model, &step, (Row){.sequence = (uint32_t)i, .last_visible = (uint32_t)past},
-                      true);
+        Row row = {.sequence = (uint32_t)i, .last_visible = (uint32_t)past};
+        model_add_row(model, &step, row, NULL, true);
     }
-    model->network.forward(&model->network, &step);
+    count_step(model, &step, work);
 }
 
 bool model_measure_roofline(Model *model, Roofline *roofline, Error *error) {

@@ -6,10 +6,17 @@
 #include "models/model.h"
 
 typedef struct {
-    double bytes;        // Weights and cache that must be read, once each.
-    double expert_bytes; // The routed experts' part of that.
-    double integer_ops;  // A multiply-add is two.
+    double bytes;       // Weights and cache that must be read, once each.
+    double integer_ops; // A multiply-add is two.
     double float_ops;
+} Effort;
+
+typedef struct {
+    Effort main; // On the GPU if there is one, and otherwise on the CPU.
+    // Beside a GPU: the CPU's own layers, and the weights that the GPU's layers keep in RAM.
+    Effort cpu_layers;
+    Effort host_weights;
+    double expert_bytes; // What routed experts outside the GPU's memory add to the bytes.
 } Work;
 
 // Adds a step of `count` tokens after `past` others, of which the last `outputs` ask for logits.
@@ -18,6 +25,7 @@ void model_add_work(Model *model, size_t past, size_t count, size_t outputs, Wor
 // Adds a step in which each of several sequences decodes a token after `past` others.
 void model_add_decode_work(Model *model, size_t past, size_t sequences, Work *work);
 
+// Of the device that does the main effort.
 bool model_measure_roofline(Model *model, Roofline *roofline, Error *error);
 
 // False, with zeros, unless the model streams its experts. Safe from any thread.

@@ -121,8 +121,8 @@ static void test_work_is_counted_from_the_shapes(void **state) {
     model_add_work(model, 9, 1, 1, &work);
     // Two layers of four 128 x 64 and three 64 x 64 matrices, the head, and 10 keys of 128 numbers.
     size_t weights = 2 * (4 * 128 + 3 * 64) + TINY_VOCABULARY;
-    assert_int_equal(work.float_ops, 2 * (64 * weights + (size_t)2 * 2 * 10 * 128));
-    assert_int_equal(work.integer_ops, 0);
+    assert_int_equal(work.main.float_ops, 2 * (64 * weights + (size_t)2 * 2 * 10 * 128));
+    assert_int_equal(work.main.integer_ops, 0);
     model_free(model);
 }
 

@@ -46,7 +46,6 @@ static void declare_keys_and_values(Network *network, Attention *attention, Buff
     StateLayout *layout = &network->states[kind_of(&shape)];
     layout->kv = (KvFormat){.heads = shape.kv_heads, .head_size = shape.head_size};
     layout->window = shape.window;
-    layout->layers++;
 }
 
 void attention_declare(Network *network, Attention *attention, Buffers *buffers, const char *module,
@@ -75,7 +74,9 @@ void attention_declare(Network *network, Attention *attention, Buffers *buffers,
     }
     network_add_buffer(network, &buffers->queries, query_width);
     network_add_buffer(network, &buffers->mixed, width);
-    attention->kv_layer = network->states[kind_of(&shape)].layers - 1;
+    StateKind kind = kind_of(&shape);
+    attention->kv_layer =
+        borrows_kv ? network_borrow_state(network, kind) : network_add_state(network, kind);
 }
 
 static KvAccess cache_of(const Network *network, const Step *step, const Attention *attention) {
@@ -86,8 +87,8 @@ static KvAccess cache_of(const Network *network, const Step *step, const Attenti
                       .kind = kind,
                       .window = attention->shape.window,
                       .format = network->states[kind].kv,
-                      .page_offset = attention->kv_layer *
-                                     network_layer_state_size(network, step->backend, kind)};
+                      .page_offset =
+                          network_state_offset(network, step, kind, attention->kv_layer)};
 }
 
 static void add_matrix(Projection *projection, const Matrix *matrix, float *out) {

@@ -28,7 +28,7 @@ typedef struct {
     Matrix output;
     Norm query_norm;
     Norm key_norm;
-    size_t kv_layer; // Its place in a page of its kind.
+    size_t kv_layer; // Its place among the layers of its kind.
     bool borrows_kv; // From an earlier layer.
 } Attention;
 

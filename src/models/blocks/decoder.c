@@ -56,6 +56,7 @@ static void forward(const Network *network, Step *step) {
     STEP_RUN(step, embed, &ends->embedding, step->rows, step->row_count, 1, ends->residual);
     STEP_RUN(step, prepare_rotary, &decoder->rotary, step->rows, step->row_count);
     for (size_t i = 0; i < ends->layer_count; i++) {
+        network_enter_layer(network, step, i);
         run_layer(network, step, decoder, i);
     }
     ends_write_logits(network, step, ends);
@@ -67,7 +68,7 @@ static void declare_layer(Network *network, Decoder *decoder, size_t index, Atte
     Layer *layer = &decoder->layers[index];
     Buffers *buffers = &decoder->buffers;
     size_t hidden = shape.hidden;
-    const char *name = network_layer_name(network, index);
+    const char *name = network_start_layer(network, index);
     layer->is_full = layer_is_full(config, traits->delta_layers, index, decoder->ends.layer_count);
     layer->has_experts = traits->has_experts && traits->has_experts(config, index);
 

@@ -51,7 +51,7 @@ void delta_net_declare(Network *network, DeltaNet *net, Buffers *buffers, const 
     network_add_buffer(network, &buffers->values, heads);
     network_add_buffer(network, &buffers->mixed, width);
     network->states[STATE_RECURRENT].delta = shape;
-    net->state_layer = network->states[STATE_RECURRENT].layers++;
+    net->state_layer = network_add_state(network, STATE_RECURRENT);
 }
 
 void delta_net_run(const Network *network, Step *step, const DeltaNet *net, const Buffers *buffers,
@@ -62,10 +62,10 @@ void delta_net_run(const Network *network, Step *step, const DeltaNet *net, cons
         .matrices = {&net->channels, &net->gates, &net->steps, &net->strengths},
         .outputs = {buffers->queries, buffers->gates, buffers->keys, buffers->values}};
     STEP_RUN(step, project, &projection);
-    size_t layer_size = network_layer_state_size(network, step->backend, STATE_RECURRENT);
+    size_t offset = network_state_offset(network, step, STATE_RECURRENT, net->state_layer);
     DeltaInputs inputs = {.rows = step->rows,
                           .row_count = step->row_count,
-                          .page_offset = net->state_layer * layer_size,
+                          .page_offset = offset,
                           .mixed = buffers->queries,
                           .gates = buffers->gates,
                           .steps = buffers->keys,

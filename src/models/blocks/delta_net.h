@@ -10,7 +10,7 @@ typedef struct {
     Matrix steps;
     Matrix strengths;
     Matrix output;
-    size_t state_layer; // Its place in the recurrent page.
+    size_t state_layer; // Its place among the recurrent layers.
 } DeltaNet;
 
 // Reads its shape from the config.

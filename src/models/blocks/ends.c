@@ -36,6 +36,9 @@ void ends_declare_start(Network *network, Ends *ends, size_t default_context) {
     network->vocabulary = config_size(config, "vocab_size", CONFIG_REQUIRED);
     network->trained_context =
         config_count(config, "max_position_embeddings", default_context, NETWORK_MAX_CONTEXT);
+    network->layer_count = ends->layer_count;
+    network->declared_layer = NETWORK_ENTRY;
+    network->embedding = &ends->embedding;
     network_add_carried_buffer(network, &ends->residual, ends->hidden);
     network_add_embedding(network, &ends->embedding,
                           network_name(network, network->prefix, "embed_tokens"),
@@ -43,6 +46,7 @@ void ends_declare_start(Network *network, Ends *ends, size_t default_context) {
 }
 
 void ends_declare_head(Network *network, Ends *ends, NormStyle norms, bool tied_by_default) {
+    network->declared_layer = ends->layer_count;
     network_add_norm(network, &ends->final_norm, network_name(network, network->prefix, "norm"),
                      ends->hidden, norms);
     network->head = &ends->embedding;

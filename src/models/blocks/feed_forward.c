@@ -3,6 +3,7 @@
 #include "base/checked.h"
 
 void mlp_declare(Network *network, GatedMlp *mlp, const char *module, MlpShape shape) {
+    const DeclaredWeight *before = network->last_weight;
     mlp->nonlinearity = shape.nonlinearity;
     network_add_linear(network, &mlp->gate, network_name(network, module, "gate_proj"), shape.inner,
                        shape.hidden, shape.biases);
@@ -10,6 +11,10 @@ void mlp_declare(Network *network, GatedMlp *mlp, const char *module, MlpShape s
                        shape.hidden, shape.biases);
     network_add_linear(network, &mlp->down, network_name(network, module, "down_proj"),
                        shape.hidden, shape.inner, shape.biases);
+    for (DeclaredWeight *added = before ? before->next : network->weights; added;
+         added = added->next) {
+        added->mlp = mlp;
+    }
 }
 
 static void add_bank(Network *network, ExpertBank *bank) {

@@ -36,13 +36,13 @@ void qwen_moe_add(const Step *step, const QwenMoe *moe, const Buffers *buffers, 
                          .count = moe->has_shared ? 2 : 1,
                          .matrices = {&moe->router, &moe->shared_gate},
                          .outputs = {buffers->queries, buffers->gates}};
+    ExpertSource *source = step_source(step, &moe->experts);
     STEP_RUN(step, project, &scores);
-    STEP_RUN(step, route, &moe->experts, step->experts, buffers->queries, input.rows);
+    STEP_RUN(step, route, &moe->experts, source, buffers->queries, input.rows);
     if (moe->has_shared) {
         STEP_RUN(step, run_mlp, &moe->shared, &input, (Destination){buffers->mixed, false});
     }
-    STEP_RUN(step, run_experts, &moe->experts, step->experts, &input,
-             (Destination){residual, true});
+    STEP_RUN(step, run_experts, &moe->experts, source, &input, (Destination){residual, true});
     if (moe->has_shared) {
         RowSum sum = {.term = {.values = buffers->mixed, .rows = input.rows},
                       .width = moe->router.columns,

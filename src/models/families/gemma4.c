@@ -58,17 +58,18 @@ static void run_feed_forward(const Step *step, const Gemma *gemma, const Layer *
     float *scores = gemma->buffers.queries;
     float *routed = gemma->buffers.mixed;
     Destination branch = {gemma->branch, false};
+    ExpertSource *source = step_source(step, &mixture->experts);
     if (gemma->has_experts) {
         project_one(step, &mixture->router, residual, mixture->router_norm,
                     (Destination){scores, false});
-        STEP_RUN(step, route, &mixture->experts, step->experts, scores, step->row_count);
+        STEP_RUN(step, route, &mixture->experts, source, scores, step->row_count);
     }
     STEP_RUN(step, run_mlp, &layer->mlp, &(Input){residual, step->row_count, layer->before_mlp},
              branch);
     if (gemma->has_experts) {
         Input input = {residual, step->row_count, mixture->input_norm};
         sum_normed(step, gemma, gemma->branch, mixture->mlp_output_norm, branch, NULL);
-        STEP_RUN(step, run_experts, &mixture->experts, step->experts, &input,
+        STEP_RUN(step, run_experts, &mixture->experts, source, &input,
                  (Destination){routed, false});
         sum_normed(step, gemma, routed, mixture->experts_output_norm,
                    (Destination){gemma->branch, true}, NULL);
@@ -104,6 +105,7 @@ static void forward(const Network *network, Step *step) {
         per_layer_prepare(step, &gemma->per_layer, &gemma->buffers, ends);
     }
     for (size_t i = 0; i < ends->layer_count; i++) {
+        network_enter_layer(network, step, i);
         run_layer(network, step, gemma, i);
     }
     ends_write_logits(network, step, ends);
@@ -145,7 +147,7 @@ static void declare_mixture(Network *network, Gemma *gemma, Mixture *mixture, co
 static void declare_layer(Network *network, Gemma *gemma, size_t index) {
     Config config = network->config;
     Layer *layer = &gemma->layers[index];
-    const char *name = network_layer_name(network, index);
+    const char *name = network_start_layer(network, index);
     bool full = layer_is_full(config, GEMMA4_LAYERS, index, gemma->ends.layer_count);
     bool borrows_kv = index >= gemma->kv_layers;
     if (borrows_kv && network->states[full ? STATE_FULL : STATE_WINDOW].layers == 0) {
