@@ -63,7 +63,8 @@ class Comparison:
             lambda: run(self.args.apus, "bench", *model, *sizes, *flags, "--json")
         )
         report = json.loads(output)
-        return Rates(*(report[phase]["tokens_per_second"] for phase in ("prefill", "decode")), mib)
+        rates = [report[phase]["tokens_per_second"] for phase in ("prefill", "decode")]
+        return Rates(rates[0], rates[1], mib)
 
     def peer(self, *flags: object) -> list[float]:
         program = self.args.llama_cpp / "llama-bench"
@@ -79,7 +80,8 @@ class Comparison:
             lambda: run(program, *setup, *sizes, *flags, "--output-format", "jsonl")
         )
         runs: list[Any] = [json.loads(line) for line in output.splitlines() if "speed_tg" in line]
-        return Rates(*(max(one[key] for one in runs) for key in ("speed_pp", "speed_tg")), mib)
+        rates = [max(one[key] for one in runs) for key in ("speed_pp", "speed_tg")]
+        return Rates(rates[0], rates[1], mib)
 
     def short(self) -> None:
         ours = self.apus(512, DECODE_TOKENS, 5)
