@@ -4,11 +4,14 @@
 
 #define GRANULE (2 * MIB)
 #define BLOCK_ALIGNMENT 256
-#define SHARED_SLAB_SIZE (16 * MIB)
+#define LEAST_SHARED_SIZE (8 * MIB)
+#define MOST_SHARED_SIZE (32 * MIB)
+#define WASTED_SHARE 25
 #define MOST_BLOCKS 64
 
 struct Slab {
     uint8_t *memory;
+    size_t size;
     size_t block_size;
     uint64_t taken; // A bit a block.
     Slab *next;
@@ -18,8 +21,16 @@ static size_t block_size_for(size_t size) {
     return size_round_up(size_max(size, 1), BLOCK_ALIGNMENT);
 }
 
+// The fewest that make a slab worth asking for, and that nearly fill its granules.
 static size_t blocks_in_slab(size_t block_size) {
-    return size_min(size_max(SHARED_SLAB_SIZE / block_size, 1), MOST_BLOCKS);
+    size_t most = size_min(size_max(MOST_SHARED_SIZE / block_size, 1), MOST_BLOCKS);
+    for (size_t count = size_div_up(LEAST_SHARED_SIZE, block_size); count < most; count++) {
+        size_t size = size_round_up(count * block_size, GRANULE);
+        if (size - count * block_size <= size / WASTED_SHARE) {
+            return count;
+        }
+    }
+    return most;
 }
 
 static size_t slab_size(size_t block_size) {
@@ -34,7 +45,7 @@ size_t slabs_cost(size_t size, size_t count) {
 // Past the last slab, so that a dry block can be told from every other.
 static uint8_t *dry_address(const Slabs *slabs) {
     const Slab *last = slabs->first;
-    uintptr_t address = last ? (uintptr_t)last->memory + slab_size(last->block_size) : GRANULE;
+    uintptr_t address = last ? (uintptr_t)last->memory + last->size : GRANULE;
     return (uint8_t *)address; // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -63,7 +74,10 @@ static Slab *add_slab(Slabs *slabs, size_t block_size, Error *error) {
         budget_free(slab);
         return NULL;
     }
-    *slab = (Slab){.memory = memory, .block_size = block_size, .next = slabs->first};
+    *slab = (Slab){.memory = memory,
+                   .size = slab_size(block_size),
+                   .block_size = block_size,
+                   .next = slabs->first};
     slabs->first = slab;
     return slab;
 }
@@ -97,7 +111,7 @@ void *slabs_alloc(Slabs *slabs, size_t size, Error *error) {
 void slabs_release(Slabs *slabs, void *block) {
     for (Slab *slab = slabs->first; block && slab; slab = slab->next) {
         size_t offset = (uintptr_t)block - (uintptr_t)slab->memory;
-        if (offset < slab_size(slab->block_size)) {
+        if (offset < slab->size) {
             slab->taken &= ~(UINT64_C(1) << offset / slab->block_size);
             return;
         }
@@ -115,7 +129,7 @@ bool slabs_trim(Slabs *slabs) {
         if (slabs->driver) {
             driver_free(slabs->driver, slab->memory);
         }
-        budget_refund(slabs->device_budget, slab_size(slab->block_size));
+        budget_refund(slabs->device_budget, slab->size);
         *link = slab->next;
         budget_free(slab);
         any = true;
@@ -127,9 +141,9 @@ const void *slabs_largest(const Slabs *slabs, size_t *size) {
     const void *memory = NULL;
     *size = 0;
     for (const Slab *slab = slabs->first; slab; slab = slab->next) {
-        if (slab_size(slab->block_size) > *size) {
+        if (slab->size > *size) {
             memory = slab->memory;
-            *size = slab_size(slab->block_size);
+            *size = slab->size;
         }
     }
     return memory;
