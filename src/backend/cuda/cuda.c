@@ -8,9 +8,12 @@
 
 static const Operations OPERATIONS = {
     .embed = cuda_embed,
+    .prepare_rotary = cuda_prepare_rotary,
     .project = cuda_project,
     .run_mlp = cuda_run_mlp,
     .sum_rows = cuda_sum_rows,
+    .store_kv = cuda_store_kv,
+    .attend = cuda_attend,
     .run_delta_rule = cuda_run_delta_rule,
     .route = cuda_route,
     .run_experts = cuda_run_experts,

@@ -85,6 +85,9 @@ void cuda_run_experts(Backend *backend, const Experts *experts, ExpertSource *so
 
 // heads.c and attention.c
 size_t cuda_kv_page_size(KvFormat format);
+void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows, size_t count);
+void cuda_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads values);
+void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries, float *out);
 
 // roofline.c
 bool cuda_measure(Backend *backend, Roofline *roofline, Error *error);

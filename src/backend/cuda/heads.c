@@ -1,6 +1,8 @@
 // What happens to attention heads before they meet: norms, rotation, and writing to the cache.
-#include "backend/cuda/device.h"
-#include "backend/cuda/kernels/kv_layout.h"
+#include "backend/cuda/heads.h"
+
+_Static_assert(PAGE_SLOTS == KV_PAGE_TOKENS, "kernels know the size of a page");
+_Static_assert(WIDEST_HEAD == KV_MAX_HEAD_SIZE, "kernels take every head");
 
 static size_t kv_width(KvFormat format) {
     size_t width = STRIP_COLUMNS;
@@ -12,4 +14,35 @@ static size_t kv_width(KvFormat format) {
 
 size_t cuda_kv_page_size(KvFormat format) {
     return format.heads * 2 * KV_PAGE_TOKENS * kv_width(format) * scalar_size(format.scalar);
+}
+
+CacheView cuda_cache_view(Cuda *cuda, const KvAccess *cache) {
+    return (CacheView){.rows = step_rows(cuda, cache->rows, cache->row_count),
+                       .turns = cache->rotary->turns,
+                       .page_offset = cache->page_offset,
+                       .pairs = (uint32_t)cache->rotary->pairs,
+                       .kind = cache->kind,
+                       .window = (uint32_t)size_min(cache->window, UINT32_MAX),
+                       .heads = (uint32_t)cache->format.heads,
+                       .head_size = (uint32_t)cache->format.head_size,
+                       .width = (uint32_t)kv_width(cache->format)};
+}
+
+void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows, size_t count) {
+    Cuda *cuda = cuda_of(backend);
+    RotaryTask task = {step_rows(cuda, rows, count), rotary->frequencies, rotary->turns,
+                       rotary->pairs};
+    launch_prepare_rotary(cuda, grid_of(count, 1, HEADS_THREADS), &task);
+}
+
+void cuda_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads values) {
+    Cuda *cuda = cuda_of(backend);
+    KvFormat format = cache->format;
+    StoreTask task = {.cache = cuda_cache_view(cuda, cache),
+                      .keys = normed_heads(keys, format.head_size),
+                      .values = normed_heads(values, format.head_size),
+                      .row_count = (uint32_t)cache->row_count,
+                      .exact = format.scalar == SCALAR_F32};
+    size_t blocks = size_div_up(cache->row_count * format.heads, HEADS_THREADS / WARP_LANES);
+    launch_store_kv(cuda, grid_of(blocks, 1, HEADS_THREADS), &task);
 }

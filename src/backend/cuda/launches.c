@@ -44,7 +44,24 @@ void launches_add(Cuda *cuda, KernelName kernel, Grid grid, const void *argument
     memcpy(start, &launch, sizeof launch);
     memcpy(start + sizeof launch, argument, size);
     queue->size += launch.size;
+    queue->last_size = launch.size;
     queue->count++;
+}
+
+const void *launches_last(const Cuda *cuda, KernelName kernel) {
+    const LaunchQueue *queue = &cuda->queue;
+    if (queue->count == 0 || queue->last_size == 0) {
+        return NULL;
+    }
+    const Launch *last = (const Launch *)(queue->bytes + queue->size - queue->last_size);
+    return last->kernel == kernel ? last + 1 : NULL;
+}
+
+void launches_drop_last(Cuda *cuda) {
+    LaunchQueue *queue = &cuda->queue;
+    queue->size -= queue->last_size;
+    queue->last_size = 0;
+    queue->count--;
 }
 
 static KnownList *find_list(LaunchQueue *queue, XXH128_hash_t hash) {

@@ -19,6 +19,7 @@ typedef struct {
     uint8_t *bytes;
     size_t size;
     size_t count;
+    size_t last_size; // Of the last launch, or 0 if that is not known.
     uint64_t runs;
     size_t captured_launches; // In all the graphs.
     KnownList known[KNOWN_LISTS];
@@ -31,6 +32,10 @@ void launches_free(Cuda *cuda);
 
 // The argument's padding is compared too, so it should have none.
 void launches_add(Cuda *cuda, KernelName kernel, Grid grid, const void *argument, size_t size);
+// The argument of the last launch if that is of `kernel` and has not run, and otherwise NULL. An
+// operation that can do its work too may drop it.
+const void *launches_last(const Cuda *cuda, KernelName kernel);
+void launches_drop_last(Cuda *cuda);
 // Uploads the step's new tables and starts what is recorded. Does not wait.
 void launches_run(Cuda *cuda);
 

@@ -2,6 +2,7 @@
 // as C, by the code that launches, and as CUDA C++.
 #pragma once
 
+#include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/delta_rule.h"
 #include "backend/cuda/kernels/probes.h"
 #include "backend/cuda/kernels/products.h"
@@ -9,11 +10,13 @@
 
 // clang-format off
 #define ALL_KERNELS(X) \
+    ATTENTION_KERNELS(X) \
     DELTA_KERNELS(X) \
     PROBE_KERNELS(X) \
     PRODUCT_KERNELS(X) \
     RECORD_KERNELS(X) \
     ROUTING_KERNELS(X) \
+    HEAD_KERNELS(X) \
     ROW_KERNELS(X)
 // clang-format on
 

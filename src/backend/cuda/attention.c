@@ -1,0 +1,284 @@
+// Shares out attention among kernels and blocks. No choice made here changes a bit of a result.
+#include "backend/cuda/heads.h"
+
+#define LOG2_E 1.44269504F
+// Partial results that need more are made and folded in waves.
+#define MOST_PARTIALS_SIZE (32 * MIB)
+// A block takes so few segments sooner than a second kernel could fold them.
+#define FEW_SEGMENTS 2
+// Coarse counts of segments let a graph serve for many tokens.
+#define SMALLEST_BUCKET 8
+#define LARGEST_BUCKET_STEP 32
+// The most blocks in a grid's second dimension.
+#define MOST_BLOCKS_DOWN 65535
+
+typedef struct {
+    Cuda *cuda;
+    const KvAccess *cache;
+    AttendTask task;
+    size_t width_class;  // 0 for a width of 64, 1 for 128, and so on.
+    size_t many_queries; // In a block of the `many` kernel.
+    uint8_t *partials;
+    size_t partials_size;
+} Attention;
+
+static size_t run_end(const KvAccess *cache, size_t first) {
+    size_t end = first + 1;
+    while (end < cache->row_count && cache->rows[end].sequence == cache->rows[first].sequence) {
+        end++;
+    }
+    return end;
+}
+
+// Walks the query blocks of the runs that go to one kind of kernel.
+typedef struct {
+    const Attention *attention;
+    bool few;
+    size_t run_end; // A row.
+    QueryBlock block;
+} Walk;
+
+// A run goes to the `few` kernel if it would leave most of the card idle in the other.
+static bool has_few_queries(const Attention *attention, size_t rows) {
+    size_t queries = rows * attention->task.group * attention->cache->format.heads;
+    return rows == 1 ||
+           4 * queries <= attention->cuda->options.card.multiprocessors * MANY_TEAM_QUERIES;
+}
+
+static bool next_block(Walk *walk) {
+    const KvAccess *cache = walk->attention->cache;
+    size_t group = walk->attention->task.group;
+    size_t first = walk->block.first + walk->block.count;
+    while (first == walk->run_end * group) {
+        size_t row = walk->run_end;
+        if (row == cache->row_count) {
+            return false;
+        }
+        walk->run_end = run_end(cache, row);
+        if (has_few_queries(walk->attention, walk->run_end - row) != walk->few) {
+            first = walk->run_end * group;
+        }
+    }
+    size_t most = walk->few ? FEW_TEAM_QUERIES : walk->attention->many_queries;
+    size_t count = size_min(most, walk->run_end * group - first);
+    walk->block = (QueryBlock){(uint32_t)first, (uint32_t)count, cache->rows[first / group].slot,
+                               cache->rows[(first + count - 1) / group].last_visible};
+    return true;
+}
+
+// The `few` kernel's blocks are at the list's start. The others are at its end, and backwards, so
+// that those with the most keys start first.
+static const QueryBlock *list_blocks(const Attention *attention, size_t capacity) {
+    static const char kind = 0;
+    const KvAccess *cache = attention->cache;
+    size_t variant = cache->row_count << 40 | (size_t)attention->task.group << 24 |
+                     cache->format.heads << 8 | attention->many_queries;
+    StepList list = step_list(attention->cuda, (ListKey){cache->rows, &kind, variant},
+                              capacity * sizeof(QueryBlock));
+    QueryBlock *front = list.unfilled;
+    if (front) {
+        QueryBlock *back = front + capacity;
+        for (Walk walk = {.attention = attention, .few = true}; next_block(&walk);) {
+            *front++ = walk.block;
+        }
+        for (Walk walk = {.attention = attention}; next_block(&walk);) {
+            *--back = walk.block;
+        }
+    }
+    return list.device;
+}
+
+static size_t many_shared_size(const Attention *attention, size_t queries) {
+    uint32_t width = attention->task.store.cache.width;
+    return attention_shared_size(width, MANY_STAGES, (uint32_t)queries, MANY_TEAM_WARPS(width));
+}
+
+// Large blocks fetch the keys less often, but must fit, and be enough to fill the card.
+static size_t choose_many_queries(const Attention *attention) {
+    const Card *card = &attention->cuda->options.card;
+    size_t all = attention->cache->row_count * attention->task.group;
+    size_t teams = ATTENTION_MOST_WARPS / MANY_TEAM_WARPS(attention->task.store.cache.width);
+    size_t queries = teams * MANY_TEAM_QUERIES;
+    while (
+        queries > MANY_TEAM_QUERIES &&
+        (many_shared_size(attention, queries) > card->shared_size ||
+         2 * size_div_up(all, queries) * attention->cache->format.heads <= card->multiprocessors)) {
+        queries /= 2;
+    }
+    return queries;
+}
+
+static void launch_many(const Attention *attention, const QueryBlock *end) {
+    size_t count = 0;
+    for (Walk walk = {.attention = attention}; next_block(&walk);) {
+        count++;
+    }
+    AttendTask task = attention->task;
+    size_t teams = attention->many_queries / MANY_TEAM_QUERIES;
+    size_t threads = teams * MANY_TEAM_WARPS(task.store.cache.width) * WARP_LANES;
+    while (count > 0) {
+        size_t wave = size_min(count, MOST_BLOCKS_DOWN);
+        Grid grid = grid_of(task.store.cache.heads, wave, threads);
+        grid.shared_size = (uint32_t)many_shared_size(attention, attention->many_queries);
+        task.blocks = end - count;
+        launches_add(attention->cuda, KERNEL_attend_many_64 + attention->width_class, grid, &task,
+                     sizeof task);
+        count -= wave;
+    }
+}
+
+static size_t bucket_of(const KvAccess *cache, size_t segments) {
+    if (segments <= FEW_SEGMENTS) {
+        return 1;
+    }
+    size_t bucket = SMALLEST_BUCKET;
+    while (bucket < segments) {
+        bucket += size_min(bucket, LARGEST_BUCKET_STEP);
+    }
+    // A full window spans one tile more or less as it slides.
+    size_t of_window = size_div_up(cache->window, KV_PAGE_TOKENS) + 1;
+    return cache->window && of_window >= segments ? size_min(bucket, of_window) : bucket;
+}
+
+// As many segments as the block spans or more, or 1 if it should take them all.
+static size_t segments_for(const KvAccess *cache, QueryBlock block) {
+    size_t own_end = (size_t)block.first_slot + 1;
+    size_t first = cache->window ? own_end - size_min(own_end, cache->window) : 0;
+    size_t segments = segment_of_tile(block.last_visible / KV_PAGE_TOKENS) + 1 -
+                      segment_of_tile((uint32_t)(first / KV_PAGE_TOKENS));
+    return bucket_of(cache, segments);
+}
+
+static size_t partial_size(const Attention *attention) {
+    return attention->task.store.cache.width * sizeof(float) + sizeof(PartialSoftmax);
+}
+
+// Consecutive blocks of the `few` kernel that are launched together.
+typedef struct {
+    size_t blocks;
+    size_t queries;  // The most in a block.
+    size_t segments; // The same.
+} Wave;
+
+static Wave wave_with(const Attention *attention, Wave wave, QueryBlock block) {
+    return (Wave){wave.blocks + 1, size_max(wave.queries, block.count),
+                  size_max(wave.segments, segments_for(attention->cache, block))};
+}
+
+static size_t partial_count(const Attention *attention, Wave wave) {
+    return wave.blocks * attention->cache->format.heads * wave.queries * wave.segments;
+}
+
+static bool partials_fit(const Attention *attention, Wave wave) {
+    return partial_count(attention, wave) * partial_size(attention) <= attention->partials_size;
+}
+
+// Whether its blocks fill the card as they are, and none is long enough to keep the rest waiting.
+static bool fills_card(const Attention *attention, Wave wave) {
+    return wave.blocks * attention->cache->format.heads >=
+               attention->cuda->options.card.multiprocessors &&
+           wave.segments <= SINGLE_TILES;
+}
+
+static void launch_wave(Attention *attention, Wave wave) {
+    AttendTask task = attention->task;
+    const CacheView *cache = &task.store.cache;
+    if (wave.segments > 1 && !fills_card(attention, wave) && partials_fit(attention, wave)) {
+        task.segments = (uint32_t)wave.segments;
+        task.block_queries = (uint32_t)wave.queries;
+        task.sums = (float *)attention->partials;
+        task.softmaxes =
+            (PartialSoftmax *)(task.sums + partial_count(attention, wave) * cache->width);
+    }
+    Grid grid = {{cache->heads, (uint32_t)wave.blocks, task.segments},
+                 FEW_TEAM_WARPS * WARP_LANES,
+                 attention_shared_size(cache->width, FEW_STAGES, FEW_TEAM_QUERIES, FEW_TEAM_WARPS)};
+    launches_add(attention->cuda, KERNEL_attend_few_64 + attention->width_class, grid, &task,
+                 sizeof task);
+    if (task.segments > 1) {
+        grid = grid_of(size_div_up(cache->head_size, STRIP_COLUMNS), wave.blocks, STRIP_COLUMNS);
+        grid.blocks[2] = cache->heads * task.block_queries;
+        launch_fold_segments(attention->cuda, grid, &task);
+    }
+    attention->task.blocks += wave.blocks;
+}
+
+static void launch_few(Attention *attention) {
+    Wave all = {0};
+    for (Walk walk = {.attention = attention, .few = true}; next_block(&walk);) {
+        all = wave_with(attention, all, walk.block);
+    }
+    bool whole = fills_card(attention, all);
+    Wave wave = {0};
+    for (Walk walk = {.attention = attention, .few = true}; next_block(&walk);) {
+        Wave larger = wave_with(attention, wave, walk.block);
+        bool overflows =
+            !whole && partials_fit(attention, wave) && !partials_fit(attention, larger);
+        if (wave.blocks == MOST_BLOCKS_DOWN || (wave.blocks > 0 && overflows)) {
+            launch_wave(attention, wave);
+            larger = wave_with(attention, (Wave){0}, walk.block);
+        }
+        wave = larger;
+    }
+    launch_wave(attention, wave);
+}
+
+// In decode, where each sequence has one row, the block that reads a new slot can store it too.
+static void take_over_store(Attention *attention) {
+    const KvAccess *cache = attention->cache;
+    StoreTask *own = &attention->task.store;
+    const StoreTask *last = launches_last(attention->cuda, KERNEL_store_kv);
+    if (!last || memcmp(&last->cache, &own->cache, sizeof own->cache) != 0 ||
+        attention->task.group > FEW_TEAM_QUERIES) {
+        return;
+    }
+    for (size_t row = 0; row < cache->row_count; row++) {
+        if (run_end(cache, row) > row + 1) {
+            return;
+        }
+    }
+    *own = *last;
+    launches_drop_last(attention->cuda);
+}
+
+// Room for a full block, or a row of each sequence, at the longest context.
+static void carve_partials(Attention *attention) {
+    StepLimits limits = attention->cuda->options.limits;
+    uint32_t last = (uint32_t)size_min(limits.context, UINT32_MAX) - 1;
+    size_t span = attention->cache->window ? attention->cache->window : limits.context;
+    size_t segments = segment_of_tile((uint32_t)(size_min(span, last) / KV_PAGE_TOKENS)) + 2;
+    Wave largest = {1, size_max(FEW_TEAM_QUERIES, limits.sequences * attention->task.group),
+                    bucket_of(attention->cache, segments)};
+    attention->partials_size =
+        size_min(partial_count(attention, largest) * partial_size(attention), MOST_PARTIALS_SIZE);
+    attention->partials =
+        carve(&(Carver){attention->cuda, AREA_SCRATCH, 0}, attention->partials_size);
+}
+
+void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries, float *out) {
+    Cuda *cuda = cuda_of(backend);
+    size_t stride = cache->format.head_size * (queries->gated ? 2 : 1);
+    AttendTask task = {.store = {.cache = cuda_cache_view(cuda, cache)},
+                       .queries = normed_heads(queries->input, stride),
+                       .out = out,
+                       .scale = queries->scale * LOG2_E,
+                       .group = (uint32_t)(queries->heads / cache->format.heads),
+                       .segments = 1};
+    if (cache->format.scalar == SCALAR_F32) {
+        launch_attend_exact(cuda, grid_of(cache->row_count, queries->heads, EXACT_THREADS), &task);
+        return;
+    }
+    Attention attention = {.cuda = cuda, .cache = cache, .task = task};
+    while ((uint32_t)STRIP_COLUMNS << attention.width_class < task.store.cache.width) {
+        attention.width_class++;
+    }
+    attention.many_queries = choose_many_queries(&attention);
+    carve_partials(&attention);
+    size_t capacity = cache->row_count * size_div_up(task.group, FEW_TEAM_QUERIES);
+    attention.task.blocks = list_blocks(&attention, capacity);
+    if (attention.task.blocks && attention.partials) {
+        take_over_store(&attention);
+        launch_many(&attention, attention.task.blocks + capacity);
+        launch_few(&attention);
+    }
+}

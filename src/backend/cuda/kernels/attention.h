@@ -1,0 +1,102 @@
+// Kernels that attend. docs/gpu-kernels.md explains their arithmetic.
+#pragma once
+
+#include "backend/cuda/kernels/heads.h"
+
+#ifdef __CUDACC__
+#define ON_BOTH_SIDES static __host__ __device__ __forceinline__
+#else
+#define ON_BOTH_SIDES static inline
+#endif
+
+// A tile is a page's keys. The first tiles are segments of their own, so that decode fills a card
+// at short context. Later segments have 4, 8 and at last 16 tiles, so that prefill seldom folds.
+#define SINGLE_TILES 64
+
+ON_BOTH_SIDES uint32_t segment_of_tile(uint32_t tile) {
+    return tile < SINGLE_TILES ? tile
+           : tile < 256        ? 48 + tile / 4
+           : tile < 512        ? 80 + tile / 8
+                               : 112 + tile / 16;
+}
+
+ON_BOTH_SIDES uint32_t first_tile_of_segment(uint32_t segment) {
+    return segment < SINGLE_TILES ? segment
+           : segment < 112        ? (segment - 48) * 4
+           : segment < 144        ? (segment - 80) * 8
+                                  : (segment - 112) * 16;
+}
+
+// Keys and values pass through shared memory in panels of a tile's slots by this many columns.
+#define PANEL_COLUMNS(width) ((width) < 128 ? (width) : 128)
+
+// A block's warps form teams, each with queries of its own. A team's warps share out a tile's keys,
+// and then the values' columns. The `few` kernels have one team, and the `many` kernels several.
+#define ATTENTION_MOST_WARPS 8
+#define FEW_TEAM_QUERIES 16
+#define FEW_TEAM_WARPS 8
+#define FEW_STAGES 4
+#define MANY_TEAM_QUERIES 32
+#define MANY_TEAM_WARPS(width) ((width) > 256 ? 4 : 2)
+#define MANY_STAGES 3
+
+// What a block knows about each of its queries.
+typedef struct {
+    uint32_t first_slot; // That it sees.
+    uint32_t slot_count;
+    uint32_t index; // Among the heads of all rows.
+    float factor;   // From its products with keys to scores in base 2.
+} QueryNote;
+
+// The panels, and for each query its columns, a tile's weights, its note and each warp's top score.
+ON_BOTH_SIDES uint32_t attention_shared_size(uint32_t width, uint32_t stages, uint32_t queries,
+                                             uint32_t team_warps) {
+    return stages * PANEL_COLUMNS(width) * PAGE_SLOTS * 2 +
+           queries * (width * 2 + STRIP_ROW_BYTES + (uint32_t)sizeof(QueryNote) + team_warps * 4);
+}
+
+// Consecutive queries of one sequence, the same for each KV head. They count [row][that head's
+// query heads].
+typedef struct {
+    uint32_t first;
+    uint32_t count;
+    uint32_t first_slot; // Of the first row itself.
+    uint32_t last_visible;
+} QueryBlock;
+
+// A softmax over some keys, without its sums.
+typedef struct {
+    float largest;
+    float total;
+} PartialSoftmax;
+
+// The grid is [KV heads][query blocks][segments]. With one segment, a block takes all the keys and
+// writes `out`. With more it leaves a partial result for `fold_segments`, whose grid is [strips]
+// [query blocks][KV heads * block_queries], with a thread a column.
+typedef struct {
+    StoreTask store; // With a `row_count`, each block has one row and first stores it.
+    NormedHeads queries;
+    const QueryBlock *blocks;
+    float *out;
+    PartialSoftmax *softmaxes; // [query blocks][KV heads][block_queries][segments]
+    float *sums;               // The same, by [width].
+    float scale;               // Of scores in base 2.
+    uint32_t group;            // Query heads for each KV head.
+    uint32_t block_queries;
+    uint32_t segments;
+} AttendTask;
+
+// For F32, a block for each query head of each row.
+#define EXACT_THREADS 256
+
+#define ATTENTION_KERNELS(X)       \
+    X(attend_few_64, AttendTask)   \
+    X(attend_few_128, AttendTask)  \
+    X(attend_few_256, AttendTask)  \
+    X(attend_few_512, AttendTask)  \
+    X(attend_many_64, AttendTask)  \
+    X(attend_many_128, AttendTask) \
+    X(attend_many_256, AttendTask) \
+    X(attend_many_512, AttendTask) \
+    X(fold_segments, AttendTask)   \
+    X(attend_exact, AttendTask)

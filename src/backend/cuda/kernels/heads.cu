@@ -1,0 +1,36 @@
+#include "backend/cuda/kernels/heads.cuh"
+
+// The angle is rounded to float32, as it was when the model was trained. sincosf reduces any angle
+// without loss.
+KERNEL(prepare_rotary, RotaryTask, HEADS_THREADS, 1) {
+    release_next();
+    float position = (float)task.rows[blockIdx.x].position;
+    float *turns = task.turns + blockIdx.x * 2 * task.pairs;
+    await_inputs();
+    for (uint32_t i = threadIdx.x; i < task.pairs; i += HEADS_THREADS) {
+        sincosf(position * task.frequencies[i], &turns[task.pairs + i], &turns[i]);
+    }
+}
+
+template <uint32_t WIDTH> DEVICE void store_head(const StoreTask &task, uint32_t index) {
+    NewSlot<WIDTH> slot(task, index / task.cache.heads, index % task.cache.heads);
+    await_inputs();
+    slot.read();
+    if (task.exact) {
+        slot.write_f32();
+    } else {
+        slot.write_f16(nullptr, 0);
+    }
+}
+
+KERNEL(store_kv, StoreTask, HEADS_THREADS, 4) {
+    release_next();
+    uint32_t index = blockIdx.x * (HEADS_THREADS / WARP_LANES) + warp_index();
+    if (index >= task.row_count * task.cache.heads) {
+        await_inputs();
+    } else if (task.cache.width <= WIDEST_HEAD / 2) {
+        store_head<WIDEST_HEAD / 2>(task, index);
+    } else {
+        store_head<WIDEST_HEAD>(task, index);
+    }
+}
