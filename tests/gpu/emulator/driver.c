@@ -86,7 +86,7 @@ static void run_launches(Driver *driver, const Launch *launch, size_t size) {
 }
 
 static void run_command(Driver *driver, const Command *command) {
-    if (command->to && memory_kind(command->to, command->size) == MEMORY_DEVICE) {
+    if (memory_kind(command->to, command->size) == MEMORY_DEVICE) {
         ALLOW_MEMORY(command->to, command->size);
     }
     if (command->kind == COMMAND_COPY) {

@@ -40,7 +40,7 @@ void trial_add_matrix(Trial *trial, WeightFormat format, size_t rows, size_t col
         draw_matrix(trial->owner, &trial->random, format, rows, columns, bias);
 }
 
-// [output][token][its width]
+// [output][token][its width]. Those that a trial lacks are empty.
 typedef struct {
     float *of[PROJECTION_MAX_MATRICES];
 } Outputs;
@@ -87,7 +87,7 @@ static Batch place(Side *side, const Trial *trial) {
             side_upload(side, trial->extras, trial->tokens * trial->extra_width * sizeof(float)),
         .constants = side_upload(side, trial->constants, trial->constant_count * sizeof(float)),
     };
-    for (size_t i = 0; i < trial->output_count; i++) {
+    for (size_t i = 0; i < COUNT_OF(all.outputs); i++) {
         all.outputs[i] = i == 0 && trial->in_place ? (float *)all.input.values
                                                    : side_alloc(side, output_size(trial, i));
     }
@@ -111,8 +111,8 @@ static Outputs run_batch(Side *side, const Batch *all, const Outputs *before, si
         batch.outputs[i] += first * trial->output_widths[i];
     }
     side_run(side, operate, &batch);
-    Outputs after = {0};
-    for (size_t i = 0; i < trial->output_count; i++) {
+    Outputs after;
+    for (size_t i = 0; i < COUNT_OF(after.of); i++) {
         after.of[i] = side_download(side, all->outputs[i], output_size(trial, i));
     }
     return after;
@@ -195,8 +195,8 @@ static void check_smaller_batches(Trial *trial, Side *side, const Batch *all, co
 }
 
 static Outputs draw_outputs(Trial *trial) {
-    Outputs outputs = {0};
-    for (size_t i = 0; i < trial->output_count; i++) {
+    Outputs outputs;
+    for (size_t i = 0; i < COUNT_OF(outputs.of); i++) {
         size_t count = trial->tokens * trial->output_widths[i];
         outputs.of[i] = i == 0 && trial->in_place
                             ? trial->input
