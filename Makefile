@@ -1,11 +1,12 @@
 # A thin front for CMake and the scripts in scripts/.
 #
-#   make          build build/apus
-#   make run      install what is missing, build, and serve MODEL with ARGS
-#   make test     set up and run every test, plain and under sanitizers
-#   make lint     check formatting, and run clang-tidy, ruff and mypy
-#   make format   rewrite the sources in the project's format
-#   make clean    remove build/
+#   make           build build/apus
+#   make run       install what is missing, build, and serve MODEL with ARGS
+#   make test      set up and run every test, plain and under sanitizers
+#   make test-gpu  run the GPU's tests on a real card, and then under compute-sanitizer
+#   make lint      check formatting, and run clang-tidy, ruff and mypy
+#   make format    rewrite the sources in the project's format
+#   make clean     remove build/
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
@@ -15,10 +16,13 @@ TEMPLATES =
 CONFIGS =
 VOCABS =
 
+# With ON, the tests and the linters fail without nvcc.
+CUDA = AUTO
+
 OUTSIDE = --templates="$(TEMPLATES)" --configs="$(CONFIGS)" --vocabs="$(VOCABS)"
 CHECKED = -DAPUS_TESTS=ON -DAPUS_WERROR=ON
 
-.PHONY: all run test lint format clean
+.PHONY: all run test test-gpu lint format clean
 .NOTPARALLEL:
 
 all:
@@ -33,15 +37,24 @@ run:
 test:
 	@scripts/install-packages.sh build test
 	@scripts/make-venv.sh
-	scripts/configure.sh build $(CHECKED)
+	scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
 	scripts/test.sh build $(OUTSIDE)
-	scripts/configure.sh build/sanitized $(CHECKED) -DAPUS_SANITIZE=address,undefined
+	scripts/configure.sh build/sanitized $(CHECKED) -DAPUS_CUDA=OFF -DAPUS_SANITIZE=address,undefined
 	scripts/test.sh build/sanitized $(OUTSIDE)
+	@card=$$(build/tests/gpu/find_card) || \
+		echo "The GPU's tests ran on the emulator, and were skipped on a real card: $$card"
+
+test-gpu:
+	@scripts/install-packages.sh build test
+	@scripts/make-venv.sh
+	scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
+	cmake --build build --parallel "$$(nproc)"
+	scripts/test-gpu.sh build
 
 lint format:
 	@scripts/install-packages.sh build test lint
 	@scripts/make-venv.sh
-	@scripts/configure.sh build $(CHECKED)
+	@scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
 	scripts/lint.sh $@
 
 clean:

@@ -4,7 +4,7 @@ set -eu
 
 build="gcc make libc6-dev cmake ninja-build pkgconf ca-certificates libcurl4-openssl-dev libssl-dev
        libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev"
-test="libcmocka-dev libsimde-dev python3-venv locales openssl"
+test="g++ libcmocka-dev libsimde-dev python3-venv locales openssl"
 lint="clang-format clang-tidy"
 
 wanted=

@@ -5,6 +5,9 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC apus_library PkgConfig::CMOCKA)
 
+# Outside gpu/, tests are of the CPU, on a machine with a card too.
+add_library(hidden_cards OBJECT hide_cards.c)
+
 # unit/ holds cmocka programs. drivers/ holds programs that let the Python tests set one part of
 # the library beside its oracle.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c)
@@ -12,7 +15,7 @@ file(GLOB driver_sources CONFIGURE_DEPENDS drivers/*.c)
 foreach(source IN LISTS unit_sources driver_sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE test_support)
+  target_link_libraries(${name} PRIVATE hidden_cards test_support)
   if(source IN_LIST unit_sources)
     add_test(NAME ${name} COMMAND ${name})
   endif()

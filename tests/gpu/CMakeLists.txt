@@ -16,9 +16,10 @@ set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 add_library(emulator_kernels OBJECT ${kernel_sources})
 target_include_directories(emulator_kernels PRIVATE emulator .. ${PROJECT_SOURCE_DIR}/src)
 # A card faults on a misaligned vector, so the plain build checks alignment too.
-target_compile_options(emulator_kernels PRIVATE -xc++ -std=c++17 -g1 -fno-strict-aliasing
-                       -fno-exceptions -fsanitize=alignment -fno-sanitize-recover=all
-                       -Wno-unknown-pragmas -Wno-maybe-uninitialized -Wno-array-bounds)
+set(kernel_options -xc++ -std=c++17 -g1 -fno-strict-aliasing
+                   -fno-exceptions -fsanitize=alignment -fno-sanitize-recover=all
+                   -Wno-unknown-pragmas -Wno-maybe-uninitialized -Wno-array-bounds)
+target_compile_options(emulator_kernels PRIVATE ${kernel_options})
 if(has_native_flag)
   target_compile_options(emulator_kernels PRIVATE -march=native)
   set_property(SOURCE emulator/tensor_cores.c PROPERTY COMPILE_OPTIONS -march=native -O3)
@@ -36,6 +37,16 @@ set_target_properties(apus_emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(gpu_support STATIC ${support_sources})
 target_link_libraries(gpu_support PUBLIC test_support)
+
+add_executable(find_card find_card.c)
+target_link_libraries(find_card PRIVATE apus_library)
+
+add_executable(emulator_checks emulator/checks/checks.c emulator/checks/faults.cu)
+set_source_files_properties(emulator/checks/faults.cu PROPERTIES LANGUAGE CXX
+                            COMPILE_OPTIONS "${kernel_options}")
+target_include_directories(emulator_checks PRIVATE emulator)
+target_link_libraries(emulator_checks PRIVATE emulated_card test_support)
+add_test(NAME emulator_checks COMMAND emulator_checks)
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS test_sources)

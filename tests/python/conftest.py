@@ -11,6 +11,8 @@ OUTSIDE = {
     "configs": "published checkpoints' config.json files, a folder each",
     "vocabs": "llama.cpp's ggml-vocab-*.gguf files",
 }
+# Only the tests that ask for the `gpu_apus` fixture see a card.
+VISIBLE_CARDS = "CUDA_VISIBLE_DEVICES"
 
 
 def pytest_addoption(parser):
@@ -45,6 +47,30 @@ def is_sanitized(apus):
 def unsanitized(is_sanitized):
     if is_sanitized:
         pytest.skip("a sanitizer's own memory is in no plan")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def visible_cards():
+    """Hides the cards, so that `auto` means the CPU, and gives the setting that it replaced."""
+    before = os.environ.get(VISIBLE_CARDS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(VISIBLE_CARDS, "")
+        yield before
+
+
+@pytest.fixture(params=["emulated", pytest.param("card", marks=pytest.mark.card)])
+def gpu_apus(request, build, visible_cards, monkeypatch):
+    """A program that has a GPU: first the emulated one, and then the machine's."""
+    if request.param == "emulated":
+        return build / "apus_emulated"
+    if visible_cards is None:
+        monkeypatch.delenv(VISIBLE_CARDS)
+    else:
+        monkeypatch.setenv(VISIBLE_CARDS, visible_cards)
+    search = subprocess.run([build / "tests/gpu/find_card"], capture_output=True, text=True)
+    if search.returncode != 0:
+        pytest.skip(f"it needs a GPU, but {search.stdout.strip()}")
+    return build / "apus"
 
 
 @pytest.fixture(scope="session")
