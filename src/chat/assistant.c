@@ -175,7 +175,8 @@ Assistant *assistant_open(const AssistantOptions *options, Error *error) {
     Assistant *assistant = create(options, error);
     if (!assistant || !find_model(assistant, options, false, &assistant->folder, error) ||
         !(prepare(assistant, options, assistant->folder.text, error) || advise(error)) ||
-        !model_finish(assistant->model, &assistant->log, error)) {
+        !model_finish(assistant->model, &assistant->log, error) ||
+        !engine_start(assistant->engine, &assistant->log, error)) {
         assistant_close(assistant);
         return NULL;
     }

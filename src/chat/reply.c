@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/system.h"
+#include "chat/boundaries.h"
 #include "chat/characters.h"
 #include "chat/choice_text.h"
 #include "chat/echo.h"
@@ -42,10 +43,15 @@ static Job *submit(Assistant *assistant, const ReplyRequest *request, Error *err
     };
     job.sampling.biases = request->biases;
     job.sampling.bias_count = request->bias_count;
-    if (!request->ignore_eos) {
-        job.stop_tokens = assistant_stop_tokens(assistant, &job.stop_token_count);
-    }
-    return engine_submit(assistant_engine(assistant), &job, error);
+    size_t stop_count;
+    job.stop_tokens = assistant_stop_tokens(assistant, &stop_count);
+    job.stop_token_count = request->ignore_eos ? 0 : stop_count;
+    Buffer boundaries = {.budget = assistant_budget(assistant)};
+    bool ok = boundaries_find(assistant_tokenizer(assistant), job.stop_tokens, stop_count, &job,
+                              &boundaries, error);
+    Job *submitted = ok ? engine_submit(assistant_engine(assistant), &job, error) : NULL;
+    buffer_free(&boundaries);
+    return submitted;
 }
 
 static bool prepare_text(Reply *reply, const Tokenizer *tokenizer, const ReplyRequest *request,

@@ -2,10 +2,12 @@
 
 #include <dirent.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/checked.h"
 #include "base/file.h"
+#include "base/json_writer.h"
 #include "checkpoint/safetensors.h"
 
 #define FIRST_SHARD_PREFIX "model-00001-of-"
@@ -275,6 +277,27 @@ const Json *checkpoint_config(const Checkpoint *checkpoint) {
 const Json *checkpoint_metadata(const Checkpoint *checkpoint) {
     size_t count;
     return open_files(checkpoint, &count)[0].metadata;
+}
+
+bool checkpoint_digest(const Checkpoint *checkpoint, Digest *digest, Error *error) {
+    Buffer config = {.budget = checkpoint->arena.budget};
+    json_write_tree(&(JsonWriter){.out = &config}, NULL, checkpoint->config);
+    *digest = digest_extend((Digest){0}, config.bytes, config.length);
+    bool ok = buffer_check(&config, error);
+    buffer_free(&config);
+    size_t count;
+    const SafetensorsFile *files = open_files(checkpoint, &count);
+    for (size_t i = 0; ok && i < count; i++) {
+        struct stat status;
+        if (fstat(files[i].descriptor, &status) != 0) {
+            return error_from_errno(error, "%s", files[i].path);
+        }
+        // No program can set the time of change back.
+        int64_t facts[] = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                           status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+        *digest = digest_extend(*digest, facts, sizeof facts);
+    }
+    return ok;
 }
 
 const Tensor *checkpoint_tensors(const Checkpoint *checkpoint, size_t *count) {

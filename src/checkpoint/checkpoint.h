@@ -2,6 +2,7 @@
 // Opening checks every shape and offset against the files' lengths and reads no weights.
 #pragma once
 
+#include "base/digest.h"
 #include "base/json.h"
 #include "checkpoint/tensor.h"
 
@@ -16,6 +17,9 @@ Checkpoint *checkpoint_open(Budget *budget, const char *folder, Error *error);
 Checkpoint *checkpoint_open_file(Budget *budget, const char *path, Error *error);
 // NULL is accepted.
 void checkpoint_close(Checkpoint *checkpoint);
+
+// Changes with the config, and whenever a file of weights is written to or replaced.
+bool checkpoint_digest(const Checkpoint *checkpoint, Digest *digest, Error *error);
 
 // All of these live as long as the checkpoint.
 const char *checkpoint_folder(const Checkpoint *checkpoint);

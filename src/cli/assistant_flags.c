@@ -29,6 +29,18 @@ bool assistant_flags_settings(const Flags *flags, Settings *settings, Error *err
     return true;
 }
 
+static EngineOptions engine_options(const Flags *flags) {
+    size_t memory = size_mul(flag_integer(flags, FLAG_CACHE_RAM), MIB);
+    return (EngineOptions){
+        .parallel = flag_integer(flags, FLAG_PARALLEL),
+        .queue_size = flag_integer(flags, FLAG_QUEUE_SIZE),
+        .cache_memory = memory,
+        .no_memory_cache = flag_given(flags, FLAG_CACHE_RAM) && memory == 0,
+        .cache_folder = flag_text(flags, FLAG_CACHE_DIR),
+        .cache_size = size_mul(flag_integer(flags, FLAG_CACHE_SIZE), MIB),
+    };
+}
+
 AssistantOptions assistant_flags_options(const Invocation *invocation) {
     const Flags *flags = invocation->flags;
     return (AssistantOptions){
@@ -38,8 +50,7 @@ AssistantOptions assistant_flags_options(const Invocation *invocation) {
         .memory_limit = size_max(1, budget_left(invocation->budget)),
         .limits_process = true,
         .model = model_flags_options(flags),
-        .engine = {.parallel = flag_integer(flags, FLAG_PARALLEL),
-                   .queue_size = flag_integer(flags, FLAG_QUEUE_SIZE)},
+        .engine = engine_options(flags),
         .log = invocation->log,
     };
 }

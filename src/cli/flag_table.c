@@ -108,6 +108,14 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_SEED] = {"--seed", "N", GENERATORS, VALUE_INTEGER, 0, LARGEST_SEED,
                    .help = "The seed of sampling (default: a new one for each reply)"},
 
+    [FLAG_CACHE_RAM] =
+        {"--cache-ram", "MIB", GENERATORS, VALUE_INTEGER, 0, MOST,
+         .help = "The most memory for cached prompts; 0 is none (default: what is left)"},
+    [FLAG_CACHE_DIR] = {"--cache-dir", "FOLDER", GENERATORS, VALUE_TEXT,
+                        .help = "Also keep cached prompts on disk, in this folder"},
+    [FLAG_CACHE_SIZE] = {"--cache-size", "MIB", GENERATORS, VALUE_INTEGER, 1, MOST,
+                         .fallback = "16384", .help = "The most that --cache-dir holds"},
+
     [FLAG_CTX_SIZE] = {"--ctx-size", "N", RUNNERS, VALUE_INTEGER, 2, MOST,
                        .help = "Tokens of context (default: the model's, or what suits memory)"},
     [FLAG_MEM_LIMIT] = {"--mem-limit", "MIB", RUNNERS | WRITERS, VALUE_INTEGER, 1, MOST,

@@ -1,25 +1,37 @@
-// The engine's thread, and the inbox through which jobs reach it.
+// The engine's thread, and the inbox through which jobs and calls for memory reach it.
 #include "engine/engine.h"
 
-#include <errno.h>
-
 #include "base/checked.h"
+#include "base/file.h"
+#include "base/system.h"
 #include "engine/scheduler.h"
+#include "engine/thread.h"
 
-#define STACK_SIZE MIB
+// How long a shutdown waits for the disk cache's writes.
+#define FLUSH_SECONDS 10.0
 
 struct Engine {
     Budget *budget;
-    const ModelInfo *info;
+    Model *model;
+    Path cache_folder;
+    Admission admission;
+    StateStore store;
     Scheduler *scheduler;
-    pthread_t thread;
+    Thread thread;
+    Doorbell bell;
 
     pthread_mutex_t lock; // Guards what follows. It is never held during a step.
-    pthread_cond_t changed;
     Job *inbox;
     Job **inbox_end;
     Error ending; // Once it has a code, every job fails with it.
+    // Other threads that lack memory add it up here, and wait for a round of evictions.
+    size_t wanted;
+    uint64_t rounds;
+    uint64_t fruitful_rounds;
+    pthread_cond_t round_ended;
 };
+
+static _Thread_local bool is_engine_thread;
 
 // The first reason stays.
 static void end_with(Engine *engine, const Error *reason) {
@@ -27,62 +39,82 @@ static void end_with(Engine *engine, const Error *reason) {
     if (engine->ending.code == ERROR_NONE) {
         engine->ending = *reason;
     }
-    pthread_cond_signal(&engine->changed);
+    pthread_cond_broadcast(&engine->round_ended);
     pthread_mutex_unlock(&engine->lock);
+    doorbell_ring(&engine->bell);
 }
 
-// Sleeps while there is nothing to do. False once the engine is ending.
-static bool receive_jobs(Engine *engine) {
-    pthread_mutex_lock(&engine->lock);
-    while (!engine->inbox && engine->ending.code == ERROR_NONE &&
-           scheduler_is_idle(engine->scheduler)) {
-        pthread_cond_wait(&engine->changed, &engine->lock);
+// The engine's own thread evicts where that is safe, and must not wait for itself.
+static bool reclaim(void *context, size_t size) {
+    Engine *engine = context;
+    size_t room = size_add(budget_left(engine->budget), model_host_state_size(engine->model));
+    if (is_engine_thread || size > room || engine_stats(engine).cache_entries == 0) {
+        return false;
     }
+    pthread_mutex_lock(&engine->lock);
+    engine->wanted = size_add(engine->wanted, size);
+    uint64_t round = engine->rounds;
+    uint64_t fruitful = engine->fruitful_rounds;
+    doorbell_ring(&engine->bell);
+    while (engine->rounds == round && engine->ending.code == ERROR_NONE) {
+        pthread_cond_wait(&engine->round_ended, &engine->lock);
+    }
+    bool has_freed = engine->fruitful_rounds != fruitful;
+    pthread_mutex_unlock(&engine->lock);
+    return has_freed || budget_left(engine->budget) >= size;
+}
+
+static void evict_for_others(Engine *engine) {
+    uint64_t before = engine->store.evictions;
+    state_store_free_up(&engine->store, engine->wanted);
+    engine->wanted = 0;
+    engine->rounds++;
+    engine->fruitful_rounds += engine->store.evictions != before;
+    pthread_cond_broadcast(&engine->round_ended);
+}
+
+// False once the engine is ending.
+static bool receive(Engine *engine) {
+    pthread_mutex_lock(&engine->lock);
     while (engine->inbox) {
         Job *job = engine->inbox;
         engine->inbox = job->newer;
         scheduler_add(engine->scheduler, job);
     }
     engine->inbox_end = &engine->inbox;
+    if (engine->wanted > 0) {
+        evict_for_others(engine);
+    }
     bool running = engine->ending.code == ERROR_NONE;
     pthread_mutex_unlock(&engine->lock);
     return running;
 }
 
+static void flush_disk_cache(Engine *engine) {
+    DiskCache *disk = engine->store.disk;
+    double deadline = system_seconds() + FLUSH_SECONDS;
+    Error failure;
+    while (disk && system_seconds() < deadline && disk_cache_serve(disk, &failure) &&
+           disk_cache_activity(disk) != DISK_IDLE) {
+        doorbell_wait(&engine->bell, deadline);
+    }
+}
+
 static void *run(void *argument) {
     Engine *engine = argument;
-    while (receive_jobs(engine)) {
+    is_engine_thread = true;
+    while (receive(engine)) {
         Error failure;
-        if (!scheduler_step(engine->scheduler, &failure)) {
+        double wake_time;
+        if (scheduler_step(engine->scheduler, &wake_time, &failure)) {
+            doorbell_wait(&engine->bell, wake_time);
+        } else {
             end_with(engine, &failure);
         }
     }
     scheduler_fail_all(engine->scheduler, &engine->ending);
+    flush_disk_cache(engine);
     return NULL;
-}
-
-static bool start_thread(Engine *engine, Error *error) {
-    if (!budget_charge(engine->budget, STACK_SIZE, error)) {
-        return false;
-    }
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    int failure = pthread_create(&engine->thread, &attributes, run, engine);
-    pthread_attr_destroy(&attributes);
-    if (failure) {
-        budget_refund(engine->budget, STACK_SIZE);
-        errno = failure;
-        return error_from_errno(error, "cannot start the engine's thread");
-    }
-    return true;
-}
-
-static void free_stopped(Engine *engine) {
-    scheduler_free(engine->scheduler);
-    pthread_cond_destroy(&engine->changed);
-    pthread_mutex_destroy(&engine->lock);
-    budget_free(engine);
 }
 
 Engine *engine_create(Budget *budget, Model *model, const EngineOptions *options, Error *error) {
@@ -91,24 +123,61 @@ Engine *engine_create(Budget *budget, Model *model, const EngineOptions *options
         return NULL;
     }
     engine->budget = budget;
-    engine->info = model_info(model);
+    engine->model = model;
     engine->inbox_end = &engine->inbox;
     pthread_mutex_init(&engine->lock, NULL);
-    pthread_cond_init(&engine->changed, NULL);
-    engine->scheduler = scheduler_create(budget, model, options, error);
-    if (!engine->scheduler || !start_thread(engine, error)) {
-        free_stopped(engine);
+    pthread_cond_init(&engine->round_ended, NULL);
+    doorbell_init(&engine->bell);
+    admission_init(&engine->admission, budget, model, options);
+    const char *folder = options->cache_folder;
+    if ((!folder || path_format(&engine->cache_folder, error, "%s", folder)) &&
+        state_store_init(&engine->store, budget, model, options, &engine->bell, error) &&
+        thread_prepare(&engine->thread, budget, error)) {
+        engine->scheduler = scheduler_create(&engine->store, &engine->admission, options, error);
+    }
+    if (!engine->scheduler) {
+        engine_free(engine);
         return NULL;
     }
     return engine;
+}
+
+bool engine_start(Engine *engine, const Log *log, Error *error) {
+    DiskCache *disk = engine->store.disk;
+    if (disk && !disk_cache_open(disk, engine->cache_folder.text, log, error)) {
+        return error_prefix(error, "the disk cache");
+    }
+    if (!thread_start(&engine->thread, run, engine, error)) {
+        return false;
+    }
+    budget_set_reclaimer(engine->budget, (Reclaimer){reclaim, engine});
+    return true;
 }
 
 void engine_shut_down(Engine *engine) {
     end_with(engine, &(Error){ERROR_CANCELLED, "the engine is shutting down"});
 }
 
+void engine_free(Engine *engine) {
+    if (!engine) {
+        return;
+    }
+    engine_shut_down(engine);
+    if (engine->thread.has_started) {
+        budget_set_reclaimer(engine->budget, (Reclaimer){0});
+    }
+    thread_end(&engine->thread);
+    scheduler_free(engine->scheduler);
+    state_store_free(&engine->store);
+    admission_free(&engine->admission);
+    doorbell_free(&engine->bell);
+    pthread_cond_destroy(&engine->round_ended);
+    pthread_mutex_destroy(&engine->lock);
+    budget_free(engine);
+}
+
 EngineStats engine_stats(Engine *engine) {
-    return scheduler_stats(engine->scheduler);
+    return admission_stats(&engine->admission);
 }
 
 bool engine_check(Engine *engine, Error *error) {
@@ -121,17 +190,8 @@ bool engine_check(Engine *engine, Error *error) {
     return !has_failed;
 }
 
-void engine_free(Engine *engine) {
-    if (engine) {
-        engine_shut_down(engine);
-        pthread_join(engine->thread, NULL);
-        budget_refund(engine->budget, STACK_SIZE);
-        free_stopped(engine);
-    }
-}
-
 Job *engine_submit(Engine *engine, const JobRequest *request, Error *error) {
-    Job *job = job_create(engine->budget, engine->info, request, error);
+    Job *job = job_create(engine->budget, model_info(engine->model), request, error);
     if (!job) {
         return NULL;
     }
@@ -140,17 +200,17 @@ Job *engine_submit(Engine *engine, const JobRequest *request, Error *error) {
     if (!is_running) {
         *error = engine->ending;
     }
-    bool accepted = is_running && scheduler_take_place(engine->scheduler, error);
+    bool accepted = is_running && admission_accept(&engine->admission, job, error);
     if (accepted) {
         job_retain(job);
         *engine->inbox_end = job;
         engine->inbox_end = &job->newer;
-        pthread_cond_signal(&engine->changed);
     }
     pthread_mutex_unlock(&engine->lock);
     if (!accepted) {
         job_free(job);
         return NULL;
     }
+    doorbell_ring(&engine->bell);
     return job;
 }

@@ -10,6 +10,8 @@
 #define ENGINE_MAX_TOP_LOGPROBS 20
 #define ENGINE_PARALLEL 256
 #define ENGINE_QUEUE_SIZE 4096
+#define ENGINE_CACHE_SIZE ((uint64_t)16 << 30)
+#define ENGINE_PATIENCE 30.0
 
 typedef struct Engine Engine;
 typedef struct Job Job;
@@ -18,6 +20,13 @@ typedef struct Job Job;
 typedef struct {
     size_t parallel;   // The most jobs that run at once: what memory allows, up to ENGINE_PARALLEL.
     size_t queue_size; // The most that wait to begin: ENGINE_QUEUE_SIZE.
+    size_t cache_memory; // The most bytes that the prompt cache holds: what the budget has left.
+    bool no_memory_cache;
+    const char *cache_folder; // Where it is also kept on disk: nowhere.
+    uint64_t cache_size;      // The most bytes there: ENGINE_CACHE_SIZE.
+    // Seconds that the oldest job waits for memory which others than the engine hold, before it
+    // fails: ENGINE_PATIENCE.
+    double patience;
 } EngineOptions;
 
 typedef struct {
@@ -27,8 +36,8 @@ typedef struct {
     size_t paused; // Begun, and waiting for memory.
     // The prompt cache, now.
     size_t cache_entries;
-    size_t cache_bytes; // With what it shares with active jobs.
-    size_t disk_entries;
+    size_t cache_bytes;  // Beside what running jobs hold.
+    size_t disk_entries; // Files.
     uint64_t disk_bytes;
     // Totals since the start.
     uint64_t jobs_begun;
@@ -52,6 +61,11 @@ typedef struct {
     bool logprobs;
     size_t top_logprobs;
     bool score_prompt; // Send a JOB_PROMPT_TOKEN for each prompt token but the first.
+    // Where the prompt's messages end, ascending and below its length. The last is the start of the
+    // generation prompt. A model that cannot rewind takes snapshots there.
+    const size_t *boundaries;
+    size_t boundary_count;
+    size_t question_end; // The one of them that ends the user's latest message, or 0.
 } JobRequest;
 
 typedef enum {
@@ -82,11 +96,14 @@ typedef struct {
     double queue_seconds; // From submission until it began, or until now.
 } JobProgress;
 
-// Borrows the model, which nobody else may step until the engine is freed.
+// Borrows the model, which nobody else may step until the engine is freed. It takes its
+// memory at once, so that a model which is only prepared can plan around it.
 Engine *engine_create(Budget *budget, Model *model, const EngineOptions *options, Error *error);
+// Once the model is finished, and before any job. It opens the disk cache.
+bool engine_start(Engine *engine, const Log *log, Error *error);
 // Fails every live and later job with ERROR_CANCELLED.
 void engine_shut_down(Engine *engine);
-// Its jobs must be freed first.
+// Its jobs must be freed first. It waits a few seconds at most for the disk cache's writes.
 void engine_free(Engine *engine);
 
 EngineStats engine_stats(Engine *engine);

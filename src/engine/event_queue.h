@@ -2,23 +2,23 @@
 // pile up, in a few bytes each, until they are read.
 #pragma once
 
-#include <pthread.h>
-
 #include "base/buffer.h"
+#include "engine/doorbell.h"
 #include "engine/engine.h"
 
 typedef struct {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    Buffer written; // Under the lock, as is the failure.
-    Error failure;
-    Buffer taken; // The reader's own: it takes all that was written at once.
+    Doorbell bell;
+    pthread_mutex_t lock; // Guards what follows.
+    Buffer written;
     size_t read_to;
+    Error failure;
 } EventQueue;
 
 void event_queue_init(EventQueue *queue, Budget *budget);
 void event_queue_free(EventQueue *queue);
 
+// Takes the memory for `count` pushes, of events with up to `top_count` alternatives.
+bool event_queue_reserve(EventQueue *queue, size_t count, size_t top_count, Error *error);
 bool event_queue_push(EventQueue *queue, const JobEvent *event, Error *error);
 // The reader sees this after the events before it. It needs no memory.
 void event_queue_fail(EventQueue *queue, const Error *failure);

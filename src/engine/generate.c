@@ -71,6 +71,7 @@ static bool start_choices(Job *job, Sampler *sampler, Row *row, Error *error) {
     for (size_t i = 1; i < job->request.choices; i++) {
         Error no_room; // A choice left without a sequence is paused, and reads the prompt later.
         job->choices[i].sequence = sequence_fork(job->choices[0].sequence, &no_room);
+        job->choices[i].latest_snapshot = job->choices[0].latest_snapshot;
         job->choices[i].state = CHOICE_LIVE;
     }
     for (size_t i = 0; i < job->request.choices; i++) {

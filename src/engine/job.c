@@ -56,25 +56,29 @@ static bool check_request(const JobRequest *request, const ModelInfo *model, Err
     return check_prompt(request, model, error);
 }
 
-static const int32_t *copy_tokens(int32_t *copy, const int32_t *tokens, size_t count) {
-    return count > 0 ? memcpy(copy, tokens, count * sizeof *tokens) : NULL;
+// Copies to `*next`, and moves that on.
+static const void *copy_array(char **next, const void *items, size_t size) {
+    *next += size;
+    return size > 0 ? memcpy(*next - size, items, size) : NULL;
 }
 
 Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *request, Error *error) {
     if (!check_request(request, model, error)) {
         return NULL;
     }
-    size_t token_count = size_add(request->prompt_length, request->stop_token_count);
-    size_t size = sizeof(Job) + request->choices * sizeof(Choice);
-    Job *job = budget_alloc(budget, size_add(size, size_mul(token_count, sizeof(int32_t))), error);
+    size_t boundaries_size = request->boundary_count * sizeof(size_t);
+    size_t prompt_size = request->prompt_length * sizeof(int32_t);
+    size_t stops_size = size_mul(request->stop_token_count, sizeof(int32_t));
+    size_t size = sizeof(Job) + request->choices * sizeof(Choice) + boundaries_size + prompt_size;
+    Job *job = budget_alloc(budget, size_add(size, stops_size), error);
     if (!job) {
         return NULL;
     }
-    int32_t *tokens = (int32_t *)(job->choices + request->choices);
+    char *next = (char *)(job->choices + request->choices);
     job->request = *request;
-    job->request.prompt = copy_tokens(tokens, request->prompt, request->prompt_length);
-    job->request.stop_tokens = copy_tokens(tokens + request->prompt_length, request->stop_tokens,
-                                           request->stop_token_count);
+    job->request.boundaries = copy_array(&next, request->boundaries, boundaries_size);
+    job->request.prompt = copy_array(&next, request->prompt, prompt_size);
+    job->request.stop_tokens = copy_array(&next, request->stop_tokens, stops_size);
     job->request.max_tokens =
         size_min(request->max_tokens, model->context - request->prompt_length);
     job->request.sampling.biases = NULL;
@@ -116,23 +120,20 @@ void job_release(Job *job) {
     budget_free(job);
 }
 
-void choice_pause(Choice *choice) {
-    if (choice->sequence) {
-        sequence_free(choice->sequence);
-        choice->sequence = NULL;
+bool choice_reserve_output(Choice *choice, size_t most_outputs, Error *error) {
+    Job *job = choice->job;
+    const JobRequest *request = &job->request;
+    // Each choice may get a token and its end.
+    size_t events = 2 * request->choices + (request->score_prompt ? most_outputs : 0);
+    bool starts_all = job->choices[request->choices - 1].state == CHOICE_UNBORN;
+    Choice *end = starts_all ? job->choices + request->choices : choice + 1;
+    for (; choice < end; choice++) {
+        if (!buffer_reserve(&choice->reply, sizeof(int32_t), error) ||
+            !penalties_reserve(&choice->penalties, error)) {
+            return false;
+        }
     }
-}
-
-void choice_end(Choice *choice) {
-    choice_pause(choice);
-    choice->state = CHOICE_ENDED;
-}
-
-void job_fail(Job *job, const Error *failure) {
-    for (size_t i = 0; i < job->request.choices; i++) {
-        choice_end(&job->choices[i]);
-    }
-    event_queue_fail(&job->events, failure);
+    return event_queue_reserve(&job->events, events, request->top_logprobs, error);
 }
 
 JobEventKind job_next(Job *job, double timeout, JobEvent *event, Error *error) {

@@ -2,8 +2,10 @@
 // in the event queue and the atomic fields.
 #pragma once
 
+#include "engine/cache/disk_cache.h"
 #include "engine/event_queue.h"
 #include "engine/penalties.h"
+#include "engine/snapshots.h"
 
 typedef enum {
     CHOICE_UNBORN, // The first choice is still reading the prompt for it.
@@ -11,7 +13,7 @@ typedef enum {
     CHOICE_ENDED,
 } ChoiceState;
 
-typedef struct {
+typedef struct Choice {
     Job *job;
     size_t index;
     atomic_bool closed; // Set by the reader, who wants no more of it.
@@ -20,9 +22,14 @@ typedef struct {
     ChoiceState state;
     Buffer reply; // Its tokens, as int32_t.
     Penalties penalties;
-    size_t next_output; // The first position whose logits are still wanted.
-    Sequence *sequence; // NULL before it is admitted, and while it is paused.
-    size_t refused_at;  // One more than the free bytes when it last found no room, or 0.
+    size_t next_output;  // The first position whose logits are still wanted.
+    Sequence *sequence;  // NULL before it is admitted, and while it is paused.
+    DiskTask *loading;   // Of a longer sequence, which will replace that one.
+    size_t known_tokens; // How many of its tokens the cache knew, with their state or not.
+    size_t latest_snapshot;
+    bool has_advanced; // Since it got its sequence.
+    bool was_refused;  // It found no memory when it last asked.
+    struct Choice *next_ready;
 } Choice;
 
 struct Job {
@@ -34,8 +41,19 @@ struct Job {
     _Atomic double began; // 0 while it is queued.
     atomic_size_t prompt_done;
     atomic_size_t prompt_cached;
-    Job *older; // In the scheduler's list. `newer` also links the engine's inbox.
+
+    // The rest belongs to the engine's thread, but for the choices' flags.
+    Job *older; // In one of the scheduler's lists. `newer` also links the engine's inbox.
     Job *newer;
+    bool has_computed;
+    SnapshotPlan snapshots;
+    // While it is queued.
+    bool is_looked_up;
+    size_t cached_guess;
+    size_t compared; // No running job shares much more than so many tokens with it.
+    Job *leader;     // It waits, with a reference, until this job has read `awaited` tokens.
+    size_t awaited;
+
     Choice choices[];
 };
 
@@ -46,14 +64,21 @@ void job_release(Job *job);
 
 // These are for the engine's thread.
 
-// Ends every choice, and tells the reader why.
-void job_fail(Job *job, const Error *failure);
-// Gives back the choice's share of the model's memory.
-void choice_pause(Choice *choice);
-void choice_end(Choice *choice);
+// Takes the memory for all that a step with up to `most_outputs` rows of logits adds to the job.
+bool choice_reserve_output(Choice *choice, size_t most_outputs, Error *error);
+
+// The scheduler takes its sequence before the next step.
+static inline void choice_end(Choice *choice) {
+    choice->state = CHOICE_ENDED;
+}
 
 static inline bool job_has_begun(const Job *job) {
     return atomic_load(&job->began) != 0;
+}
+
+// The most tokens that one of its sequences may reach.
+static inline size_t job_longest(const Job *job) {
+    return job->request.prompt_length + job->request.max_tokens;
 }
 
 // Of the prompt and the reply together.

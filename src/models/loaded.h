@@ -21,6 +21,7 @@ struct Model {
     Arena arena;          // Holds the network and the bindings.
     Network network;
     ModelInfo info;
+    Digest checkpoint_digest;
     GpuOffer gpu;
     Budget gpu_budget;
 

@@ -58,7 +58,9 @@ static bool declare(Model *model, const Json *config, Error *error) {
 
 static bool bind_checkpoint(Model *model, const char *folder, Error *error) {
     model->checkpoint = checkpoint_open(model->budget, folder, error);
-    if (!model->checkpoint || !declare(model, checkpoint_config(model->checkpoint), error)) {
+    if (!model->checkpoint ||
+        !checkpoint_digest(model->checkpoint, &model->checkpoint_digest, error) ||
+        !declare(model, checkpoint_config(model->checkpoint), error)) {
         return false;
     }
     model->bindings = bind_weights(&model->network, model->checkpoint, error);

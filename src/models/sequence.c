@@ -4,18 +4,18 @@
 
 #include "base/checked.h"
 #include "models/loaded.h"
+#include "models/saved_state.h"
 
 static size_t page_of(StateKind kind, size_t slot) {
     return kind == STATE_RECURRENT ? 0 : slot / KV_PAGE_TOKENS;
 }
 
-static size_t pages_for(const Model *model, StateKind kind, size_t tokens) {
+size_t pages_for(const Model *model, StateKind kind, size_t tokens) {
     return tokens == 0 || model->network.states[kind].layers == 0 ? 0
                                                                   : page_of(kind, tokens - 1) + 1;
 }
 
-// The first page that the token after `length` others can see.
-static size_t first_page_seen(const Model *model, StateKind kind, size_t length) {
+size_t first_page_seen(const Model *model, StateKind kind, size_t length) {
     size_t window = model->network.states[kind].window;
     return window ? page_of(kind, length + 1 - size_min(length + 1, window)) : 0;
 }
@@ -208,6 +208,18 @@ static bool own_page(Model *model, StateKind kind, PageTable *table, size_t inde
     return true;
 }
 
+static bool take_pages(Model *model, StateKind kind, PageTable *table, size_t needed,
+                       Error *error) {
+    for (; table->count < needed; table->count++) {
+        Page page;
+        if (!take_page(model, kind, &page, error)) {
+            return false;
+        }
+        set_page(table, table->count, page);
+    }
+    return true;
+}
+
 static bool reserve_kind(Sequence *sequence, StateKind kind, size_t count, Error *error) {
     Model *model = sequence->model;
     PageTable *table = &sequence->tables[kind];
@@ -219,14 +231,7 @@ static bool reserve_kind(Sequence *sequence, StateKind kind, size_t count, Error
         (next < table->count && !own_page(model, kind, table, next, error))) {
         return false;
     }
-    for (; table->count < needed; table->count++) {
-        Page page;
-        if (!take_page(model, kind, &page, error)) {
-            return false;
-        }
-        set_page(table, table->count, page);
-    }
-    return true;
+    return take_pages(model, kind, table, needed, error);
 }
 
 bool sequence_reserve(Sequence *sequence, size_t count, Error *error) {
@@ -293,6 +298,38 @@ void sequence_truncate(Sequence *sequence, size_t length) {
         table->count = kept;
         table->first = size_min(table->first, kept);
     }
+}
+
+// Keeps only the whole pages of what grows, and starts the other tables where `length` needs them.
+static void drop_tail(Sequence *sequence, StateKind kind, size_t length) {
+    Model *model = sequence->model;
+    PageTable *table = &sequence->tables[kind];
+    size_t kept = kind == STATE_FULL ? sequence->length / KV_PAGE_TOKENS : table->first;
+    while (table->count > kept) {
+        drop_page(model, kind, table, --table->count);
+    }
+    if (kind != STATE_FULL) {
+        table->first =
+            size_min(first_page_seen(model, kind, length), pages_for(model, kind, length));
+        table->count = table->first;
+    }
+}
+
+bool sequence_skip_to(Sequence *sequence, size_t length, Error *error) {
+    Model *model = sequence->model;
+    for (StateKind kind = 0; sequence->length < length && kind < STATE_KINDS; kind++) {
+        drop_tail(sequence, kind, length);
+    }
+    sequence->length = length;
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        PageTable *table = &sequence->tables[kind];
+        size_t needed = pages_for(model, kind, length);
+        if (!grow_table(model, kind, table, needed, error) ||
+            !take_pages(model, kind, table, needed, error)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 size_t sequence_length(const Sequence *sequence) {

@@ -23,6 +23,10 @@ struct Sequence {
 // After a step: counts its tokens, and gives back what fell behind the window.
 void sequence_advance(Sequence *sequence, size_t count);
 
+size_t pages_for(const Model *model, StateKind kind, size_t tokens);
+// The first page that the token after `length` others can see.
+size_t first_page_seen(const Model *model, StateKind kind, size_t length);
+
 // The most that the host's budget is charged for one kind of state, for a sequence that grows to
 // `tokens` in steps of `step_rows`.
 size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows);

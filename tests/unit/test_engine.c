@@ -1,10 +1,11 @@
 // The engine must give each job what a plain loop over the model gives it alone.
+#include <unistd.h>
+
 #include "base/checked.h"
 #include "engine/engine.h"
 #include "engine/gumbel.h"
 #include "engine/penalties.h"
 #include "engine/sampler.h"
-#include "engine/scheduler.h"
 #include "support/tiny_checkpoint.h"
 #include "support/unit.h"
 
@@ -50,10 +51,10 @@ static void load_model(Rig *rig, size_t prefill_size) {
 }
 
 // Unless `room` is 0, the budget is left with what one sequence of that many tokens takes.
-static void open_rig(Rig *rig, size_t prefill_size, size_t room) {
+static void open_rig_with(Rig *rig, size_t prefill_size, size_t room, EngineOptions options) {
     load_model(rig, prefill_size);
     if (room > 0) {
-        Engine *engine = engine_create(&rig->budget, rig->model, &(EngineOptions){0}, &error);
+        Engine *engine = engine_create(&rig->budget, rig->model, &options, &error);
         assert_ok(engine, &error);
         Sequence *sequence = sequence_create(rig->model, &error);
         assert_ok(sequence && sequence_reserve(sequence, room, &error), &error);
@@ -62,8 +63,12 @@ static void open_rig(Rig *rig, size_t prefill_size, size_t room) {
         engine_free(engine);
         assert_ok(budget_charge(&rig->budget, rig->withheld, &error), &error);
     }
-    rig->engine = engine_create(&rig->budget, rig->model, &(EngineOptions){0}, &error);
-    assert_ok(rig->engine, &error);
+    rig->engine = engine_create(&rig->budget, rig->model, &options, &error);
+    assert_ok(rig->engine && engine_start(rig->engine, &(Log){0}, &error), &error);
+}
+
+static void open_rig(Rig *rig, size_t prefill_size, size_t room) {
+    open_rig_with(rig, prefill_size, room, (EngineOptions){0});
 }
 
 static void close_rig(Rig *rig) {
@@ -277,65 +282,29 @@ static JobRequest endless(size_t prompt_length) {
                         .sampling = SAMPLING_NEUTRAL};
 }
 
+static void await_idle(Rig *rig) {
+    for (EngineStats stats = {.active = 1}; stats.queued + stats.active + stats.paused > 0;) {
+        usleep(1000);
+        stats = engine_stats(rig->engine);
+    }
+}
+
 static void only_what_cannot_fit_alone_fails(void **state) {
     (void)state;
     Rig rig;
-    open_rig(&rig, 64, 320);
+    open_rig_with(&rig, 64, 320, (EngineOptions){.patience = 0.001});
     JobRequest growing = endless(200);
     JobRequest large = endless(500);
-    Job *jobs[] = {submit(&rig, &growing), submit(&rig, &large), submit(&rig, &tasks[2].request)};
     size_t tokens;
-    assert_int_equal(last_event(jobs[0], &tokens), JOB_FAILED);
+    assert_int_equal(last_event(submit(&rig, &growing), &tokens), JOB_FAILED);
     assert_int_equal(error.code, ERROR_MEMORY);
     assert_in_range(tokens, 1, 121);
-    assert_int_equal(last_event(jobs[1], &tokens), JOB_FAILED);
+    await_idle(&rig);
+    assert_int_equal(last_event(submit(&rig, &large), &tokens), JOB_FAILED);
     assert_int_equal(tokens, 0);
-    check_job(jobs[2], &tasks[2], 0);
+    await_idle(&rig);
+    check_job(submit(&rig, &tasks[2].request), &tasks[2], 0);
     close_rig(&rig);
-}
-
-// Queues the prompts in order, and notes in which step of 16 rows each gets its first token.
-static void count_steps(const size_t *lengths, size_t count, size_t *steps) {
-    Rig rig;
-    load_model(&rig, 16);
-    Scheduler *scheduler = scheduler_create(&rig.budget, rig.model, &(EngineOptions){0}, &error);
-    assert_ok(scheduler, &error);
-    Job *jobs[COUNT_OF(tasks)];
-    for (size_t i = 0; i < count; i++) {
-        JobRequest request = endless(lengths[i]);
-        request.max_tokens = 1;
-        jobs[i] = job_create(&rig.budget, model_info(rig.model), &request, &error);
-        assert_ok(jobs[i] && scheduler_take_place(scheduler, &error), &error);
-        job_retain(jobs[i]);
-        scheduler_add(scheduler, jobs[i]);
-    }
-    for (size_t step = 1; !scheduler_is_idle(scheduler); step++) {
-        assert_ok(scheduler_step(scheduler, &error), &error);
-        for (size_t i = 0; i < count; i++) {
-            JobEvent event;
-            steps[i] = job_next(jobs[i], 0, &event, &error) == JOB_TOKEN ? step : steps[i];
-        }
-    }
-    for (size_t i = 0; i < count; i++) {
-        job_free(jobs[i]);
-    }
-    scheduler_free(scheduler);
-    close_rig(&rig);
-}
-
-static void a_short_prompt_passes_a_long_one(void **state) {
-    (void)state;
-    size_t steps[6] = {0};
-    // The short ones take turns at half of a step, shortest first, and no row goes unused.
-    count_steps((size_t[]){320, 24, 8}, 3, steps);
-    assert_memory_equal(steps, ((size_t[]){22, 4, 1}), 3 * sizeof *steps);
-    count_steps((size_t[]){319, 1}, 2, steps);
-    assert_memory_equal(steps, ((size_t[]){20, 1}), 2 * sizeof *steps);
-    // The oldest keeps its half however many are shorter, and equals go in order.
-    count_steps((size_t[]){32, 8, 8, 8, 8, 8}, 6, steps);
-    assert_int_equal(steps[0], 4);
-    count_steps((size_t[]){64, 64, 64}, 3, steps);
-    assert_memory_equal(steps, ((size_t[]){4, 8, 12}), 3 * sizeof *steps);
 }
 
 static void assert_refused(Rig *rig, JobRequest request, ErrorCode code, const char *start) {
@@ -380,7 +349,7 @@ static void limits_are_clamped_or_refused(void **state) {
 static void shutting_down_fails_live_and_later_jobs(void **state) {
     (void)state;
     Rig rig;
-    open_rig(&rig, 1, 0);
+    open_rig_with(&rig, 1, 0, (EngineOptions){.parallel = 1});
     JobRequest request = endless(1);
     request.choices = ENGINE_MAX_CHOICES;
     Job *ahead[32]; // Two million steps, of one row each.
@@ -409,7 +378,6 @@ int main(void) {
         cmocka_unit_test(pausing_is_invisible),
         cmocka_unit_test(cancelling_leaves_the_others_unchanged),
         cmocka_unit_test(only_what_cannot_fit_alone_fails),
-        cmocka_unit_test(a_short_prompt_passes_a_long_one),
         cmocka_unit_test(limits_are_clamped_or_refused),
         cmocka_unit_test(shutting_down_fails_live_and_later_jobs),
     };

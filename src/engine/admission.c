@@ -1,0 +1,76 @@
+#include "engine/admission.h"
+
+#include "base/checked.h"
+
+void admission_init(Admission *admission, Budget *budget, const Model *model,
+                    const EngineOptions *options) {
+    *admission = (Admission){
+        .budget = budget,
+        .model = model,
+        .parallel = options->parallel ? options->parallel : ENGINE_PARALLEL,
+        .queue_size = options->queue_size ? options->queue_size : ENGINE_QUEUE_SIZE,
+    };
+    pthread_mutex_init(&admission->lock, NULL);
+}
+
+void admission_free(Admission *admission) {
+    pthread_mutex_destroy(&admission->lock);
+}
+
+// Jobs that will begin as soon as they are seen take no place in the queue.
+static bool check_queue(const Admission *admission, Error *error) {
+    size_t begun = admission->stats.active + admission->stats.paused;
+    size_t about_to_begin = admission->lacks_memory ? 0 : admission->parallel - begun;
+    size_t queued = admission->accepted - admission->dequeued;
+    return queued < size_add(admission->queue_size, about_to_begin) ||
+           error_set(error, ERROR_QUEUE_FULL,
+                     "the queue is full, at %zu waiting; try again later, or raise --queue-size",
+                     queued);
+}
+
+// Sequences can be paused, but a waiting request keeps its own memory. So requests must leave
+// enough for the longest sequence to finish alone.
+static bool check_memory(const Admission *admission, size_t longest, Error *error) {
+    const Model *model = admission->model;
+    size_t live = admission->accepted - admission->dequeued + admission->stats.active +
+                  admission->stats.paused;
+    size_t room = size_add(budget_left(admission->budget), model_host_state_size(model));
+    return live == 0 || room >= model_host_sequence_cost(model, longest) ||
+           error_set(error, ERROR_QUEUE_FULL,
+                     "the queue is full: the memory beside %zu requests is kept for a sequence of "
+                     "%zu tokens; try again later, or raise --mem-limit",
+                     live, longest);
+}
+
+bool admission_accept(Admission *admission, const Job *job, Error *error) {
+    pthread_mutex_lock(&admission->lock);
+    size_t arriving = size_max(admission->longest_arriving, job_longest(job));
+    bool ok = check_queue(admission, error) &&
+              check_memory(admission, size_max(admission->longest, arriving), error);
+    if (ok) {
+        admission->accepted++;
+        admission->longest_arriving = arriving;
+    }
+    pthread_mutex_unlock(&admission->lock);
+    return ok;
+}
+
+void admission_update(Admission *admission, const SchedulerReport *report) {
+    pthread_mutex_lock(&admission->lock);
+    admission->stats = report->stats;
+    admission->dequeued = report->dequeued;
+    admission->lacks_memory = report->lacks_memory;
+    admission->longest = report->longest;
+    if (report->received == admission->accepted) {
+        admission->longest_arriving = 0;
+    }
+    pthread_mutex_unlock(&admission->lock);
+}
+
+EngineStats admission_stats(Admission *admission) {
+    pthread_mutex_lock(&admission->lock);
+    EngineStats stats = admission->stats;
+    stats.queued = admission->accepted - admission->dequeued;
+    pthread_mutex_unlock(&admission->lock);
+    return stats;
+}

@@ -1,0 +1,37 @@
+// Decides whether a job may join the queue, from what the scheduler last said of itself.
+// Every call is safe from any thread.
+#pragma once
+
+#include "engine/job.h"
+
+typedef struct {
+    Budget *budget;
+    const Model *model;
+    size_t parallel;
+    size_t queue_size;
+
+    pthread_mutex_t lock; // Guards what follows.
+    EngineStats stats;
+    uint64_t accepted;
+    uint64_t dequeued;
+    bool lacks_memory;
+    size_t longest;          // Of the jobs that the scheduler has,
+    size_t longest_arriving; // and of those on their way to it.
+} Admission;
+
+typedef struct {
+    EngineStats stats; // But for `queued`.
+    uint64_t received; // Jobs that have reached the scheduler.
+    uint64_t dequeued; // Those of them that have begun, or never will.
+    bool lacks_memory; // To begin the next.
+    size_t longest;    // The most tokens that any of its jobs may reach.
+} SchedulerReport;
+
+void admission_init(Admission *admission, Budget *budget, const Model *model,
+                    const EngineOptions *options);
+void admission_free(Admission *admission);
+
+// Counts the job as queued, or gives ERROR_QUEUE_FULL.
+bool admission_accept(Admission *admission, const Job *job, Error *error);
+void admission_update(Admission *admission, const SchedulerReport *report);
+EngineStats admission_stats(Admission *admission);
