@@ -28,6 +28,7 @@ struct Assistant {
     Settings settings;
     TokenList stop_tokens;
     Model *model;
+    double guessed_speed;
     Engine *engine;
 };
 
@@ -180,6 +181,8 @@ Assistant *assistant_open(const AssistantOptions *options, Error *error) {
         assistant_close(assistant);
         return NULL;
     }
+    // Now, while the engine has no job and leaves the model alone.
+    assistant->guessed_speed = plan_guess_decode_speed(assistant->model);
     return assistant;
 }
 
@@ -247,6 +250,15 @@ const Tokenizer *assistant_tokenizer(const Assistant *assistant) {
 
 const ModelInfo *assistant_model_info(const Assistant *assistant) {
     return model_info(assistant->model);
+}
+
+double assistant_guessed_speed(const Assistant *assistant) {
+    return assistant->guessed_speed;
+}
+
+size_t assistant_gpu_memory(const Assistant *assistant) {
+    const Budget *budget = model_gpu_budget(assistant->model);
+    return budget ? atomic_load(&budget->used) : 0;
 }
 
 bool assistant_expert_stats(const Assistant *assistant, ExpertStats *stats) {

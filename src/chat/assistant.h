@@ -47,6 +47,10 @@ const Plan *assistant_plan(const Assistant *assistant);
 Engine *assistant_engine(Assistant *assistant);
 const Tokenizer *assistant_tokenizer(const Assistant *assistant);
 const ModelInfo *assistant_model_info(const Assistant *assistant);
+// As plan_guess_decode_speed.
+double assistant_guessed_speed(const Assistant *assistant);
+// Bytes in use now.
+size_t assistant_gpu_memory(const Assistant *assistant);
 // As model_expert_stats.
 bool assistant_expert_stats(const Assistant *assistant, ExpertStats *stats);
 // The options' settings over the checkpoint's.

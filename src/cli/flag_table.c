@@ -151,6 +151,9 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_SSD_PREFETCH] = {"--ssd-prefetch", "", COMMAND_SERVE, VALUE_NONE, .help = FOR_SWIFTLM},
     [FLAG_PROMPT_CACHE_ENTRIES] = {"--prompt-cache-entries", "N", COMMAND_SERVE, VALUE_INTEGER, 0,
                                    MOST, .help = FOR_SWIFTLM},
+    [FLAG_DFLASH] = {"--dflash", "", COMMAND_SERVE, VALUE_NONE, .help = FOR_SWIFTLM},
+    [FLAG_DFLASH_BLOCK_SIZE] = {"--dflash-block-size", "N", COMMAND_SERVE, VALUE_INTEGER, 1, MOST,
+                                .help = FOR_SWIFTLM},
 
     [FLAG_HELP] = {"--help", "", ~0U, VALUE_NONE, .help = "Show this help"},
 };

@@ -11,6 +11,8 @@
 #include "server/listener.h"
 #include "server/server.h"
 
+#define NO_DFLASH "there is no block-diffusion drafting, so decoding is plain"
+
 // SwiftLM's flags that have nothing to set here.
 static const struct {
     FlagId id;
@@ -19,6 +21,8 @@ static const struct {
     {FLAG_CALIBRATE, "there is no buffer cache to tune, since the plan fixes all memory"},
     {FLAG_SSD_PREFETCH, "streamed experts are always read ahead, and in parallel"},
     {FLAG_PROMPT_CACHE_ENTRIES, "the prompt cache keeps as many entries as memory holds"},
+    {FLAG_DFLASH, NO_DFLASH},
+    {FLAG_DFLASH_BLOCK_SIZE, NO_DFLASH},
 };
 
 typedef struct {

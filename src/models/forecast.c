@@ -17,6 +17,9 @@
 #define UPLOAD_RATE 25e9
 // Seconds that a layer's kernels spend waiting for each other.
 #define LAYER_LATENCY 35e-6
+// Where nothing may be timed: two channels of DDR5, and a core with AVX2.
+#define USUAL_MEMORY_RATE 60e9
+static const Roofline USUAL_THREAD = {10e9, 200e9, 80e9};
 
 // From its class and size, since it may be absent or busy: A100, H100, or a card for desktops.
 static Roofline gpu_limits(const Card *card) {
@@ -96,6 +99,14 @@ static bool estimate(Model *model, Forecast *forecast, Error *error) {
     }
     placement_release(model);
     return ok;
+}
+
+double plan_guess_decode_speed(Model *model) {
+    double threads =
+        (double)(model->options.threads ? model->options.threads : system_core_count());
+    Roofline cpu = {fmin(threads * USUAL_THREAD.read_bytes, USUAL_MEMORY_RATE),
+                    threads * USUAL_THREAD.integer_ops, threads * USUAL_THREAD.float_ops};
+    return tokens_a_second(model, &model->plan, cpu, 1);
 }
 
 bool plan_forecast(Model *model, Forecast *forecast, Error *error) {

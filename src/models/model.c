@@ -163,6 +163,7 @@ bool model_finish(Model *model, const Log *log, Error *error) {
     model->plan = plan;
     model->info.gpu_memory_peak = plan.gpu.peak;
     model->info.gpu_memory_limit = plan.gpu.limit;
+    model->info.gpu_name = model->info.gpu_layers > 0 ? model->gpu.card.name : NULL;
     plan_warn(model, &plan, log);
     plan_log(model, &plan, log);
     if (!read_weights(model, log, error)) {

@@ -48,6 +48,7 @@ typedef struct {
     size_t gpu_layers;
     size_t gpu_memory_peak; // The plan's, in bytes. Both are 0 without a GPU.
     size_t gpu_memory_limit;
+    const char *gpu_name; // NULL without one.
     // All that the bits of logits and state depend on, beside the checkpoint and the KV format.
     char placement[160];
     bool rewinds; // It has neither windows nor recurrent state, so a sequence can always go back.

@@ -81,6 +81,9 @@ bool plan_forecast(Model *model, Forecast *forecast, Error *error);
 // The one that a finished model was loaded by.
 const Plan *model_plan(const Model *model);
 
+// Tokens a second of a finished model, as if the processor were a usual one. It times nothing.
+double plan_guess_decode_speed(Model *model);
+
 // One line on the device that was chosen, and why. Empty if the options asked for the CPU.
 void plan_describe_choice(const Model *model, const Plan *plan, char *text, size_t size);
 // Warns of what the user asked for and will not get, or may not expect.

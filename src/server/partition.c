@@ -1,21 +1,31 @@
 #include "server/partition.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/system.h"
 
 Partition partition_of(const Assistant *assistant) {
     const Plan *plan = assistant_plan(assistant);
+    const ModelInfo *info = assistant_model_info(assistant);
+    Split split = plan->layout.split;
     Partition partition = {
         .streams_experts = plan->layout.streams_experts,
+        .layers = info->layers,
+        .gpu_layers = split.gpu_layers,
         .weights = plan->weights,
-        .state = plan->state,
-        .required = plan->peak,
-        .available = plan->limit,
+        .state = plan->state + plan->gpu.state,
+        .required = plan->peak + plan->gpu.peak,
+        .fullness = (double)plan->peak / (double)plan->limit,
+        .decode_speed = assistant_guessed_speed(assistant),
         .gpu = PARTITION_NO_GPU,
     };
-    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
-        partition.layers += plan->states[kind].layers;
+    if (split.gpu_layers > 0) {
+        partition.is_split =
+            split.gpu_layers < info->layers || split.host_banks + split.host_mlps > 0;
+        partition.fullness =
+            fmax(partition.fullness, (double)plan->gpu.peak / (double)plan->gpu.limit);
+        snprintf(partition.gpu, sizeof partition.gpu, "%s", info->gpu_name);
     }
     return partition;
 }
@@ -33,10 +43,9 @@ static void write_tenths(JsonWriter *json, const char *key, double value) {
 }
 
 void partition_write(JsonWriter *json, const Partition *partition, PartitionShape shape) {
-    double ratio = (double)partition->required / (double)partition->available;
     json_begin_object(json, "partition");
     json_write_text(json, "strategy", strategy_name(partition));
-    json_write_double(json, "overcommit_ratio", round(ratio * 100) / 100);
+    json_write_double(json, "overcommit_ratio", round(partition->fullness * 100) / 100);
     write_tenths(json, "model_weight_gb", (double)partition->weights / SWIFTLM_GB);
     write_tenths(json, "kv_cache_gb", (double)partition->state / SWIFTLM_GB);
     write_tenths(json, "total_required_gb", (double)partition->required / SWIFTLM_GB);

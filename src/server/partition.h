@@ -16,7 +16,7 @@ typedef struct {
     size_t weights;
     size_t state;
     size_t required; // The peaks of RAM and of the GPU together.
-    size_t available;
+    double fullness; // The larger share that one of them has of its limit.
     double decode_speed;
     char gpu[64];
 } Partition;

@@ -145,7 +145,8 @@ static void respond_with_failure(Call *call) {
     HttpExchange *exchange = call->exchange;
     exchange->status = failure_status(&call->failure);
     exchange->content_type = NULL;
-    if (exchange->status == HTTP_TOO_MANY_REQUESTS) {
+    if (exchange->status == HTTP_TOO_MANY_REQUESTS ||
+        (exchange->status == HTTP_UNAVAILABLE && call->failure.error.code == ERROR_MEMORY)) {
         http_add_header(exchange, "Retry-After", HTTP_RETRY_SECONDS);
     }
     log_failure(call);

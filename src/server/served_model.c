@@ -52,7 +52,8 @@ bool served_model_find_need(const Path *folder, AssistantOptions options, size_t
         return false;
     }
     size_t margin = size_min(LEAST_MARGIN + plan.peak / 4, LARGEST_MARGIN);
-    *need = size_min(room, plan.peak + margin);
+    // The next load would unload a model on the GPU anyway.
+    *need = plan.layout.split.gpu_layers > 0 ? room : size_min(room, plan.peak + margin);
     return true;
 }
 
@@ -102,5 +103,6 @@ void served_model_add_present(const ServedModel *model, PoolStatus *status) {
     status->engine.paused += stats.paused;
     status->engine.cache_bytes += stats.cache_bytes;
     status->engine.disk_bytes += stats.disk_bytes;
+    status->gpu_memory += assistant_gpu_memory(model->assistant);
     status->loaded++;
 }

@@ -102,6 +102,7 @@ def send_crowd(url, expected):
 def test_a_crowd_of_which_a_third_leaves(apus, byte_model, is_sanitized):
     # The connections take 113 MiB of it, so the sequences must share what is left.
     flags = ("--mem-limit", 144, "--ctx-size", 2048, "--threads", 1, "--prefill-size", 64)
+    flags += ("--device", "cpu")
     plan = json.loads(succeed(apus, "plan", "--model", byte_model, "--json", *flags).stdout)
     with start_server(apus, byte_model, *flags) as server:
         url = server.url

@@ -39,7 +39,7 @@ FOLDERS = {
 A, B, C, D = FOLDERS
 # 32 MiB of weights. The limits hold one such model, and two.
 CONFIG = TINY_CONFIG | {"vocab_size": 65536, "max_position_embeddings": 512}
-FLAGS = ["--threads", 1, "--prefill-size", 16]
+FLAGS = ["--threads", 1, "--prefill-size", 16, "--device", "cpu"]
 FOR_ONE, FOR_TWO = ("--mem-limit", 120), ("--mem-limit", 200)
 
 

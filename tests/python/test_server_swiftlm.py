@@ -41,7 +41,8 @@ def test_a_launcher_reads_ready_and_exiting(apus, byte_model):
     flags = (
         "--host 127.0.0.1 --port 0 --max-tokens 8 --ctx-size 512 --temp 0.6 --top-p 1 --top-k 50 "
         "--min-p 0 --repeat-penalty 1.1 --parallel 2 --prefill-size 64 --prompt-cache-entries 4 "
-        "--thinking --no-vision --mem-limit 500 --calibrate --ssd-prefetch --no-token-echo"
+        "--thinking --no-vision --mem-limit 500 --calibrate --ssd-prefetch --no-token-echo "
+        "--gpu-layers 0 --dflash --dflash-block-size 16"
     )
     command = [apus, "--model", byte_model, *flags.split()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -61,7 +62,7 @@ def test_a_launcher_reads_ready_and_exiting(apus, byte_model):
         0,
         {"event": "exiting", "reason": "requested"},
     )
-    for flag in ["--calibrate", "--ssd-prefetch", "--prompt-cache-entries"]:
+    for flag in ["--calibrate", "--ssd-prefetch", "--prompt-cache-entries", "--dflash"]:
         assert re.search(f"^{flag} has no effect: .+", log, re.MULTILINE)
 
 
@@ -71,7 +72,7 @@ def test_a_failure_to_start_gives_its_reason(apus, byte_model, tmp_path):
     for flags, reason in [
         (["--model", tmp_path], "model_load_failed"),
         (["--chat-template-file", broken], "model_load_failed"),
-        (["--ctx-size", 100000, "--mem-limit", 40], "out_of_memory"),
+        (["--ctx-size", 100000, "--mem-limit", 40, "--device", "cpu"], "out_of_memory"),
         (["--cors", "nonsense"], "binary_error"),
     ]:
         result = attempt(apus, "--model", byte_model, "--port", 0, *flags)
@@ -97,7 +98,7 @@ def test_the_log_has_the_fragments_that_scripts_match(server):
 
 
 def test_health_agrees_with_the_plan_and_the_machine(apus, byte_model):
-    flags = ("--ctx-size", 131072 * 8, "--mem-limit", 1000, "--threads", 1)
+    flags = ("--ctx-size", 131072 * 8, "--mem-limit", 1000, "--threads", 1, "--device", "cpu")
     plan = json.loads(succeed(apus, "plan", "--model", byte_model, "--json", *flags).stdout)
     with serve(apus, byte_model, *flags) as url:
         report = health(url)
@@ -105,15 +106,15 @@ def test_health_agrees_with_the_plan_and_the_machine(apus, byte_model):
     memory, partition = report["memory"], report["partition"]
     assert types_of(partition) == PARTITION | {"ssd_stream": bool}
     assert (partition["strategy"], partition["ssd_stream"]) == ("full_gpu", False)
-    layers = TINY_CONFIG["num_hidden_layers"]
-    assert partition["gpu_layers"] + partition["cpu_layers"] == partition["total_layers"] == layers
+    assert partition["cpu_layers"] == partition["total_layers"] == TINY_CONFIG["num_hidden_layers"]
+    assert partition["gpu_layers"] == memory["gpu_active_mb"] == 0 < partition["estimated_tok_s"]
     assert partition["kv_cache_gb"] == round(plan["state_bytes"] / 1e9, 1) > 0
     assert partition["total_required_gb"] == round(plan["peak_bytes"] / 1e9, 1)
     assert partition["overcommit_ratio"] == round(plan["peak_bytes"] / plan["limit_bytes"], 2)
     total = re.search(r"MemTotal:\s*(\d+)", Path("/proc/meminfo").read_text())[1]
     assert memory["total_system_mb"] == int(total) // 1024
     assert 0 == memory["cache_mb"] < memory["active_mb"] <= memory["peak_mb"] <= 1000
-    assert isinstance(memory["gpu_architecture"], str)
+    assert memory["gpu_architecture"] == "none"
 
 
 def test_health_and_metrics_count_replies(server):
@@ -210,3 +211,8 @@ def test_max_prompt_tokens_and_thinking(apus, byte_model, tmp_path):
             ({"reasoning_effort": "none"}, "False"),
         ]:
             assert post(url, "/apply-template", BODY | fields)["prompt"] == thinking
+
+
+def test_a_request_cannot_write_an_event_into_the_log(server):
+    fetch(server.url, "GET", "/%0A%7B%22event%22:%22exiting%22%7D%0A")
+    assert '/ {"event":"exiting"}' in server.log()
