@@ -77,7 +77,7 @@ typedef struct {
 
 // Rotary embedding: turns the pairs (i, i + pairs) of a head by position * frequencies[i].
 typedef struct {
-    const float *frequencies; // [pairs]
+    const float *frequencies; // [pairs], in host memory.
     size_t pairs;
     float *turns; // [rows][cosine, sine][pairs], written by the `prepare_rotary` operation.
 } Rotary;

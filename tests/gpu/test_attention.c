@@ -78,12 +78,11 @@ static Norm draw_norm(Scene *scene, uint64_t seed) {
 }
 
 static Rotary make_rotary(Side *side, size_t pairs, size_t rows) {
-    float frequencies[KV_MAX_HEAD_SIZE / 2];
+    float *frequencies = side_alloc_host(side, pairs * sizeof(float));
     for (size_t i = 0; i < pairs; i++) {
         frequencies[i] = powf(1e6F, -(float)i / (float)pairs);
     }
-    return (Rotary){side_upload(side, frequencies, pairs * sizeof(float)), pairs,
-                    side_alloc(side, rows * 2 * pairs * sizeof(float))};
+    return (Rotary){frequencies, pairs, side_alloc(side, rows * 2 * pairs * sizeof(float))};
 }
 
 // The layer is a page's second, and slots hold NaN until they are stored.
@@ -390,7 +389,7 @@ static void angles_are_accurate_at_far_positions(void **state) {
     Side *gpu = side_open(SIDE_GPU);
     Rotary rotary = make_rotary(gpu, FAR_PAIRS, FAR_ROWS);
     side_run(gpu, turn_far_rows, &rotary);
-    const float *frequencies = side_download(gpu, rotary.frequencies, FAR_PAIRS * sizeof(float));
+    const float *frequencies = rotary.frequencies;
     const float *turns = side_download(gpu, rotary.turns, FAR_ROWS * 2 * FAR_PAIRS * sizeof(float));
     for (size_t row = 0; row < FAR_ROWS; row++) {
         float expected[2 * FAR_PAIRS];

@@ -29,8 +29,14 @@ CacheView cuda_cache_view(Cuda *cuda, const KvAccess *cache) {
 }
 
 void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows, size_t count) {
+    static const char kind = 0;
     Cuda *cuda = cuda_of(backend);
-    RotaryTask task = {step_rows(cuda, rows, count), rotary->frequencies, rotary->turns,
+    size_t size = rotary->pairs * sizeof *rotary->frequencies;
+    StepList frequencies = step_list(cuda, (ListKey){rotary->frequencies, &kind, 0}, size);
+    if (frequencies.unfilled) {
+        memcpy(frequencies.unfilled, rotary->frequencies, size);
+    }
+    RotaryTask task = {step_rows(cuda, rows, count), frequencies.device, rotary->turns,
                        rotary->pairs};
     launch_prepare_rotary(cuda, grid_of(count, 1, HEADS_THREADS), &task);
 }
