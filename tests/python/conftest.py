@@ -1,5 +1,6 @@
 """Where the tests find the build and the optional outside files."""
 
+import os
 import re
 from pathlib import Path
 
