@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "base/checked.h"
-#include "engine/gumbel.h"
+#include "base/gumbel.h"
 #include "engine/logprobs.h"
 #include "engine/penalties.h"
 #include "engine/sampler.h"
@@ -76,12 +76,13 @@ static bool time_case(Budget *budget, Sampler *sampler, const Case *timed, Error
     Penalties penalties;
     bool ok =
         penalties_init(&penalties, budget, &sampling, prompt, PROMPT_LENGTH, VOCABULARY, error);
+    PickRule rule = sampler_rule(&sampling, VOCABULARY);
     double start = thread_seconds();
     for (size_t position = 0; ok && position < PICKS; position++) {
         int32_t token;
-        penalties_apply(&penalties, logits);
-        ok = sampler_pick(sampler, &sampling, logits, gumbel_key(0, 0, position), &token, error);
-        penalties_undo(&penalties, logits);
+        penalties_apply(penalties_adjustments(&penalties), logits);
+        ok = sampler_pick(sampler, rule, logits, gumbel_key(0, 0, position), &token, error);
+        penalties_undo(penalties_adjustments(&penalties), logits);
         ok = ok && penalties_accept(&penalties, token, error) && (!timed->logprobs || score(error));
     }
     printf(" %8.0f", (thread_seconds() - start) / PICKS * 1e6);

@@ -153,6 +153,7 @@ typedef struct {
 } Experts;
 
 typedef struct Backend Backend;
+typedef struct Picking Picking;
 
 typedef struct {
     // out[row] = table[rows[row].token] * factor
@@ -177,4 +178,7 @@ typedef struct {
                         Destination out);
     // values[i] = values[kept[i]], for ascending `kept`.
     void (*keep_rows)(Backend *, float *values, size_t width, const uint32_t *kept, size_t count);
+    // Chooses tokens from logits, as picking.h describes, and ends a step's operations. NULL if the
+    // device is the host, whose sampler reads the rows where they lie.
+    void (*pick)(Backend *, const Picking *picking);
 } Operations;

@@ -3,8 +3,10 @@
 
 #include <stdint.h>
 
+#include "base/everywhere.h"
+
 // Value number `index` of the SplitMix64 stream that starts at `seed`. Nest calls for longer keys.
-static inline uint64_t random_at(uint64_t seed, uint64_t index) {
+EVERYWHERE uint64_t random_at(uint64_t seed, uint64_t index) {
     uint64_t bits = seed + (index + 1) * 0x9E3779B97F4A7C15U;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;

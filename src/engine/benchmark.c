@@ -6,12 +6,14 @@
 #include "base/random.h"
 #include "base/system.h"
 #include "engine/logit_hash.h"
+#include "engine/picker.h"
 
 #define TOKEN_SEED 1
 #define WARM_UP_DECODE_TOKENS 2
 
 typedef struct {
     Model *model;
+    Sampler *sampler;
     size_t streams;
     Sequence **sequences;  // [streams]
     Span *spans;           // [streams]
@@ -32,19 +34,40 @@ static Span next_span(const Run *run, size_t stream, size_t count, size_t output
     return (Span){.sequence = sequence, .tokens = tokens, .count = count, .outputs = outputs};
 }
 
-// Runs the first `count` spans, each of which asks for at most one row of logits.
+// Runs the first `count` spans, and takes each output's best token as a greedy request would.
+static bool step_greedily(Run *run, size_t count, size_t outputs, Error *error) {
+    for (size_t row = 0; row < outputs; row++) {
+        model_pick_requests(run->model)[row] = (PickRequest){.choices = 1};
+    }
+    bool ok = model_step_picking(run->model, run->spans, count, error);
+    for (size_t row = 0; ok && row < outputs; row++) {
+        Picked picked;
+        ok = picker_read(run->model, run->sampler, row, &picked, error);
+    }
+    return ok;
+}
+
+static bool hash_rows(Run *run, size_t outputs, Error *error) {
+    for (size_t row = 0; row < outputs; row++) {
+        const float *logits = model_fetch_row(run->model, row, error);
+        if (!logits) {
+            return false;
+        }
+        run->hash = logit_hash_add(run->hash, logits, model_info(run->model)->vocabulary);
+    }
+    return true;
+}
+
+// Each of the first `count` spans asks for at most one row of logits.
 static bool time_step(Run *run, size_t count, Timing *timing, Error *error) {
+    size_t outputs = count * run->spans[0].outputs;
     ExpertStats before;
     model_expert_stats(run->model, &before);
     double start = system_seconds();
-    const float *logits = model_step(run->model, run->spans, count, error);
+    bool stepped = step_greedily(run, count, outputs, error);
     timing->seconds += system_seconds() - start;
-    if (!logits) {
+    if (!stepped || !hash_rows(run, outputs, error)) {
         return false;
-    }
-    size_t vocabulary = model_info(run->model)->vocabulary;
-    for (size_t row = 0; row < count * run->spans[0].outputs; row++) {
-        run->hash = logit_hash_add(run->hash, logits + row * vocabulary, vocabulary);
     }
     ExpertStats after;
     model_expert_stats(run->model, &after);
@@ -193,11 +216,13 @@ bool benchmark_run(Budget *budget, Model *model, BenchmarkOptions options, Bench
     Arena arena = {.budget = budget};
     Timing *timings = arena_alloc(&arena, 2 * options.repeats * sizeof *timings, error);
     Run run = {.model = model, .streams = options.streams, .length = length};
-    bool ok = timings && prepare_streams(&run, &arena, error) &&
+    run.sampler = sampler_create(budget, info->vocabulary, error);
+    bool ok = timings && run.sampler && prepare_streams(&run, &arena, error) &&
               time_repeats(&run, options, timings, result, error);
     for (size_t stream = 0; run.sequences && stream < run.streams; stream++) {
         sequence_free(run.sequences[stream]);
     }
+    sampler_free(run.sampler);
     arena_free(&arena);
     return ok;
 }

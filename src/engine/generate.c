@@ -1,15 +1,42 @@
 #include "engine/generate.h"
 
 #include "base/system.h"
-#include "engine/gumbel.h"
+#include "engine/picker.h"
 
-// One row, and what every choice that samples from it shares.
-typedef struct {
-    float *logits;
-    bool scored;
-    double normalizer;
-    JobEvent event; // With the most likely tokens filled in.
-} Row;
+_Static_assert(ENGINE_MAX_CHOICES <= PICK_MOST_CHOICES, "one row starts every choice");
+_Static_assert(ENGINE_MAX_TOP_LOGPROBS == PICK_MOST_LIKELY, "an event holds the likely tokens");
+
+// What the row that predicts a position must give. The prompt's last row draws for every choice:
+// their penalties are still the same.
+static PickRequest request_at(const Choice *choice, size_t position, size_t vocabulary) {
+    const JobRequest *request = &choice->job->request;
+    bool in_prompt = position < request->prompt_length;
+    PickRequest pick = {.scored = in_prompt || request->logprobs,
+                        .likely_count = (uint32_t)request->top_logprobs};
+    if (in_prompt) {
+        pick.given = request->prompt[position];
+    } else if (request->max_tokens > 0) {
+        pick.rule = sampler_rule(&request->sampling, vocabulary);
+        pick.adjustments = penalties_adjustments(&choice->penalties);
+        pick.seed = request->sampling.seed;
+        pick.position = (uint32_t)position;
+        pick.first_choice = (uint32_t)choice->index;
+        pick.choices = position == request->prompt_length ? (uint32_t)request->choices : 1;
+    }
+    return pick;
+}
+
+bool generate_step(Model *model, const Span *spans, Choice *const *choices, size_t count,
+                   Error *error) {
+    PickRequest *next = model_pick_requests(model);
+    size_t vocabulary = model_info(model)->vocabulary;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t ahead = 1; ahead <= spans[i].outputs; ahead++) {
+            *next++ = request_at(choices[i], choices[i]->next_output + ahead, vocabulary);
+        }
+    }
+    return model_step_picking(model, spans, count, error);
+}
 
 static bool send_event(Choice *choice, JobEvent *event, JobEventKind kind, Error *error) {
     event->kind = kind;
@@ -18,10 +45,11 @@ static bool send_event(Choice *choice, JobEvent *event, JobEventKind kind, Error
     return event_queue_push(&choice->job->events, event, error);
 }
 
-static bool send_token(Choice *choice, Row *row, JobEventKind kind, int32_t token, Error *error) {
-    row->event.chosen = row->scored ? logprobs_score(row->logits, row->normalizer, token)
-                                    : (TokenScore){.token = token};
-    return send_event(choice, &row->event, kind, error);
+static bool send_token(Choice *choice, const Picked *picked, size_t nth, JobEventKind kind,
+                       Error *error) {
+    JobEvent event = {.chosen = picked->chosen[nth], .top_count = picked->likely_count};
+    memcpy(event.top, picked->likely, picked->likely_count * sizeof *event.top);
+    return send_event(choice, &event, kind, error);
 }
 
 static bool end_at_length(Choice *choice, Error *error) {
@@ -38,28 +66,21 @@ static bool is_stop_token(const JobRequest *request, int32_t token) {
     return false;
 }
 
-static bool extend(Choice *choice, Sampler *sampler, Row *row, Error *error) {
+static bool extend(Choice *choice, const Picked *picked, size_t nth, Error *error) {
     const JobRequest *request = &choice->job->request;
     if (request->max_tokens == 0) {
         return end_at_length(choice, error);
     }
-    int32_t token;
-    uint64_t key = gumbel_key(request->sampling.seed, choice->index, choice_length(choice));
-    penalties_apply(&choice->penalties, row->logits);
-    bool picked = sampler_pick(sampler, &request->sampling, row->logits, key, &token, error);
-    penalties_undo(&choice->penalties, row->logits);
-    if (!picked) {
-        return false;
-    }
+    int32_t token = picked->chosen[nth].token;
     if (is_stop_token(request, token)) {
         choice_end(choice);
-        return send_token(choice, row, JOB_STOP_TOKEN, token, error);
+        return send_token(choice, picked, nth, JOB_STOP_TOKEN, error);
     }
     choice->next_output = choice_length(choice);
     buffer_append(&choice->reply, &token, sizeof token);
     if (!buffer_check(&choice->reply, error) ||
         !penalties_accept(&choice->penalties, token, error) ||
-        !send_token(choice, row, JOB_TOKEN, token, error)) {
+        !send_token(choice, picked, nth, JOB_TOKEN, error)) {
         return false;
     }
     bool has_room = choice_length(choice) < request->prompt_length + request->max_tokens;
@@ -67,7 +88,7 @@ static bool extend(Choice *choice, Sampler *sampler, Row *row, Error *error) {
 }
 
 // The prompt's last row starts every choice.
-static bool start_choices(Job *job, Sampler *sampler, Row *row, Error *error) {
+static bool start_choices(Job *job, const Picked *picked, Error *error) {
     for (size_t i = 1; i < job->request.choices; i++) {
         Error no_room; // A choice left without a sequence is paused, and reads the prompt later.
         job->choices[i].sequence = sequence_fork(job->choices[0].sequence, &no_room);
@@ -75,30 +96,25 @@ static bool start_choices(Job *job, Sampler *sampler, Row *row, Error *error) {
         job->choices[i].state = CHOICE_LIVE;
     }
     for (size_t i = 0; i < job->request.choices; i++) {
-        if (!extend(&job->choices[i], sampler, row, error)) {
+        if (!extend(&job->choices[i], picked, i, error)) {
             return false;
         }
     }
     return true;
 }
 
-bool generate_from_row(Choice *choice, Sampler *sampler, float *logits, size_t vocabulary,
+bool generate_from_row(Choice *choice, Model *model, Sampler *sampler, size_t output,
                        Error *error) {
-    const JobRequest *request = &choice->job->request;
+    Picked picked;
+    if (!picker_read(model, sampler, output, &picked, error)) {
+        return false;
+    }
     size_t predicted = choice->next_output + 1;
-    bool in_prompt = predicted < request->prompt_length;
-    Row row = {.logits = logits, .scored = in_prompt || request->logprobs};
-    if (row.scored) {
-        if (!logprobs_normalizer(logits, vocabulary, &row.normalizer, error)) {
-            return false;
-        }
-        row.event.top_count =
-            logprobs_top(logits, vocabulary, row.normalizer, row.event.top, request->top_logprobs);
-    }
-    if (in_prompt) {
+    size_t prompt_length = choice->job->request.prompt_length;
+    if (predicted < prompt_length) {
         choice->next_output++;
-        return send_token(choice, &row, JOB_PROMPT_TOKEN, request->prompt[predicted], error);
+        return send_token(choice, &picked, 0, JOB_PROMPT_TOKEN, error);
     }
-    return predicted == request->prompt_length ? start_choices(choice->job, sampler, &row, error)
-                                               : extend(choice, sampler, &row, error);
+    return predicted == prompt_length ? start_choices(choice->job, &picked, error)
+                                      : extend(choice, &picked, 0, error);
 }

@@ -4,6 +4,8 @@
 #include "engine/job.h"
 #include "engine/sampler.h"
 
-// `logits` are those of the choice's `next_output`. They are used as scratch and left as found.
-bool generate_from_row(Choice *choice, Sampler *sampler, float *logits, size_t vocabulary,
-                       Error *error);
+// Runs a step, in which each span belongs to the choice in its place.
+bool generate_step(Model *model, const Span *spans, Choice *const *choices, size_t count,
+                   Error *error);
+// `output` is the row of that step for the choice's `next_output`.
+bool generate_from_row(Choice *choice, Model *model, Sampler *sampler, size_t output, Error *error);

@@ -7,7 +7,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#define LOGIT_BLOCK 64
+#include "base/gumbel.h"
+
+#define LOGIT_BLOCK GUMBEL_BLOCK
 
 typedef float Floats __attribute__((vector_size(16)));
 typedef uint32_t FloatBits __attribute__((vector_size(16)));

@@ -56,7 +56,8 @@ size_t logprobs_top(const float *logits, size_t count, double normalizer, TokenS
         for (size_t token = first; token < size_min(count, first + LOGIT_BLOCK); token++) {
             if (logits[token] > to_beat) {
                 found = size_min(found + 1, wanted);
-                insert(logits, logprobs_score(logits, normalizer, (int32_t)token), top, found - 1);
+                TokenLogit scored = {(int32_t)token, logits[token]};
+                insert(logits, logprobs_score(scored, normalizer), top, found - 1);
                 to_beat = found == wanted ? logits[top[found - 1].token] : -INFINITY;
             }
         }

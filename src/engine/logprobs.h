@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "backend/picking.h"
 #include "base/error.h"
 
 typedef struct {
@@ -18,8 +19,8 @@ bool logprobs_check_max(float max, Error *error);
 // Fails if a logit is NaN or infinitely large.
 bool logprobs_normalizer(const float *logits, size_t count, double *normalizer, Error *error);
 
-static inline TokenScore logprobs_score(const float *logits, double normalizer, int32_t token) {
-    return (TokenScore){token, (float)(logits[token] - normalizer)};
+static inline TokenScore logprobs_score(TokenLogit scored, double normalizer) {
+    return (TokenScore){scored.token, (float)(scored.logit - normalizer)};
 }
 
 // Writes the `wanted` most likely tokens, best and then lowest id first, and returns how many there

@@ -2,14 +2,13 @@
 // list, applied to a row in place, and taken back so that the row can be used again.
 #pragma once
 
+#include "backend/adjustment.h"
 #include "base/buffer.h"
 #include "engine/sampling.h"
 
 typedef struct {
-    float repetition;
-    float presence;
-    float frequency;
-    Buffer entries; // A record for each token that is affected, sorted by id.
+    PenaltyRates rates;
+    Buffer entries; // An Adjustment for each token that is affected, sorted by id.
 } Penalties;
 
 // Every token, of the prompt and of the biases, must be below `vocabulary`.
@@ -23,7 +22,9 @@ bool penalties_reserve(Penalties *penalties, Error *error);
 // Counts one more token of the reply.
 bool penalties_accept(Penalties *penalties, int32_t token, Error *error);
 
-// The bias, then the repetition penalty, then the presence and frequency penalties.
-void penalties_apply(Penalties *penalties, float *logits);
+// Borrows the list, until the next call that takes memory.
+Adjustments penalties_adjustments(const Penalties *penalties);
+
+void penalties_apply(Adjustments adjustments, float *logits);
 // Gives back the exact logits that penalties_apply found.
-void penalties_undo(const Penalties *penalties, float *logits);
+void penalties_undo(Adjustments adjustments, float *logits);

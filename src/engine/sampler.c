@@ -2,16 +2,11 @@
 // One pass finds each block's largest logit, and later passes open only the blocks that matter.
 #include "engine/sampler.h"
 
+#include "backend/rank.h"
 #include "base/checked.h"
 #include "base/scalar.h"
-#include "engine/gumbel.h"
+#include "engine/logit_block.h"
 #include "engine/logprobs.h"
-
-// Orders tokens by logit, and then by lowest id: the better token has the larger rank.
-// One more than any token's rank is the cutoff that keeps exactly the better ones.
-typedef uint64_t Rank;
-
-#define RANK_LOWEST ((Rank)0)
 
 // Keeps 1 / temperature finite. No two logits are close enough to tell the difference.
 #define COLDEST 1e-30F
@@ -28,12 +23,6 @@ struct Sampler {
     float max;
     float scale; // 1 / temperature.
 };
-
-static Rank rank_of(float logit, size_t token) {
-    uint32_t bits = f32_to_bits(logit + 0.0F); // The sum turns -0 into +0.
-    uint32_t ordered = bits ^ (-(bits >> 31) | 0x80000000U);
-    return (Rank)ordered << 32 | (uint32_t)~token;
-}
 
 static size_t block_end(const Sampler *sampler, size_t block) {
     return size_min(sampler->vocabulary, (block + 1) * LOGIT_BLOCK);
@@ -98,7 +87,7 @@ static Rank select_rank(Rank *ranks, size_t count, size_t place) {
 
 // The rank of the k-th best token.
 static Rank top_k_cutoff(Sampler *sampler, size_t k) {
-    if (k == 0 || k >= sampler->vocabulary) {
+    if (k == 0) {
         return RANK_LOWEST;
     }
     // Each of the k best blocks has a token at or above the floor, and no other block has one.
@@ -125,21 +114,10 @@ static Rank top_k_cutoff(Sampler *sampler, size_t k) {
     return select_rank(sampler->ranks, count, k - 1);
 }
 
-// The lowest rank that is at least `min_p` times as likely as the best.
-static Rank min_p_cutoff(const Sampler *sampler, float min_p) {
-    if (min_p <= 0) {
-        return RANK_LOWEST;
-    }
-    double least = sampler->max + elementary_log(min_p) / sampler->scale;
-    float logit = (float)least;
-    return rank_of(logit < least ? nextafterf(logit, INFINITY) : logit, UINT32_MAX);
-}
-
 // Copies a block, with the tokens below the cutoff ruled out.
 static void mask_block(const float *block, size_t first, Rank cutoff, float *masked) {
-    uint32_t ordered = (uint32_t)(cutoff >> 32);
-    float least = f32_from_bits(ordered >> 31 ? ordered ^ 0x80000000U : ~ordered);
-    uint32_t last_tied = ~(uint32_t)cutoff;
+    float least = rank_logit(cutoff);
+    uint32_t last_tied = rank_token(cutoff);
     FloatBits tokens = (FloatBits){0, 1, 2, 3} + (uint32_t)first;
     for (size_t i = 0; i < LOGIT_BLOCK; i += 4, tokens += 4) {
         Floats logits = floats_load(block + i);
@@ -206,14 +184,14 @@ static size_t draw(const Sampler *sampler, uint64_t key, Rank cutoff) {
 // Top-p keeps a token if those above it weigh less than `top_p` of what top-k kept. Rather than
 // find that edge, this tests the winner, and draws again among better tokens if it falls outside.
 // The noise is the same each time, so the result is the winner of the exact set.
-static size_t draw_filtered(Sampler *sampler, const Sampling *sampling, uint64_t key) {
-    Rank top_k = top_k_cutoff(sampler, sampling->top_k);
-    Rank min_p = min_p_cutoff(sampler, sampling->min_p);
+static size_t draw_filtered(Sampler *sampler, PickRule rule, uint64_t key) {
+    Rank top_k = top_k_cutoff(sampler, rule.top_k);
+    Rank min_p = rank_at_least(sampler->max + rule.min_p_gap);
     size_t winner = draw(sampler, key, top_k > min_p ? top_k : min_p);
-    if (sampling->top_p >= 1 || winner == sampler->best) {
+    if (rule.top_p >= 1 || winner == sampler->best) {
         return winner;
     }
-    double limit = sampling->top_p * weight_down_to(sampler, top_k);
+    double limit = rule.top_p * weight_down_to(sampler, top_k);
     while (winner != sampler->best) {
         Rank above = rank_of(sampler->logits[winner], winner) + 1;
         if (weight_down_to(sampler, above) < limit) {
@@ -224,17 +202,30 @@ static size_t draw_filtered(Sampler *sampler, const Sampling *sampling, uint64_t
     return winner;
 }
 
-bool sampler_pick(Sampler *sampler, const Sampling *sampling, const float *logits,
-                  uint64_t noise_key, int32_t *token, Error *error) {
+PickRule sampler_rule(const Sampling *sampling, size_t vocabulary) {
+    if (sampling->temperature <= 0) {
+        return (PickRule){0};
+    }
+    float scale = 1 / fmaxf(sampling->temperature, COLDEST);
+    return (PickRule){
+        .min_p_gap = sampling->min_p > 0 ? elementary_log(sampling->min_p) / scale : -INFINITY,
+        .scale = scale,
+        .top_p = sampling->top_p,
+        .top_k = sampling->top_k < vocabulary ? (uint32_t)sampling->top_k : 0,
+    };
+}
+
+bool sampler_pick(Sampler *sampler, PickRule rule, const float *logits, uint64_t noise_key,
+                  int32_t *token, Error *error) {
     if (!scan_row(sampler, logits, error)) {
         return false;
     }
-    if (sampling->temperature <= 0) {
+    if (rule.scale == 0) {
         *token = (int32_t)sampler->best;
         return true;
     }
-    sampler->scale = 1 / fmaxf(sampling->temperature, COLDEST);
-    *token = (int32_t)draw_filtered(sampler, sampling, noise_key);
+    sampler->scale = rule.scale;
+    *token = (int32_t)draw_filtered(sampler, rule, noise_key);
     return true;
 }
 

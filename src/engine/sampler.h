@@ -2,6 +2,7 @@
 // Biases and penalties come before it, in penalties.h.
 #pragma once
 
+#include "backend/picking.h"
 #include "base/budget.h"
 #include "engine/sampling.h"
 
@@ -11,6 +12,8 @@ typedef struct Sampler Sampler;
 Sampler *sampler_create(Budget *budget, size_t vocabulary, Error *error);
 void sampler_free(Sampler *sampler);
 
+PickRule sampler_rule(const Sampling *sampling, size_t vocabulary);
+
 // `noise_key` is from gumbel_key. Fails if a logit is NaN or infinitely large.
-bool sampler_pick(Sampler *sampler, const Sampling *sampling, const float *logits,
-                  uint64_t noise_key, int32_t *token, Error *error);
+bool sampler_pick(Sampler *sampler, PickRule rule, const float *logits, uint64_t noise_key,
+                  int32_t *token, Error *error);

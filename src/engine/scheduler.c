@@ -336,16 +336,16 @@ static void prepare_step(Scheduler *scheduler) {
 static bool run_step(Scheduler *scheduler, Error *fatal) {
     Error error;
     const StepPlan *plan = &scheduler->plan;
-    size_t vocabulary = plan->info->vocabulary;
-    float *logits = model_step(scheduler->store->model, plan->spans, plan->span_count, &error);
-    if (!logits && error.code == ERROR_DEVICE) {
+    Model *model = scheduler->store->model;
+    bool stepped = generate_step(model, plan->spans, plan->choices, plan->span_count, &error);
+    if (!stepped && error.code == ERROR_DEVICE) {
         *fatal = error;
         return false;
     }
     size_t row = 0;
     for (size_t i = 0; i < plan->span_count; i++) {
         Choice *choice = plan->choices[i];
-        if (!logits) {
+        if (!stepped) {
             fail_job(scheduler, choice->job, &error);
             continue;
         }
@@ -354,8 +354,7 @@ static bool run_step(Scheduler *scheduler, Error *fatal) {
         }
         for (size_t end = row + plan->spans[i].outputs; row < end; row++) {
             if (choice->state == CHOICE_LIVE &&
-                !generate_from_row(choice, scheduler->sampler, logits + row * vocabulary,
-                                   vocabulary, &error)) {
+                !generate_from_row(choice, model, scheduler->sampler, row, &error)) {
                 fail_job(scheduler, choice->job, &error);
             }
         }

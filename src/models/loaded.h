@@ -3,6 +3,7 @@
 
 #include "models/binding.h"
 #include "models/gpu_offer.h"
+#include "models/pick_buffers.h"
 #include "models/plan.h"
 
 // What a model has on one side. All is zero where it has nothing.
@@ -41,6 +42,7 @@ struct Model {
     float *logits;            // In the memory of the head's back end.
     float *fetched_logits;    // Their copy on the host, if that is a GPU.
     bool logits_pinned;
+    PickBuffers picks;
 
     atomic_size_t state_size; // Of all sequences' pages, each counted once.
     atomic_size_t host_state_size;
@@ -50,3 +52,9 @@ struct Model {
 Step model_empty_step(Model *model);
 // The row gets the pages of `sequence`, which is NULL in a dry step.
 void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, bool wants_logits);
+
+// Asks the device for what the host will read of a step's logits.
+typedef void StepEnding(Model *model, size_t outputs);
+// As model_step. `ending` comes between the forward pass and the wait for the device.
+bool model_run_step(Model *model, const Span *spans, size_t span_count, StepEnding *ending,
+                    Error *error);

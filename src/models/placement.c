@@ -198,7 +198,8 @@ static bool take(Model *model, Budget *const *budgets, Layout layout, bool dry, 
     note_sizes(model, layout);
     Budget *host = budgets[SIDE_HOST];
     return (!layout.streams_experts || take_expert_store(model, host, error)) &&
-           take_buffers(model, host, error) && take_workspaces(model, error);
+           take_buffers(model, host, error) && pick_buffers_take(model, host, error) &&
+           take_workspaces(model, error);
 }
 
 bool placement_take(Model *model, Layout layout, Error *error) {
@@ -230,6 +231,7 @@ void placement_release(Model *model) {
     if (model->sides[SIDE_HOST].weights_pinned) {
         gpu->unpin(gpu, model->sides[SIDE_HOST].weights);
     }
+    pick_buffers_release(model);
     release_side(&model->sides[SIDE_GPU]);
     expert_store_free(model->experts);
     release_side(&model->sides[SIDE_HOST]);

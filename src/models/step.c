@@ -74,33 +74,22 @@ static void add_rows(Model *model, Step *step, const Span *span, size_t number) 
     }
 }
 
-// Returns where the host will find the logits, once the step is finished.
-static float *fetch_logits(Model *model, const Step *step) {
-    if (!model->fetched_logits) {
-        return model->logits;
-    }
-    size_t size = step->output_count * model->info.vocabulary * sizeof(float);
-    if (size > 0) {
-        model->backend->copy(model->backend, model->fetched_logits, model->logits, size);
-    }
-    return model->fetched_logits;
-}
-
-float *model_step(Model *model, const Span *spans, size_t span_count, Error *error) {
+bool model_run_step(Model *model, const Span *spans, size_t span_count, StepEnding *ending,
+                    Error *error) {
     if (!check_spans(&model->info, spans, span_count, error)) {
-        return NULL;
+        return false;
     }
     Step step = model_empty_step(model);
     step.experts = model->experts ? expert_store_source(model->experts) : NULL;
     for (size_t i = 0; i < span_count; i++) {
         if (!sequence_reserve(spans[i].sequence, spans[i].count, error)) {
             sequence_truncate(spans[i].sequence, spans[i].sequence->length);
-            return NULL;
+            return false;
         }
         add_rows(model, &step, &spans[i], i);
     }
     network_run(&model->network, &step);
-    float *logits = fetch_logits(model, &step);
+    ending(model, step.output_count);
     bool ok = model->backend->finish(model->backend, error) &&
               (!model->experts || expert_store_check(model->experts, error));
     for (size_t i = 0; i < span_count; i++) {
@@ -110,5 +99,17 @@ float *model_step(Model *model, const Span *spans, size_t span_count, Error *err
             sequence_truncate(spans[i].sequence, 0);
         }
     }
-    return ok ? logits : NULL;
+    return ok;
+}
+
+static void fetch_logits(Model *model, size_t outputs) {
+    if (model->fetched_logits && outputs > 0) {
+        model->backend->copy(model->backend, model->fetched_logits, model->logits,
+                             outputs * model->info.vocabulary * sizeof(float));
+    }
+}
+
+float *model_step(Model *model, const Span *spans, size_t span_count, Error *error) {
+    float *logits = model->fetched_logits ? model->fetched_logits : model->logits;
+    return model_run_step(model, spans, span_count, fetch_logits, error) ? logits : NULL;
 }

@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/gumbel.h"
 #include "engine/engine.h"
-#include "engine/gumbel.h"
 #include "engine/penalties.h"
 #include "engine/sampler.h"
 #include "support/tiny_checkpoint.h"
@@ -81,7 +81,7 @@ static void record(Trace *trace, const float *logits, int32_t token) {
     double normalizer;
     assert_ok(logprobs_normalizer(logits, TINY_VOCABULARY, &normalizer, &error), &error);
     logprobs_top(logits, TINY_VOCABULARY, normalizer, trace->top[trace->count], TOP);
-    trace->chosen[trace->count++] = logprobs_score(logits, normalizer, token);
+    trace->chosen[trace->count++] = logprobs_score((TokenLogit){token, logits[token]}, normalizer);
 }
 
 static const float *feed(Rig *rig, Sequence *sequence, int32_t token) {
@@ -111,9 +111,10 @@ static void generate_plainly(Rig *rig, Sampler *sampler, Task *task, size_t choi
         const float *logits = feed(rig, sequence, token);
         float adjusted[TINY_VOCABULARY];
         memcpy(adjusted, logits, sizeof adjusted);
-        penalties_apply(&penalties, adjusted);
+        penalties_apply(penalties_adjustments(&penalties), adjusted);
         uint64_t key = gumbel_key(request->sampling.seed, choice, sequence_length(sequence));
-        assert_ok(sampler_pick(sampler, &request->sampling, adjusted, key, &token, &error) &&
+        PickRule rule = sampler_rule(&request->sampling, TINY_VOCABULARY);
+        assert_ok(sampler_pick(sampler, rule, adjusted, key, &token, &error) &&
                       penalties_accept(&penalties, token, &error),
                   &error);
         record(trace, logits, token);

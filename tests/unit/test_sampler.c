@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "engine/gumbel.h"
+#include "base/gumbel.h"
 #include "engine/logprobs.h"
 #include "engine/penalties.h"
 #include "engine/sampler.h"
@@ -86,9 +86,10 @@ static void fill_logits(Random *random, size_t count) {
     }
 }
 
-static int32_t pick(Sampler *sampler, const Sampling *sampling, uint64_t key) {
+static int32_t pick(Sampler *sampler, const Sampling *sampling, size_t count, uint64_t key) {
     int32_t token = -1;
-    assert_ok(sampler_pick(sampler, sampling, logits, key, &token, &error), &error);
+    PickRule rule = sampler_rule(sampling, count);
+    assert_ok(sampler_pick(sampler, rule, logits, key, &token, &error), &error);
     return token;
 }
 
@@ -114,10 +115,10 @@ static void picks_equal_the_reference(void **state) {
         bool clear = reference_chances(&sampling, count);
         for (size_t position = 0; clear && position < 6; position++, compared++) {
             uint64_t key = gumbel_key(round, 0, position);
-            assert_int_equal(pick(sampler, &sampling, key), reference_pick(count, key));
+            assert_int_equal(pick(sampler, &sampling, count, key), reference_pick(count, key));
         }
         sampling.temperature = 0;
-        assert_int_equal(pick(sampler, &sampling, 0), order[0]);
+        assert_int_equal(pick(sampler, &sampling, count, 0), order[0]);
         sampler_free(sampler);
     }
     assert_true(compared > 11000);
@@ -163,7 +164,7 @@ static void samples_follow_the_distribution(void **state) {
         for (size_t draw = 0; draw < DRAWS; draw++) {
             // Each setting counts up a different part of the key.
             uint64_t key = gumbel_key(i == 0 ? draw : 7, i == 1 ? draw : 0, i == 2 ? draw : 9);
-            counts[pick(sampler, &settings[i], key)]++;
+            counts[pick(sampler, &settings[i], COUNT, key)]++;
         }
         assert_fits(counts, chances, COUNT, DRAWS);
     }
@@ -206,8 +207,8 @@ static void extreme_temperatures_still_sample(void **state) {
     const Sampling hot = {.temperature = 1e30F, .top_p = 0.9F};
     size_t counts[3] = {0};
     for (uint64_t key = 0; key < 100; key++) {
-        assert_int_equal(pick(sampler, &cold, key), 2);
-        counts[pick(sampler, &hot, key)]++;
+        assert_int_equal(pick(sampler, &cold, 3, key), 2);
+        counts[pick(sampler, &hot, 3, key)]++;
     }
     assert_true(counts[0] == 0 && counts[1] > 25 && counts[2] > 25);
     sampler_free(sampler);
@@ -220,19 +221,20 @@ static void broken_logits_are_an_error(void **state) {
     };
     Sampler *sampler = sampler_create(&budget, COUNT, &error);
     assert_ok(sampler, &error);
+    PickRule neutral = sampler_rule(&SAMPLING_NEUTRAL, COUNT);
     int32_t token;
     double normalizer;
     for (size_t i = 0; i < (size_t)2 * COUNT; i++) {
         memset(logits, 0, COUNT * sizeof *logits);
         logits[i / 2] = i % 2 ? NAN : INFINITY;
-        assert_false(sampler_pick(sampler, &SAMPLING_NEUTRAL, logits, 0, &token, &error));
+        assert_false(sampler_pick(sampler, neutral, logits, 0, &token, &error));
         assert_false(logprobs_normalizer(logits, COUNT, &normalizer, &error));
         assert_non_null(strstr(error.message, "NaN"));
     }
     for (size_t i = 0; i < COUNT; i++) {
         logits[i] = -INFINITY;
     }
-    assert_false(sampler_pick(sampler, &SAMPLING_NEUTRAL, logits, 0, &token, &error));
+    assert_false(sampler_pick(sampler, neutral, logits, 0, &token, &error));
     assert_false(logprobs_normalizer(logits, COUNT, &normalizer, &error));
     sampler_free(sampler);
 }
@@ -287,9 +289,9 @@ static void penalties_apply_in_order_and_undo(void **state) {
         assert_ok(penalties_accept(&penalties, reply[i], &error), &error);
     }
     memcpy(logits, before, sizeof before);
-    penalties_apply(&penalties, logits);
+    penalties_apply(penalties_adjustments(&penalties), logits);
     assert_memory_equal(logits, after, sizeof after);
-    penalties_undo(&penalties, logits);
+    penalties_undo(penalties_adjustments(&penalties), logits);
     assert_memory_equal(logits, before, sizeof before);
     penalties_free(&penalties);
 }

@@ -18,6 +18,7 @@ static const Operations OPERATIONS = {
     .route = cuda_route,
     .run_experts = cuda_run_experts,
     .keep_rows = cuda_keep_rows,
+    .pick = cuda_pick,
 };
 
 void *carve(Carver *carver, size_t size) {

@@ -89,5 +89,8 @@ void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows
 void cuda_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads values);
 void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries, float *out);
 
+// picking.c
+void cuda_pick(Backend *backend, const Picking *picking);
+
 // roofline.c
 bool cuda_measure(Backend *backend, Roofline *roofline, Error *error);

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/delta_rule.h"
+#include "backend/cuda/kernels/picking.h"
 #include "backend/cuda/kernels/probes.h"
 #include "backend/cuda/kernels/products.h"
 #include "backend/cuda/kernels/rows.h"
@@ -12,6 +13,7 @@
 #define ALL_KERNELS(X) \
     ATTENTION_KERNELS(X) \
     DELTA_KERNELS(X) \
+    PICKING_KERNELS(X) \
     PROBE_KERNELS(X) \
     PRODUCT_KERNELS(X) \
     RECORD_KERNELS(X) \

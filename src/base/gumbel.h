@@ -6,24 +6,29 @@
 // afresh. Drawn in that order the waits are still independent, and one hash bounds a whole block.
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
+
 #include "base/elementary.h"
 #include "base/random.h"
-#include "engine/logit_block.h"
 
-static inline uint64_t gumbel_key(uint64_t seed, size_t choice, size_t position) {
+#define GUMBEL_BLOCK_HALVINGS 6
+#define GUMBEL_BLOCK (1 << GUMBEL_BLOCK_HALVINGS)
+
+EVERYWHERE uint64_t gumbel_key(uint64_t seed, size_t choice, size_t position) {
     return random_at(random_at(random_at(seed, 0), choice), position);
 }
 
-static inline uint64_t gumbel_block_bits(uint64_t key, size_t token) {
-    return random_at(key, token / LOGIT_BLOCK);
+EVERYWHERE uint64_t gumbel_block_bits(uint64_t key, size_t token) {
+    return random_at(key, token / GUMBEL_BLOCK);
 }
 
-static inline bool gumbel_is_first(uint64_t block_bits, size_t token) {
-    return block_bits % LOGIT_BLOCK == token % LOGIT_BLOCK;
+EVERYWHERE bool gumbel_is_first(uint64_t block_bits, size_t token) {
+    return block_bits % GUMBEL_BLOCK == token % GUMBEL_BLOCK;
 }
 
 // 53 bits, so that both u = fraction / 2^64 and 1 - u are exact and never 0.
-static inline uint64_t gumbel_fraction(uint64_t bits) {
+EVERYWHERE uint64_t gumbel_fraction(uint64_t bits) {
     return (bits >> 11 | 1) << 11;
 }
 
@@ -33,7 +38,7 @@ static inline double gumbel_wait(uint64_t bits) {
 
 static inline double gumbel_noise(uint64_t key, size_t token) {
     uint64_t block_bits = gumbel_block_bits(key, token);
-    double wait = gumbel_wait(block_bits) / LOGIT_BLOCK;
+    double wait = gumbel_wait(block_bits) / GUMBEL_BLOCK;
     if (!gumbel_is_first(block_bits, token)) {
         wait += gumbel_wait(random_at(block_bits, token));
     }
@@ -41,18 +46,18 @@ static inline double gumbel_noise(uint64_t key, size_t token) {
 }
 
 // Above -log(gumbel_wait(bits) / 2^halvings), as -log(1 - u) >= u. It needs no logarithm.
-static inline double gumbel_bound(uint64_t bits, int halvings) {
-    const double above_ln2 = 0.6932;
-    return (__builtin_clzll(gumbel_fraction(bits)) + 1 + halvings) * above_ln2;
+EVERYWHERE float gumbel_bound(uint64_t bits, int halvings) {
+    const float above_ln2 = 0.6932F;
+    return (float)(__builtin_clzll(gumbel_fraction(bits)) + 1 + halvings) * above_ln2;
 }
 
 // Above the noise of every token in the block.
-static inline double gumbel_block_bound(uint64_t block_bits) {
-    return gumbel_bound(block_bits, __builtin_ctz(LOGIT_BLOCK));
+EVERYWHERE float gumbel_block_bound(uint64_t block_bits) {
+    return gumbel_bound(block_bits, GUMBEL_BLOCK_HALVINGS);
 }
 
 // Above the noise of one token.
-static inline double gumbel_token_bound(uint64_t block_bits, size_t token) {
+EVERYWHERE float gumbel_token_bound(uint64_t block_bits, size_t token) {
     return gumbel_is_first(block_bits, token) ? gumbel_block_bound(block_bits)
                                               : gumbel_bound(random_at(block_bits, token), 0);
 }

@@ -1,0 +1,81 @@
+#include "engine/picker.h"
+
+#include "base/gumbel.h"
+#include "engine/penalties.h"
+
+typedef struct {
+    Model *model;
+    size_t output;
+    const PickRequest *request;
+    float *logits; // NULL until they are needed.
+    double normalizer;
+} Output;
+
+static bool fetch(Output *row, Error *error) {
+    if (!row->logits) {
+        row->logits = model_fetch_row(row->model, row->output, error);
+    }
+    return row->logits != NULL;
+}
+
+static bool score_on_host(Output *row, Picked *picked, Error *error) {
+    size_t vocabulary = model_info(row->model)->vocabulary;
+    if (!fetch(row, error) ||
+        !logprobs_normalizer(row->logits, vocabulary, &row->normalizer, error)) {
+        return false;
+    }
+    picked->likely_count = logprobs_top(row->logits, vocabulary, row->normalizer, picked->likely,
+                                        row->request->likely_count);
+    return true;
+}
+
+// A device's score is used even if the row is fetched later, since that can depend on the batch.
+static bool score(Output *row, Picked *picked, Error *error) {
+    const RowScore *score = model_picked_score(row->model, row->output);
+    if (!score) {
+        return score_on_host(row, picked, error);
+    }
+    row->normalizer = score->max + elementary_log(score->weight);
+    for (size_t i = 0; i < row->request->likely_count && score->likely[i].logit > -INFINITY; i++) {
+        picked->likely[picked->likely_count++] = logprobs_score(score->likely[i], row->normalizer);
+    }
+    return true;
+}
+
+static bool draw_on_host(Output *row, Sampler *sampler, size_t nth, int32_t *token, Error *error) {
+    const PickRequest *request = row->request;
+    uint64_t key = gumbel_key(request->seed, request->first_choice + nth, request->position);
+    penalties_apply(request->adjustments, row->logits);
+    bool ok = sampler_pick(sampler, request->rule, row->logits, key, token, error);
+    penalties_undo(request->adjustments, row->logits);
+    return ok;
+}
+
+static bool choose(Output *row, Sampler *sampler, size_t nth, TokenScore *chosen, Error *error) {
+    TokenLogit pick = model_picked_token(row->model, row->output, nth);
+    if (pick.token == PICK_UNDECIDED) {
+        pick.token = row->request->given;
+        if (!fetch(row, error) ||
+            (row->request->choices > 0 && !draw_on_host(row, sampler, nth, &pick.token, error))) {
+            return false;
+        }
+        pick.logit = row->logits[pick.token];
+    }
+    *chosen = row->request->scored ? logprobs_score(pick, row->normalizer)
+                                   : (TokenScore){.token = pick.token};
+    return true;
+}
+
+bool picker_read(Model *model, Sampler *sampler, size_t output, Picked *picked, Error *error) {
+    Output row = {.model = model, .output = output, .request = model_pick_requests(model) + output};
+    picked->likely_count = 0;
+    if (row.request->scored && !score(&row, picked, error)) {
+        return false;
+    }
+    for (size_t nth = 0; nth < pick_count(row.request); nth++) {
+        if (!choose(&row, sampler, nth, &picked->chosen[nth], error)) {
+            return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,17 @@
+// Turns a step's rows into tokens and logprobs. It takes what the model's device has decided, and
+// gives the rest to the sampler, which would have decided the same.
+#pragma once
+
+#include "engine/logprobs.h"
+#include "engine/sampler.h"
+#include "models/picks.h"
+
+typedef struct {
+    TokenScore chosen[PICK_MOST_CHOICES]; // Their logprobs are set if the row was scored.
+    size_t likely_count;
+    TokenScore likely[PICK_MOST_LIKELY];
+} Picked;
+
+// Answers the request that an output of the last model_step_picking was given. Fails if a logit is
+// NaN or infinitely large.
+bool picker_read(Model *model, Sampler *sampler, size_t output, Picked *picked, Error *error);
