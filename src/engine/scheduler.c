@@ -355,6 +355,10 @@ static bool run_step(Scheduler *scheduler, Error *fatal) {
         for (size_t end = row + plan->spans[i].outputs; row < end; row++) {
             if (choice->state == CHOICE_LIVE &&
                 !generate_from_row(choice, model, scheduler->sampler, row, &error)) {
+                if (error.code == ERROR_DEVICE) {
+                    *fatal = error;
+                    return false;
+                }
                 fail_job(scheduler, choice->job, &error);
             }
         }
