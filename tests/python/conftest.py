@@ -1,7 +1,8 @@
-"""Where the tests find the build and the optional outside files."""
+"""Where the tests find the build, a GPU and the optional outside files."""
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
