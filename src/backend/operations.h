@@ -173,7 +173,8 @@ typedef struct {
     // resident experts; otherwise their reading starts now, and overlaps whatever comes between.
     void (*route)(Backend *, const Experts *experts, ExpertSource *source, const float *scores,
                   size_t rows);
-    // Sums each row's experts in the order of their scores, whenever they arrive.
+    // Sums each row's experts in the order of their scores, whenever they arrive. No operation
+    // since `route` may have changed the input.
     void (*run_experts)(Backend *, const Experts *experts, ExpertSource *source, const Input *input,
                         Destination out);
     // values[i] = values[kept[i]], for ascending `kept`.

@@ -5,6 +5,13 @@
 #include <stdint.h>
 #include <string.h>
 
+// Marks a function that CUDA kernels call too.
+#ifdef __CUDACC__
+#define ALSO_ON_GPU __host__ __device__
+#else
+#define ALSO_ON_GPU
+#endif
+
 typedef enum {
     SCALAR_F32,
     SCALAR_F16,
@@ -13,23 +20,23 @@ typedef enum {
 
 #define F16_MAX 65504.0F
 
-static inline size_t scalar_size(ScalarType type) {
+static inline ALSO_ON_GPU size_t scalar_size(ScalarType type) {
     return type == SCALAR_F32 ? 4 : 2;
 }
 
-static inline uint32_t f32_to_bits(float value) {
+static inline ALSO_ON_GPU uint32_t f32_to_bits(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float f32_from_bits(uint32_t bits) {
+static inline ALSO_ON_GPU float f32_from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline float bf16_to_f32(uint16_t half) {
+static inline ALSO_ON_GPU float bf16_to_f32(uint16_t half) {
     return f32_from_bits((uint32_t)half << 16);
 }
 
@@ -42,7 +49,7 @@ static inline uint16_t f32_to_bf16(float value) {
     return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-static inline float f16_to_f32(uint16_t half) {
+static inline ALSO_ON_GPU float f16_to_f32(uint16_t half) {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16;
     uint32_t magnitude = half & 0x7FFF;
     if (magnitude < 0x0400) {
@@ -67,7 +74,7 @@ static inline uint16_t f32_to_f16(float value) {
 }
 
 // Element `index` of an array of `type`, which need not be aligned.
-static inline float scalar_load(ScalarType type, const void *array, size_t index) {
+static inline ALSO_ON_GPU float scalar_load(ScalarType type, const void *array, size_t index) {
     if (type == SCALAR_F32) {
         float value;
         memcpy(&value, (const char *)array + index * sizeof value, sizeof value);

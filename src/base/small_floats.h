@@ -19,7 +19,7 @@ static inline float e2m1_to_f32(unsigned code) {
 #define E4M3_OVER_F16 256.0F
 
 // It has no infinity, and its largest code is NaN.
-static inline float e4m3_to_f32(unsigned code) {
+static inline ALSO_ON_GPU float e4m3_to_f32(unsigned code) {
     if ((code & 0x7F) == 0x7F) {
         return NAN;
     }
@@ -27,6 +27,6 @@ static inline float e4m3_to_f32(unsigned code) {
 }
 
 // A power of two, with no sign and no zero.
-static inline float e8m0_to_f32(unsigned code) {
+static inline ALSO_ON_GPU float e8m0_to_f32(unsigned code) {
     return code == 0xFF ? NAN : code == 0 ? 0x1p-127F : f32_from_bits(code << 23);
 }

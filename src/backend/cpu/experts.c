@@ -1,7 +1,7 @@
 // Runs routed experts, a wave of them at a time. Each choice's result gets a row of its own, and a
 // token's are summed at the end, so the order in which experts arrive changes nothing.
 #include "backend/cpu/mlp.h"
-#include "backend/cpu/routing.h"
+#include "backend/cpu/routes.h"
 
 #define WAVE_EXPERTS 16
 #define ROWS_A_TASK 4
@@ -173,7 +173,7 @@ void cpu_run_experts(Backend *backend, const Experts *experts, ExpertSource *sou
     Cpu *cpu = cpu_of(backend);
     Mixture mixture = {.cpu = cpu,
                        .experts = experts,
-                       .routes = routes_in_workspace(cpu, experts, input->rows),
+                       .routes = cpu_routes(backend, experts, input->rows),
                        .rows = input->rows,
                        .results = cpu->areas[AREA_RESULTS].memory,
                        .out = out};

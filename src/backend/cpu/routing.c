@@ -1,13 +1,13 @@
 // Chooses each row's experts, and groups the rows by expert.
-#include "backend/cpu/routing.h"
-
 #include "backend/cpu/arithmetic.h"
+#include "backend/cpu/device.h"
+#include "backend/cpu/routes.h"
 
 #define ROWS_A_TASK 16
 
-Routes routes_in_workspace(const Cpu *cpu, const Experts *experts, size_t rows) {
+Routes cpu_routes(Backend *backend, const Experts *experts, size_t rows) {
     size_t choices = rows * experts->chosen;
-    Routes routes = {.weights = cpu->areas[AREA_ROUTES].memory};
+    Routes routes = {.weights = cpu_of(backend)->areas[AREA_ROUTES].memory};
     routes.experts = (uint32_t *)(routes.weights + choices);
     routes.grouped = routes.experts + choices;
     routes.starts = routes.grouped + choices;
@@ -103,7 +103,7 @@ static void group_by_expert(const Routes *routes, size_t choices, size_t count) 
 void cpu_route(Backend *backend, const Experts *experts, ExpertSource *source, const float *scores,
                size_t rows) {
     Cpu *cpu = cpu_of(backend);
-    Routes routes = routes_in_workspace(cpu, experts, rows);
+    Routes routes = cpu_routes(backend, experts, rows);
     thread_pool_run(cpu->pool, size_div_up(rows, ROWS_A_TASK), route_rows,
                     &(RouteTasks){experts, scores, rows, routes});
     group_by_expert(&routes, rows * experts->chosen, experts->bank.count);

@@ -6,17 +6,37 @@
 // What the driver and the runtime keep in host memory: their code, buffers and our graphs.
 #define DRIVER_HOST_SIZE (384 * MIB)
 
+static void embed(Backend *backend, const Matrix *table, const Row *rows, size_t count,
+                  float factor, float *out) {
+    (table->on_host ? host_embed : cuda_embed)(backend, table, rows, count, factor, out);
+}
+
+static void run_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out) {
+    (mlp->gate.on_host ? host_run_mlp : cuda_run_mlp)(backend, mlp, input, out);
+}
+
+static void route(Backend *backend, const Experts *experts, ExpertSource *source,
+                  const float *scores, size_t rows) {
+    (experts_on_host(experts) ? host_route : cuda_route)(backend, experts, source, scores, rows);
+}
+
+static void run_experts(Backend *backend, const Experts *experts, ExpertSource *source,
+                        const Input *input, Destination out) {
+    (experts_on_host(experts) ? host_run_experts : cuda_run_experts)(backend, experts, source,
+                                                                     input, out);
+}
+
 static const Operations OPERATIONS = {
-    .embed = cuda_embed,
+    .embed = embed,
     .prepare_rotary = cuda_prepare_rotary,
     .project = cuda_project,
-    .run_mlp = cuda_run_mlp,
+    .run_mlp = run_mlp,
     .sum_rows = cuda_sum_rows,
     .store_kv = cuda_store_kv,
     .attend = cuda_attend,
     .run_delta_rule = cuda_run_delta_rule,
-    .route = cuda_route,
-    .run_experts = cuda_run_experts,
+    .route = route,
+    .run_experts = run_experts,
     .keep_rows = cuda_keep_rows,
     .pick = cuda_pick,
 };
@@ -44,7 +64,8 @@ static bool reserve_workspace(Backend *backend, Error *error) {
         size = size_add(size, cuda->areas[i].size);
     }
     cuda->workspace = backend->alloc(backend, size, error);
-    if (!cuda->workspace || !step_tables_reserve(cuda, error)) {
+    if (!cuda->workspace || !step_tables_reserve(cuda, error) || !exchange_reserve(cuda, error) ||
+        !uploads_reserve(cuda, error)) {
         return false;
     }
     uint8_t *next = cuda->workspace;
@@ -97,6 +118,8 @@ static void destroy(Backend *backend) {
     Cuda *cuda = cuda_of(backend);
     launches_free(cuda);
     step_tables_free(cuda);
+    exchange_free(cuda);
+    uploads_free(cuda);
     release(backend, cuda->workspace);
     slabs_trim(&cuda->slabs);
     if (cuda->driver) {

@@ -62,6 +62,9 @@ file(GLOB cuda_kernels CONFIGURE_DEPENDS ${cuda_folder}/kernels/*.cu)
 add_library(apus_kernels OBJECT ${cuda_kernels})
 target_include_directories(apus_kernels PRIVATE src)
 target_compile_options(apus_kernels PRIVATE ${cuda_options})
+file(GLOB host_kernels CONFIGURE_DEPENDS ${cuda_folder}/kernels/host_*.cu)
+set_property(SOURCE ${host_kernels} APPEND PROPERTY COMPILE_OPTIONS
+             $<$<COMPILE_LANGUAGE:CUDA>:-ftz=true>)
 
 # The static runtime loads the driver when asked, so one binary runs with or without it.
 target_sources(apus_library PRIVATE $<TARGET_OBJECTS:apus_kernels> ${cuda_folder}/runtime/cards.c

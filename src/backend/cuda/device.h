@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/cuda/cuda.h"
+#include "backend/cuda/host/host.h"
 #include "backend/cuda/launches.h"
 #include "backend/cuda/slabs.h"
 #include "backend/cuda/step_tables.h"
@@ -32,6 +33,7 @@ typedef struct Cuda {
     Slabs slabs;
     StepTables tables;
     LaunchQueue queue;
+    HostWeights host_weights;
     bool rehearses;
     bool routes_settled; // A product was launched after the last routing.
     Area areas[AREA_COUNT];

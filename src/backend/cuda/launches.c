@@ -123,4 +123,28 @@ void launches_run(Cuda *cuda) {
     }
     queue->size = 0;
     queue->count = 0;
+    queue->batch++;
+}
+
+LaunchPoint launches_point(const Cuda *cuda) {
+    return (LaunchPoint){cuda->queue.batch, cuda->queue.size, cuda->queue.count};
+}
+
+void launches_run_except(Cuda *cuda, LaunchPoint from, LaunchPoint to) {
+    LaunchQueue *queue = &cuda->queue;
+    size_t size = to.size - from.size;
+    if (from.batch != queue->batch || queue->size + size > QUEUE_SIZE) {
+        launches_run(cuda);
+        return;
+    }
+    uint8_t *aside = queue->bytes + QUEUE_SIZE - size;
+    memcpy(aside, queue->bytes + from.size, size);
+    memmove(queue->bytes + from.size, queue->bytes + to.size, queue->size - to.size);
+    queue->size -= size;
+    queue->count -= to.count - from.count;
+    launches_run(cuda);
+    memmove(queue->bytes, aside, size);
+    queue->size = size;
+    queue->count = to.count - from.count;
+    queue->last_size = 0;
 }

@@ -16,10 +16,17 @@ typedef struct {
 } KnownList;
 
 typedef struct {
+    uint64_t batch;
+    size_t size;
+    size_t count;
+} LaunchPoint;
+
+typedef struct {
     uint8_t *bytes;
     size_t size;
     size_t count;
     size_t last_size; // Of the last launch, or 0 if that is not known.
+    uint64_t batch;   // How often the queue has been emptied.
     uint64_t runs;
     size_t captured_launches; // In all the graphs.
     KnownList known[KNOWN_LISTS];
@@ -38,6 +45,10 @@ const void *launches_last(const Cuda *cuda, KernelName kernel);
 void launches_drop_last(Cuda *cuda);
 // Uploads the step's new tables and starts what is recorded. Does not wait.
 void launches_run(Cuda *cuda);
+// Where the next launch will be recorded.
+LaunchPoint launches_point(const Cuda *cuda);
+// As launches_run, but those between two points may stay recorded. Later ones must not need them.
+void launches_run_except(Cuda *cuda, LaunchPoint from, LaunchPoint to);
 
 // launch_NAME(cuda, grid, &argument), for every kernel.
 #define DEFINE_LAUNCH(name, Argument)                                                   \

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/processor.h"
 #include "gpu/emulator/fiber.h"
 #include "gpu/emulator/sanitizer.h"
 #include "gpu/emulator/threads.h"
@@ -282,7 +283,11 @@ const char *grid_run(Kernel *kernel, const void *argument, Grid grid, bool backw
     block.backwards = backwards;
     block.warp_count = (grid.threads + WARP_LANES - 1) / WARP_LANES;
     block.failure = NULL;
+    // A kernel may change the mode.
+    FloatMode mode = processor_swap_float_mode(FLOAT_MODE_KERNELS);
+    processor_swap_float_mode(mode);
     const char *failure = run_guarded(grid);
+    processor_swap_float_mode(mode);
     if (failure) {
         started_threads = 0;
         memset(warps, 0, sizeof warps);

@@ -26,18 +26,26 @@ static Backend *create_gpu(Side *side, bool general, Error *error) {
     return found ? cuda_backend_create(&options, error) : NULL;
 }
 
-Side *side_open(SideKind kind) {
+static Side *open_with(SideKind kind, const char *isa, size_t threads) {
     Side *side = calloc(1, sizeof *side);
     unit_require(side, "out of memory", __FILE__, __LINE__);
     budget_init(&side->host_budget, SIZE_MAX / 2);
     budget_init(&side->device_budget, SIZE_MAX / 2);
     Error error;
     side->backend = kind == SIDE_CPU
-                        ? cpu_backend_create(&side->device_budget, "portable", 1, &error)
+                        ? cpu_backend_create(&side->device_budget, isa, threads, &error)
                         : create_gpu(side, kind == SIDE_GPU_GENERAL, &error);
     assert_ok(side->backend, &error);
     side->operations = side->backend->operations;
     return side;
+}
+
+Side *side_open(SideKind kind) {
+    return open_with(kind, "portable", 1);
+}
+
+Side *side_open_cpu(const char *isa, size_t threads) {
+    return open_with(SIDE_CPU, isa, threads);
 }
 
 void side_close(Side *side) {

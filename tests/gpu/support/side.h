@@ -26,6 +26,8 @@ typedef struct {
 
 // Steps may be as large as 4096 rows in 64 sequences of 131072 tokens.
 Side *side_open(SideKind kind);
+// The arguments are those of cpu_backend_create.
+Side *side_open_cpu(const char *isa, size_t threads);
 // Frees all that the functions below have given, and checks that the budgets are whole again.
 void side_close(Side *side);
 

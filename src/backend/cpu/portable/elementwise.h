@@ -37,7 +37,7 @@ static void quantize(int8_t *codes, BlockScale *blocks, const float *x, size_t c
         float inverse = 1.0F / step;
         int32_t sum = 0;
         for (size_t i = start; i < start + block; i++) {
-            codes[i] = (int8_t)f32_to_bits(fmaf(x[i], inverse, INTEGER_MAGIC));
+            codes[i] = activation_code(x[i], inverse);
             sum += codes[i];
         }
         blocks[start / block] = block_summary(step, sum);

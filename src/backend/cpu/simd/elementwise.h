@@ -8,10 +8,10 @@ INLINE Floats floats_power_of_two(Floats x) {
     x = floats_smaller(floats_all(EXP2_HIGHEST), floats_larger(floats_all(EXP2_LOWEST), x));
     Floats shifted = floats_add(x, magic);
     Floats fraction = floats_subtract(x, floats_subtract(shifted, magic));
-    Floats series = floats_all(EXP2_SERIES[0]);
+    Floats series = floats_all(exp2_term(0));
     UNROLL
-    for (size_t i = 1; i < COUNT_OF(EXP2_SERIES); i++) {
-        series = floats_fma(series, fraction, floats_all(EXP2_SERIES[i]));
+    for (size_t i = 1; i < EXP2_TERMS; i++) {
+        series = floats_fma(series, fraction, floats_all(exp2_term(i)));
     }
     Ints exponent = ints_add(floats_to_bits(shifted), ints_all(127));
     return floats_multiply(series, floats_from_bits(ints_shift_left(exponent, 23)));

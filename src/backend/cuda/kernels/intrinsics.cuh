@@ -41,6 +41,11 @@ DEVICE void release_next() {
 #endif
 }
 
+// Says that a kernel takes denormals for zero, as the CPU does. Its file must be compiled with
+// -ftz.
+DEVICE void flush_denormals() {
+}
+
 // Starts to copy 16 aligned bytes.
 DEVICE void copy_async(void *shared, const void *global) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),

@@ -5,6 +5,7 @@
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/delta_rule.h"
 #include "backend/cuda/kernels/picking.h"
+#include "backend/cuda/kernels/host_weights.h"
 #include "backend/cuda/kernels/probes.h"
 #include "backend/cuda/kernels/products.h"
 #include "backend/cuda/kernels/rows.h"
@@ -19,6 +20,7 @@
     RECORD_KERNELS(X) \
     ROUTING_KERNELS(X) \
     HEAD_KERNELS(X) \
+    HOST_WEIGHT_KERNELS(X) \
     ROW_KERNELS(X)
 // clang-format on
 

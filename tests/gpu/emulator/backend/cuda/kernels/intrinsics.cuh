@@ -1,6 +1,7 @@
 // The twin of src/backend/cuda/kernels/intrinsics.cuh, which says what each of these does.
 #pragma once
 
+#include "base/processor.h"
 #include "base/scalar.h"
 #include "gpu/emulator/builtins.cuh"
 #include "gpu/emulator/tensor_cores.h"
@@ -25,6 +26,11 @@ DEVICE void await_inputs() {
 }
 
 DEVICE void release_next() {
+}
+
+// Until the end of the launch.
+DEVICE void flush_denormals() {
+    processor_swap_float_mode(FLOAT_MODE_KERNELS);
 }
 
 DEVICE void copy_async(void *shared, const void *global) {

@@ -1,7 +1,7 @@
-// What the `route` operation leaves in the workspace for `run_experts`.
+// What the CPU's `route` operation leaves in its workspace.
 #pragma once
 
-#include "backend/cpu/device.h"
+#include "backend/backend.h"
 
 // A choice is one row's use of one expert. Its number is row * chosen + rank.
 typedef struct {
@@ -14,4 +14,5 @@ typedef struct {
     uint32_t *needed_count;
 } Routes;
 
-Routes routes_in_workspace(const Cpu *cpu, const Experts *experts, size_t rows);
+// For a device that runs the experts in the CPU's place.
+Routes cpu_routes(Backend *backend, const Experts *experts, size_t rows);
