@@ -44,13 +44,17 @@ DEVICE Rank block_best(Rank rank) {
     return warp_best(bests[lane_index()]);
 }
 
-// A cutoff that the ranks of exactly `count` threads reach, or the lowest if too few have one.
-DEVICE Rank block_cutoff(Rank rank, uint32_t count) {
+// A cutoff that the ranks of `least` threads reach, or of a few more. The lowest if too few have
+// one.
+DEVICE Rank block_cutoff(Rank rank, uint32_t least) {
     Rank cutoff = RANK_LOWEST;
-    uint32_t reached = 0;
-    for (Rank bit = (Rank)1 << 63; bit > 0 && reached != count; bit /= 2) {
-        reached = (uint32_t)__syncthreads_count(rank >= cutoff + bit);
-        cutoff += reached >= count ? bit : 0;
+    uint32_t kept = PICK_THREADS;
+    for (Rank bit = (Rank)1 << 63; bit > 0 && kept > least + WARP_LANES; bit /= 2) {
+        uint32_t reached = (uint32_t)__syncthreads_count(rank >= cutoff + bit);
+        if (reached >= least) {
+            cutoff += bit;
+            kept = reached;
+        }
     }
     return cutoff;
 }
@@ -166,17 +170,40 @@ DEVICE uint32_t list_candidates(const SurveyedRow &row, Rank cutoff) {
     return lists.candidate_count;
 }
 
-// The k best of any tokens give a cutoff that keeps the k best of all, and few others. Afterwards
-// the list of candidates holds those k.
-DEVICE Rank top_k_cutoff(const SurveyedRow &row, uint32_t k) {
+struct Candidate {
+    Rank rank;
+    uint32_t place; // How many are better.
+};
+
+DEVICE Candidate place_candidate(uint32_t count) {
+    if (threadIdx.x >= count) {
+        return {RANK_LOWEST, UINT32_MAX};
+    }
+    const Rank *candidates = shared_lists().candidates;
+    Candidate mine = {candidates[threadIdx.x], 0};
+#pragma unroll 8
+    for (uint32_t i = 0; i < count; i++) {
+        mine.place += candidates[i] > mine.rank;
+    }
+    return mine;
+}
+
+DEVICE Rank rank_in_place(Candidate candidate, uint32_t place) {
+    return block_best(candidate.place == place ? candidate.rank : RANK_LOWEST);
+}
+
+// Gives k threads one each of the k best tokens. The k-th best of any tokens is a cutoff that keeps
+// those, so a list that overflows still shortens the next. A short row's padding fills any gap.
+DEVICE Candidate find_top_k(const SurveyedRow &row, uint32_t k) {
     Rank cutoff = block_cutoff(row.mine, k);
-    uint32_t count;
-    do {
-        count = list_candidates(row, cutoff);
-        Rank rank = threadIdx.x < count ? shared_lists().candidates[threadIdx.x] : RANK_LOWEST;
-        cutoff = better_rank(cutoff, block_cutoff(rank, k));
-    } while (count > PICK_THREADS);
-    return cutoff;
+    for (;;) {
+        uint32_t count = list_candidates(row, cutoff);
+        Candidate mine = place_candidate(min(count, (uint32_t)PICK_THREADS));
+        if (count <= PICK_THREADS) {
+            return mine;
+        }
+        cutoff = rank_in_place(mine, k - 1);
+    }
 }
 
 DEVICE float weight_down_to(const SurveyedRow &row, Rank cutoff) {
@@ -206,7 +233,9 @@ DEVICE int32_t draw(const SurveyedRow &row, uint64_t key, Rank cutoff) {
     };
     row.visit_tokens(cutoff, may_hold_winner, [&](float logit, uint32_t token) {
         float score = row.tempered(logit);
-        if (score + gumbel_token_bound(gumbel_block_bits(key, token), token) > to_beat) {
+        uint64_t run_bits = gumbel_block_bits(key, token);
+        if (score + gumbel_block_bound(run_bits) > to_beat &&
+            score + gumbel_token_bound(run_bits, token) > to_beat) {
             Rank rank = rank_of(score + rounded_noise(key, token), token);
             second = better_rank(second, rank > first ? first : rank);
             first = better_rank(first, rank);
@@ -254,7 +283,8 @@ DEVICE int32_t draw_choices(const PickTask &task, const PickRequest &request) {
     if (rule.top_k > PICK_MOST_TOP_K) {
         return PICK_UNDECIDED;
     }
-    Rank top_k = rule.top_k > 0 ? top_k_cutoff(row, rule.top_k) : RANK_LOWEST;
+    Rank top_k =
+        rule.top_k > 0 ? rank_in_place(find_top_k(row, rule.top_k), rule.top_k - 1) : RANK_LOWEST;
     int32_t mine = PICK_UNDECIDED;
     for (uint32_t choice = 0; choice < request.choices; choice++) {
         uint64_t key = gumbel_key(request.seed, request.first_choice + choice, request.position);
@@ -262,20 +292,6 @@ DEVICE int32_t draw_choices(const PickTask &task, const PickRequest &request) {
         mine = threadIdx.x == choice ? token : mine;
     }
     return mine;
-}
-
-// A candidate's place is the number of better ones. The padding of a short row fills any gap.
-DEVICE void name_likely(const SurveyedRow &row, uint32_t count, TokenLogit *likely) {
-    Rank cutoff = top_k_cutoff(row, count);
-    const Lists &lists = shared_lists();
-    Rank rank = threadIdx.x < lists.candidate_count ? lists.candidates[threadIdx.x] : RANK_LOWEST;
-    if (rank >= cutoff) {
-        uint32_t place = 0;
-        for (uint32_t i = 0; i < lists.candidate_count; i++) {
-            place += lists.candidates[i] > rank;
-        }
-        likely[place] = {(int32_t)rank_token(rank), rank_logit(rank)};
-    }
 }
 
 DEVICE void score_row(const PickTask &task, const PickRequest &request) {
@@ -287,7 +303,10 @@ DEVICE void score_row(const PickTask &task, const PickRequest &request) {
         score.weight = weight;
     }
     if (row.is_sound() && request.likely_count > 0) {
-        name_likely(row, request.likely_count, score.likely);
+        Candidate mine = find_top_k(row, request.likely_count);
+        if (mine.place < request.likely_count) {
+            score.likely[mine.place] = {(int32_t)rank_token(mine.rank), rank_logit(mine.rank)};
+        }
     }
 }
 
