@@ -112,7 +112,7 @@ def parse_arguments() -> argparse.Namespace:
         "--fields",
         type=json.loads,
         default={"temperature": 0},
-        help='of the request, as JSON (default: {"temperature": 0}); `apus bench` does not sample',
+        help='of the request, as JSON (default: {"temperature": 0}); `apus bench` is always greedy',
     )
     args, unknown = parser.parse_known_args()
     args.both = unknown
