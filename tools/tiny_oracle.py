@@ -186,6 +186,22 @@ class Int8Inputs(TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **kwargs or {})
 
 
+class Bf16Operands(TorchFunctionMode):  # type: ignore[misc]
+    """Rounds both operands of a product as the CUDA back end does, unless its weights are F32."""
+
+    def __init__(self, case: Case, model: Any, folder: Path) -> None:
+        super().__init__()
+        self.rounds_all = case.dtype != "F32"
+        self.quantized = Int8Inputs(model, folder).group_sizes.keys()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.linear and (
+            self.rounds_all or args[1].untyped_storage().data_ptr() in self.quantized
+        ):
+            args = (args[0].bfloat16().float(), args[1].bfloat16().float(), *args[2:])
+        return func(*args, **kwargs or {})
+
+
 class RouterMargins(TorchFunctionMode):  # type: ignore[misc]
     """Finds how near the last expert chosen comes to the first one left out."""
 
@@ -199,9 +215,9 @@ class RouterMargins(TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **kwargs or {})
 
 
-def int8_error(model: Any, folder: Path, prompt: list[int]) -> dict[str, float]:
+def rounding_error(model: Any, rounding: Any, prompt: list[int]) -> dict[str, float]:
     exact = score(model, prompt)
-    with Int8Inputs(model, folder):
+    with rounding:
         errors = score(model, prompt) - exact
     return {key: round(value, 5) for key, value in tiny_models.error_sizes(errors).items()}
 
@@ -256,8 +272,11 @@ def run_case(case: Case, scratch: Path, apus: Path | None) -> tuple[dict[str, An
     with RouterMargins() as margins:
         logprobs = score(model, case.prompt())
     assert case.format or margins.smallest > SMALLEST_ROUTER_MARGIN, "rename it to break a near tie"
+    if case.format or case.dtype != "F32":
+        rounding = Bf16Operands(case, model, folder)
+        record["bf16_error"] = rounding_error(model, rounding, case.prompt())
     if case.format:
-        record["int8_error"] = int8_error(model, folder, case.prompt())
+        record["int8_error"] = rounding_error(model, Int8Inputs(model, folder), case.prompt())
     elif "rope_scaling" in case.config:
         check_scaling_matters(case, logprobs)
     if apus and case.format and not case.exceptions:

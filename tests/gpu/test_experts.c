@@ -137,7 +137,9 @@ static void any_number_of_experts_is_routed(void **state) {
         {9, 33, 5, 64, 64, SCORES_TIED},    {5, 256, 8, 64, 64, SCORES_RANDOM},
         {2, 70, 64, 64, 64, SCORES_TIED},   {4, 1030, 10, 64, 64, SCORES_SKEWED},
     };
-    for (size_t i = 0; i < COUNT_OF(mixtures); i++) {
+    // Loading the last takes minutes under compute-sanitizer.
+    size_t count = COUNT_OF(mixtures) - (gpu_is_slow() && !gpu_is_emulated());
+    for (size_t i = 0; i < count; i++) {
         run_mixture(i, mixtures[i], common_format(), common_format(), 2);
     }
 }

@@ -2,17 +2,14 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import llama_oracle
 import numpy as np
 import pytest
 from commands import assert_refused, attempt
-from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer
+from real_text import METADATA, save_logits, score_against_oracle
+from safetensors.numpy import load_file
 
-LICENCE = Path("/usr/share/common-licenses/GPL-3")
-METADATA = {"format": "apus-logits", "version": "1"}
 TEXT = "Swifts sleep on the wing, and may not land for ten months.\n" * 4
 CONFIG = {
     "model_type": "llama",
@@ -43,12 +40,6 @@ def report(*command):
     return json.loads(succeed(*command, "--json"))
 
 
-def save_logits(path, tokens, logits, metadata=METADATA):
-    tensors = {"tokens": np.array(tokens, np.uint32), "window": np.array([len(tokens)], np.uint32)}
-    save_file({**tensors, "logits": logits}, path, metadata)
-    return path
-
-
 def log_softmax(logits):
     shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
@@ -75,16 +66,7 @@ def tiny(apus, tmp_path_factory):
     [(None, 2e-4, 19.5824), (8, 0.004, 19.6446), (4, 0.008, 26.0251)],
 )
 def test_smollm2_stays_near_float32(apus, smollm2, tmp_path, bits, bound, perplexity):
-    if not LICENCE.exists():
-        pytest.skip(f"{LICENCE} is the text to score")
-    text = tmp_path / "text"
-    text.write_text(LICENCE.read_text()[3000:])
-    tokens = Tokenizer.from_file(str(smollm2 / "tokenizer.json")).encode(text.read_text()).ids[:512]
-    model = tmp_path / "model" if bits else smollm2
-    if bits:
-        succeed(apus, "quantize", "--model", smollm2, "--bits", bits, "--out", model)
-    oracle = save_logits(tmp_path / "oracle", tokens, llama_oracle.logits(model, tokens))
-    score = report(apus, "score", text, "--model", model, "--max-tokens", 512, "--against", oracle)
+    score = score_against_oracle(apus, smollm2, bits, tmp_path)
     assert score["reference_perplexity"] == pytest.approx(perplexity, abs=1e-3)
     assert 0 < score["mean_kl"] <= bound
 
