@@ -3,29 +3,29 @@
 //
 // A head's state is [key size][value size], and then its convolution's last inputs,
 // [taps - 1][query, key, value], oldest first.
-#include "backend/cuda/kernels/arithmetic.cuh"
-#include "backend/cuda/kernels/delta_rule.h"
+#include "backend/cuda/kernels/delta_arithmetic.cuh"
 
 // Where the head's `i`th channel lies in a row.
-DEVICE uint32_t channel_of(const DeltaTask &task, uint32_t head, uint32_t i) {
-    uint32_t key_head = head / (task.value_heads / task.key_heads);
+DEVICE uint32_t channel_of(const DeltaAnyTask &task, uint32_t head, uint32_t i) {
+    uint32_t key_head = head / heads_a_key(task.layer);
     uint32_t part = i / task.key_size;
     if (part < 2) {
-        return (part * task.key_heads + key_head) * task.key_size + i % task.key_size;
+        return (part * task.layer.key_heads + key_head) * task.key_size + i % task.key_size;
     }
-    return 2 * (task.key_heads - 1) * task.key_size + head * task.value_size + i;
+    return 2 * (task.layer.key_heads - 1) * task.key_size + head * task.value_size + i;
 }
 
-DEVICE void convolve(const DeltaTask &task, uint32_t head, size_t row, float *history, float *out) {
-    size_t channels = 2 * task.key_heads * task.key_size + task.value_heads * task.value_size;
+DEVICE void convolve_row(const DeltaAnyTask &task, uint32_t head, size_t row, float *history,
+                         float *out) {
+    size_t channels = task.layer.channels;
     uint32_t width = 2 * task.key_size + task.value_size;
     for (uint32_t i = threadIdx.x; i < width; i += blockDim.x) {
         uint32_t channel = channel_of(task, head, i);
         float sum = 0;
         for (uint32_t tap = 0; tap < task.taps; tap++) {
             float input = tap + 1 < task.taps ? history[tap * width + i]
-                                              : task.mixed[row * channels + channel];
-            sum = fmaf(input, task.convolution[tap * channels + channel], sum);
+                                              : task.layer.mixed[row * channels + channel];
+            sum = fmaf(input, task.layer.convolution[tap * channels + channel], sum);
             if (tap > 0) {
                 history[(tap - 1) * width + i] = input;
             }
@@ -44,15 +44,16 @@ DEVICE float sum_of_squares(const float *values, uint32_t count) {
 }
 
 // Replaces the values with the head's result.
-DEVICE void advance(const DeltaTask &task, uint32_t head, size_t row, float *state, float *query) {
+DEVICE void advance(const DeltaAnyTask &task, uint32_t head, size_t row, float *state,
+                    float *query) {
     const float *key = query + task.key_size;
     float *values = query + 2 * task.key_size;
     float query_length = sum_of_squares(query, task.key_size) + DELTA_L2_EPSILON;
     float query_factor = 1.0F / sqrtf(query_length * (float)task.key_size);
     float key_factor = 1.0F / sqrtf(sum_of_squares(key, task.key_size) + DELTA_L2_EPSILON);
-    float step = task.steps[row * task.value_heads + head] + task.step_biases[head];
-    float decay = expf(-expf(task.log_rates[head]) * (step > 30 ? step : log1pf(expf(step))));
-    float strength = nonlinear(task.strengths[row * task.value_heads + head], NONLINEAR_SIGMOID);
+    size_t at = row * task.layer.value_heads + head;
+    auto [decay, strength] = gates_of(task.layer.steps[at] + task.layer.step_biases[head],
+                                      task.layer.strengths[at], task.layer.log_rates[head]);
     for (uint32_t column = threadIdx.x; column < task.value_size; column += blockDim.x) {
         float recalled = 0;
         for (uint32_t i = 0; i < task.key_size; i++) {
@@ -69,28 +70,28 @@ DEVICE void advance(const DeltaTask &task, uint32_t head, size_t row, float *sta
     }
 }
 
-DEVICE void write_gated(const DeltaTask &task, uint32_t head, size_t row, const float *result) {
+DEVICE void write_gated(const DeltaAnyTask &task, uint32_t head, size_t row, const float *result) {
     float squares = sum_of_squares(result, task.value_size);
-    bool norms = task.norm_epsilon > 0;
-    float factor = norms ? inverse_rms(squares, task.value_size, task.norm_epsilon) : 1.0F;
-    size_t start = (row * task.value_heads + head) * task.value_size;
+    bool norms = task.layer.norm_epsilon > 0;
+    float factor = norms ? inverse_rms(squares, task.value_size, task.layer.norm_epsilon) : 1.0F;
+    size_t start = (row * task.layer.value_heads + head) * task.value_size;
     for (uint32_t i = threadIdx.x; i < task.value_size; i += blockDim.x) {
-        float weight = norms && task.norm_weight ? task.norm_weight[i] : 1.0F;
-        task.out[start + i] =
-            result[i] * factor * weight * nonlinear(task.gates[start + i], NONLINEAR_SILU);
+        float weight = norms && task.layer.norm_weight ? task.layer.norm_weight[i] : 1.0F;
+        task.layer.out[start + i] =
+            result[i] * factor * weight * nonlinear(task.layer.gates[start + i], NONLINEAR_SILU);
     }
 }
 
-KERNEL(delta_any_shape, DeltaTask, DELTA_ANY_THREADS, 1) {
+KERNEL(delta_any_shape, DeltaAnyTask, DELTA_ANY_THREADS, 1) {
     release_next();
     DeltaRun run = task.runs[blockIdx.x];
     uint32_t head = blockIdx.y;
-    float *state = (float *)(run.page + task.page_offset + head * task.head_size);
+    float *state = (float *)(run.page + task.layer.page_offset) + (size_t)head * task.head_floats;
     float *history = state + (size_t)task.key_size * task.value_size;
     float *convolved = (float *)shared_memory();
     await_inputs();
     for (size_t row = run.first_row; row < run.first_row + run.rows; row++) {
-        convolve(task, head, row, history, convolved);
+        convolve_row(task, head, row, history, convolved);
         __syncthreads();
         advance(task, head, row, state, convolved);
         __syncthreads();

@@ -25,6 +25,12 @@ DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
+// For a pointer that was read from memory, which the compiler would take to be shared as well.
+template <class T> DEVICE T *in_global(T *pointer) {
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
+
 // From Hopper on, a kernel may start while earlier ones run. Until this returns it may read only
 // weights and the step's tables, and write nothing but shared memory. Every block must call it.
 DEVICE void await_inputs() {
@@ -145,6 +151,19 @@ DEVICE float widen_f16(uint16_t half) {
 DEVICE float fast_exp2(float x) {
     float result;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+// Both are within 2 units in the last place too. Unlike a division or a root, they have no branch.
+DEVICE float fast_reciprocal(float x) {
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+DEVICE float fast_inverse_root(float x) {
+    float result;
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
     return result;
 }
 

@@ -21,6 +21,10 @@ DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)((uintptr_t)pointer - (uintptr_t)dynamic_shared);
 }
 
+template <class T> DEVICE T *in_global(T *pointer) {
+    return pointer;
+}
+
 DEVICE void await_inputs() {
     thread_await_inputs();
 }
@@ -101,6 +105,14 @@ DEVICE float widen_f16(uint16_t half) {
 
 DEVICE float fast_exp2(float x) {
     return x < -126 ? 0.0F : exp2f(x);
+}
+
+DEVICE float fast_reciprocal(float x) {
+    return 1.0F / x;
+}
+
+DEVICE float fast_inverse_root(float x) {
+    return 1.0F / sqrtf(x);
 }
 
 #define HAS_WARPGROUPS true
