@@ -1,5 +1,4 @@
 // The pool's life, its leases and its status. pool_keeper.c loads and unloads.
-#include <errno.h>
 #include <math.h>
 #include <time.h>
 
@@ -9,9 +8,8 @@
 #include "server/pool_state.h"
 #include "server/swiftlm_log.h"
 
-#define KEEPER_STACK_SIZE (2 * MIB)
 // Where the limit is divided, connections and requests get a sixteenth of it, within these bounds.
-#define LEAST_FOR_REQUESTS (8 * MIB)
+#define LEAST_FOR_REQUESTS (16 * MIB)
 #define MOST_FOR_REQUESTS GIB
 #define LONGEST_SLEEP 3600.0
 
@@ -207,19 +205,6 @@ const char *pool_only_model(const ModelPool *pool) {
     return pool->only ? pool->only->name : NULL;
 }
 
-static bool start_keeper(ModelPool *pool, Error *error) {
-    if (!budget_charge(pool_request_budget(pool), KEEPER_STACK_SIZE, error)) {
-        return false;
-    }
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, KEEPER_STACK_SIZE);
-    errno = pthread_create(&pool->keeper, &attributes, pool_keep, pool);
-    pool->has_keeper = errno == 0;
-    pthread_attr_destroy(&attributes);
-    return pool->has_keeper || error_from_errno(error, "cannot start the thread that loads models");
-}
-
 static ModelPool *create(const PoolOptions *options, Error *error) {
     ModelPool *pool = budget_alloc(options->budget, sizeof *pool, error);
     if (pool) {
@@ -275,10 +260,19 @@ static ModelPool *open_for_several(const PoolOptions *options, Error *error) {
 }
 
 ModelPool *pool_open(const PoolOptions *options, Error *error) {
-    ModelPool *pool =
-        options->assistant.name ? open_for_one(options, error) : open_for_several(options, error);
-    bool needs_keeper = pool && (!pool->only || options->idle_seconds > 0);
-    if (needs_keeper && !start_keeper(pool, error)) {
+    bool has_one = options->assistant.name != NULL;
+    bool needs_keeper = !has_one || options->idle_seconds > 0;
+    Thread keeper = {0};
+    if (needs_keeper && !thread_prepare(&keeper, options->budget, error)) {
+        return NULL;
+    }
+    ModelPool *pool = has_one ? open_for_one(options, error) : open_for_several(options, error);
+    if (!pool) {
+        thread_end(&keeper);
+        return NULL;
+    }
+    pool->keeper = keeper;
+    if (needs_keeper && !thread_start(&pool->keeper, pool_keep, pool, error)) {
         pool_close(pool);
         return NULL;
     }
@@ -312,8 +306,8 @@ bool pool_close(ModelPool *pool) {
     pthread_mutex_lock(&pool->lock);
     bool is_loading = pool->is_loading;
     pthread_mutex_unlock(&pool->lock);
-    if (pool->has_keeper && !is_loading) {
-        pthread_join(pool->keeper, NULL);
+    if (!is_loading) {
+        thread_end(&pool->keeper);
     }
     unload_all(pool);
     if (is_loading) {

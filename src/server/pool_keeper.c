@@ -63,14 +63,27 @@ static void find_need(ModelPool *pool, ServedModel *model) {
     }
 }
 
+// The requests that wait for it hold some of its budget, which must not shorten the context that
+// clients were told of.
+static Assistant *reopen_only(const ModelPool *pool, const Path *folder, Error *error) {
+    const PoolOptions *options = &pool->options;
+    AssistantOptions as_before = served_model_repeat(pool->only, options->assistant);
+    Assistant *assistant = served_model_open(folder, as_before, options->budget, error);
+    if (!assistant && error->code == ERROR_MEMORY) {
+        assistant = served_model_open(folder, options->assistant, options->budget, error);
+    }
+    return assistant;
+}
+
 static Assistant *open_unlocked(ModelPool *pool, ServedModel *model, Error *error) {
     const PoolOptions *options = &pool->options;
-    Budget *budget = pool->only ? options->budget : &model->share;
     Path folder = model->folder;
     pool->is_loading = true;
     pthread_mutex_unlock(&pool->lock);
     log_printf(&options->assistant.log, LOG_INFO, "loading %s", model->name);
-    Assistant *assistant = served_model_open(&folder, options->assistant, budget, error);
+    Assistant *assistant =
+        pool->only ? reopen_only(pool, &folder, error)
+                   : served_model_open(&folder, options->assistant, &model->share, error);
     if (assistant) {
         swiftlm_log_strategy(&options->swiftlm_log, assistant);
     }

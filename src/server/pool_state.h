@@ -1,8 +1,7 @@
 // The inside of a ModelPool, which the leases' side and the keeper's thread share.
 #pragma once
 
-#include <pthread.h>
-
+#include "engine/thread.h"
 #include "server/served_model.h"
 
 struct ModelPool {
@@ -11,9 +10,8 @@ struct ModelPool {
     // Where they choose, the limit is divided, so that no model can take what another's plan counts
     // on. Otherwise the model and the requests have the process's budget in common.
     Budget requests;
-    size_t room; // For the models' shares.
-    bool has_keeper;
-    pthread_t keeper;
+    size_t room;   // For the models' shares.
+    Thread keeper; // Only if there is ever something to load or unload.
 
     pthread_mutex_t lock; // Guards what follows, and the records. No load or unload holds it.
     pthread_cond_t changed;

@@ -25,6 +25,7 @@ ServedModel *served_model_create(Budget *budget, const char *name, const char *f
 void served_model_adopt(ServedModel *model, Assistant *assistant) {
     model->assistant = assistant;
     model->was_loaded = true;
+    model->layout = assistant_plan(assistant)->layout;
     model->idle_since = system_seconds();
     model->state = (ModelState){.name = model->name,
                                 .is_loaded = true,
@@ -62,6 +63,13 @@ Assistant *served_model_open(const Path *folder, AssistantOptions options, Budge
     options = options_for(folder, options);
     options.budget = budget;
     return assistant_open(&options, error);
+}
+
+AssistantOptions served_model_repeat(const ServedModel *model, AssistantOptions options) {
+    options.model.context = model->layout.context;
+    options.model.prefill_size = model->layout.prefill_size;
+    options.model.gpu_layers = model->layout.split.gpu_layers;
+    return options;
 }
 
 // What lies above the need serves further requests and the prompt cache. Most is kept for the next

@@ -9,6 +9,7 @@ struct ServedModel {
     ServedModel *next;    // Used less recently.
     Assistant *assistant; // NULL unless it is loaded.
     ModelState state;     // Of the latest load.
+    Layout layout;        // The same.
     bool was_loaded;
     Path folder;
     size_t need;  // The share that gives it the plan which it would have alone. 0 until known.
@@ -30,6 +31,8 @@ bool served_model_find_need(const Path *folder, AssistantOptions options, size_t
 Assistant *served_model_open(const Path *folder, AssistantOptions options, Budget *budget,
                              Error *error);
 
+// The options that would give a model the same layout again.
+AssistantOptions served_model_repeat(const ServedModel *model, AssistantOptions options);
 // What to give it of `unclaimed` bytes, which hold its need.
 size_t served_model_choose_share(const ServedModel *model, size_t unclaimed);
 bool served_model_holds_gpu(const ServedModel *model);

@@ -1,6 +1,6 @@
 // Linked around model_step in `apus_faulty`, a server whose device misbehaves when a prompt says
 // so.
-#include <unistd.h>
+#include <stdio.h>
 
 #include "models/model.h"
 
@@ -24,9 +24,11 @@ static bool asks_for(int32_t token, const Span *spans, size_t span_count) {
 }
 
 float *__wrap_model_step(Model *model, const Span *spans, size_t span_count, Error *error) {
-    char byte;
-    if (asks_for(TOKEN_FAIL, spans, span_count) ||
-        (asks_for(TOKEN_STALL, spans, span_count) && read(STDIN_FILENO, &byte, 1) < 0)) {
+    if (asks_for(TOKEN_STALL, spans, span_count)) {
+        fputs("stalling\n", stderr);
+        getchar();
+    }
+    if (asks_for(TOKEN_FAIL, spans, span_count)) {
         error_format(error, ERROR_DEVICE, "the GPU fell off the bus");
         return NULL;
     }

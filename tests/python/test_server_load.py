@@ -12,7 +12,6 @@ from threading import Barrier
 
 import openai
 import pytest
-from commands import succeed
 from serving import PATIENCE, start_server, wait_until
 from wire import (
     HELLO,
@@ -55,7 +54,7 @@ def send_stream(held, url, body, *headers, path=COMPLETE):
 
 def stall(held, server):
     response = send_stream(held, server.url, QUICK | {"prompt": STALL})
-    wait_until(lambda: health(server.url)["stats"]["requests_active"] == 1)
+    server.wait_for_log("stalling")
     return response
 
 
@@ -101,29 +100,27 @@ def send_crowd(url, expected):
 
 def test_a_crowd_of_which_a_third_leaves(apus, byte_model, is_sanitized):
     # The connections take 113 MiB of it, so the sequences must share what is left.
-    flags = ("--mem-limit", 144, "--ctx-size", 2048, "--threads", 1, "--prefill-size", 64)
-    flags += ("--device", "cpu")
-    plan = json.loads(succeed(apus, "plan", "--model", byte_model, "--json", *flags).stdout)
-    with start_server(apus, byte_model, *flags) as server:
+    limit = 144
+    flags = ("--mem-limit", limit, "--ctx-size", 2048, "--threads", 1, "--prefill-size", 64)
+    with start_server(apus, byte_model, *flags, "--idle-unload", 0.5) as server:
         url = server.url
 
-        def memory_at_rest():
-            wait_until(lambda: (entries(server, "task"), entries(server, "fd")) == at_start)
-            samples = metrics(url)
-            assert samples["swiftlm_requests_active"] == 0
-            return samples["swiftlm_memory_active_bytes"] - samples["swiftlm_memory_cache_bytes"]
+        def holdings():
+            time.sleep(0.05)  # For the last connection to close.
+            counts = entries(server, "task"), entries(server, "fd")
+            return metrics(url)["swiftlm_memory_active_bytes"], *counts
 
-        at_start = entries(server, "task"), entries(server, "fd")
         expected = [
             post(url, COMPLETE, crowd_body(seed))["choices"][0]["text"] for seed in range(8)
         ]
-        before = memory_at_rest()
-        for _ in range(2):
-            send_crowd(url, expected)
-            # One leaked request would hold 4 KiB or more.
-            wait_until(lambda: memory_at_rest() <= before + 2048)
-        assert 100 * MIB < metrics(url)["swiftlm_memory_peak_bytes"] <= plan["limit_bytes"]
-        assert is_sanitized or server.memory("VmHWM") <= plan["limit_bytes"]
+        # Unloading empties the prompt cache, so what is left then can be compared to the byte.
+        server.wait_for_log(r"because it is idle\n\Z")
+        before = tuple(map(min, holdings(), holdings(), holdings()))
+        post(url, COMPLETE, QUICK)
+        send_crowd(url, expected)
+        wait_until(lambda: holdings() == before)
+        assert 100 * MIB < metrics(url)["swiftlm_memory_peak_bytes"] <= limit * MIB
+        assert is_sanitized or server.memory("VmHWM") <= limit * MIB
 
 
 def test_a_full_queue_gives_429_and_a_place_comes_free(build, byte_model):
@@ -157,7 +154,7 @@ def test_the_queue_fills_before_the_connections_do(build, byte_model):
 def test_progress_is_true_and_comes_while_one_step_lasts(build, byte_model):
     prompt = "a" * 70 + STALL + "a" * 28
     body = QUICK | {"prompt": prompt, "messages": HELLO}
-    flags = ("--prefill-size", 32, "--http-timeout", 4)
+    flags = ("--prefill-size", 32)
     with faulty_server(build, byte_model, *flags) as server, ExitStack() as held:
 
         def start(*headers, **options):
@@ -167,7 +164,7 @@ def test_progress_is_true_and_comes_while_one_step_lasts(build, byte_model):
             return next(event for event in stream if isinstance(event, tuple))
 
         asking = start("X-SwiftLM-Prefill-Progress: YES")
-        assert "text" in next(asking)["choices"][0]  # A keep-alive: by now the step has stalled.
+        server.wait_for_log("stalling")
         silent = [start(), start("X-SwiftLM-Prefill-Progress: 0")]
         queued = start("x-swiftlm-prefill-progress: 1", path=CHAT)
         name, progress = first_named(asking)
@@ -184,6 +181,19 @@ def test_progress_is_true_and_comes_while_one_step_lasts(build, byte_model):
         for stream in silent:
             assert not any(isinstance(event, tuple) for event in stream)
         assert list(asking)[-1] == list(queued)[-1] == "[DONE]"
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+def test_a_client_that_gives_up_costs_one_step_and_its_retry_resumes(build, byte_model, stream):
+    body = QUICK | {"prompt": "a" * 200 + STALL + "a" * 800}
+    with faulty_server(build, byte_model, "--prefill-size", 64) as server:
+        with open_socket(server.url) as sock:
+            sock.sendall(request_bytes(COMPLETE, body | {"stream": stream}))
+            server.wait_for_log("stalling")
+        server.wait_for_log("the client left")
+        server.process.stdin.close()
+        usage = post(server.url, COMPLETE, body)["usage"]
+        assert usage["prompt_tokens_details"]["cached_tokens"] == 256
 
 
 def test_after_the_device_fails_everyone_is_told(build, byte_model):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,7 +40,7 @@ FOLDERS = {
 A, B, C, D = FOLDERS
 # 32 MiB of weights. The limits hold one such model, and two.
 CONFIG = TINY_CONFIG | {"vocab_size": 65536, "max_position_embeddings": 512}
-FLAGS = ["--threads", 1, "--prefill-size", 16, "--device", "cpu"]
+FLAGS = ["--threads", 1, "--prefill-size", 16]
 FOR_ONE, FOR_TWO = ("--mem-limit", 120), ("--mem-limit", 200)
 
 
@@ -215,6 +216,15 @@ def test_an_idle_model_gives_its_memory_back(serving, alone, model, is_sanitized
             assert is_sanitized or server.memory("VmRSS") < server.memory("VmHWM") - 30 * MIB
             idle.append(metrics(server.url)["swiftlm_memory_active_bytes"])
         wait_until(lambda: metrics(server.url)["swiftlm_memory_active_bytes"] <= idle[0] < 20 * MIB)
+
+
+def test_a_model_comes_back_with_the_context_that_it_had(apus, byte_model):
+    flags = ("--mem-limit", 50, "--threads", 1, "--idle-unload", 0.05)
+    with start_server(apus, byte_model, *flags) as server, open_socket(server.url):
+        server.wait_for_log("because it is idle")
+        post(server.url, COMPLETE, BODY)
+        first, second = re.findall(r"plan: .* a context of (\d+) tokens", server.log())
+        assert first == second and int(first) < 65536
 
 
 def test_a_signal_during_a_load_ends_those_who_wait(serving, tmp_path):

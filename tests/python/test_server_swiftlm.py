@@ -72,7 +72,7 @@ def test_a_failure_to_start_gives_its_reason(apus, byte_model, tmp_path):
     for flags, reason in [
         (["--model", tmp_path], "model_load_failed"),
         (["--chat-template-file", broken], "model_load_failed"),
-        (["--ctx-size", 100000, "--mem-limit", 40, "--device", "cpu"], "out_of_memory"),
+        (["--ctx-size", 100000, "--mem-limit", 40], "out_of_memory"),
         (["--cors", "nonsense"], "binary_error"),
     ]:
         result = attempt(apus, "--model", byte_model, "--port", 0, *flags)
@@ -97,8 +97,28 @@ def test_the_log_has_the_fragments_that_scripts_match(server):
     assert re.search(prefill + MEMORY + done + MEMORY, server.log()[logged:])
 
 
+def test_a_cache_hit_shows_in_the_usage_the_log_and_the_metrics(server):
+    def usage(prompt, **fields):
+        body = BODY | {"prompt": prompt, "stream_options": {"include_usage": True}} | fields
+        last = fetch(server.url, "POST", COMPLETE, body)[1].split(b"data: ")[-2 if fields else -1]
+        return json.loads(last)["usage"]
+
+    history = "#" * 640
+    assert usage(history)["prompt_tokens_details"] == {"cached_tokens": 0}
+    before = metrics(server.url)["apus_cached_tokens_total"]
+    for ending, fields in [("plain", {}), ("flows", {"stream": True})]:
+        counts = usage(history + ending, **fields)
+        assert counts["prompt_tokens"] == 645
+        assert counts["prompt_tokens_details"] == {"cached_tokens": 640}
+    assert (counts["timings"]["cache_n"], counts["timings"]["prompt_n"]) == (640, 5)
+    assert server.log().count("Prompt cache HIT: 640/645 tokens reused\n") == 2
+    after = metrics(server.url)
+    assert after["apus_cached_tokens_total"] - before == 2 * 640
+    assert 0 < after["swiftlm_memory_cache_bytes"] < after["swiftlm_memory_active_bytes"]
+
+
 def test_health_agrees_with_the_plan_and_the_machine(apus, byte_model):
-    flags = ("--ctx-size", 131072 * 8, "--mem-limit", 1000, "--threads", 1, "--device", "cpu")
+    flags = ("--ctx-size", 131072 * 8, "--mem-limit", 1000, "--threads", 1)
     plan = json.loads(succeed(apus, "plan", "--model", byte_model, "--json", *flags).stdout)
     with serve(apus, byte_model, *flags) as url:
         report = health(url)
