@@ -23,7 +23,7 @@ endforeach()
 
 add_executable(apus_faulty faults/faulty_step.c)
 target_link_libraries(apus_faulty PRIVATE apus_program)
-target_link_options(apus_faulty PRIVATE LINKER:--wrap=model_step)
+target_link_options(apus_faulty PRIVATE LINKER:--wrap=model_step_picking)
 
 add_subdirectory(kernels)
 add_subdirectory(gpu)

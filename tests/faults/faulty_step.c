@@ -1,15 +1,15 @@
-// Linked around model_step in `apus_faulty`, a server whose device misbehaves when a prompt says
-// so.
+// Linked around model_step_picking in `apus_faulty`, a server whose device misbehaves when a prompt
+// says so.
 #include <stdio.h>
 
-#include "models/model.h"
+#include "models/picks.h"
 
 #define TOKEN_FAIL 1  // The device fails for good.
 #define TOKEN_STALL 2 // The step lasts until a byte comes on standard input.
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
-float *__real_model_step(Model *model, const Span *spans, size_t span_count, Error *error);
-float *__wrap_model_step(Model *model, const Span *spans, size_t span_count, Error *error);
+bool __real_model_step_picking(Model *model, const Span *spans, size_t span_count, Error *error);
+bool __wrap_model_step_picking(Model *model, const Span *spans, size_t span_count, Error *error);
 
 // Twice in a row, which no sampled token can be in one step.
 static bool asks_for(int32_t token, const Span *spans, size_t span_count) {
@@ -23,15 +23,15 @@ static bool asks_for(int32_t token, const Span *spans, size_t span_count) {
     return false;
 }
 
-float *__wrap_model_step(Model *model, const Span *spans, size_t span_count, Error *error) {
+bool __wrap_model_step_picking(Model *model, const Span *spans, size_t span_count, Error *error) {
     if (asks_for(TOKEN_STALL, spans, span_count)) {
         fputs("stalling\n", stderr);
         getchar();
     }
     if (asks_for(TOKEN_FAIL, spans, span_count)) {
         error_format(error, ERROR_DEVICE, "the GPU fell off the bus");
-        return NULL;
+        return false;
     }
-    return __real_model_step(model, spans, span_count, error);
+    return __real_model_step_picking(model, spans, span_count, error);
 }
 // NOLINTEND(bugprone-reserved-identifier)
