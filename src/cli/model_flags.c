@@ -65,6 +65,9 @@ ModelOptions model_flags_options(const Flags *flags) {
         .stream_experts = flag_given(flags, FLAG_STREAM_EXPERTS),
         .device = has_none ? "cpu" : flag_text(flags, FLAG_DEVICE),
         .gpu_layers = gpu_layers,
+        .has_gpu_spill =
+            flag_given(flags, FLAG_GPU_SPILL) && !flag_is(flags, FLAG_GPU_SPILL, "auto"),
+        .gpu_spill = flag_integer(flags, FLAG_GPU_SPILL),
         .gpu_memory_limit = size_mul(flag_integer(flags, FLAG_GPU_MEM_LIMIT), MIB),
         .general_kernels = flag_is(flags, FLAG_GPU_KERNELS, "general"),
     };

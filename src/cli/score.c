@@ -10,6 +10,7 @@
 #include "cli/terminal.h"
 #include "text/tokenizer.h"
 
+#define LONGEST_SINGLE_WINDOW (64 * KIB)
 #define MAX_TEXT_SIZE GIB
 
 typedef struct {
@@ -55,14 +56,25 @@ static bool encode(const Invocation *invocation, const char *folder, Slice text,
     return ok;
 }
 
-static bool open_reader(const Invocation *invocation, const char *name, Slice text, Reader *reader,
-                        Error *error) {
+// Two models share a GPU's limit, so neither keeps room for more context than the text needs.
+static ModelOptions reader_options(const Flags *flags, size_t tokens, const Model *earlier) {
+    ModelOptions options = model_flags_options(flags);
+    options.known_tokens = tokens <= LONGEST_SINGLE_WINDOW ? tokens : 0;
+    const ModelInfo *info = earlier ? model_info(earlier) : NULL;
+    if (info && info->gpu_layers > 0) {
+        options.gpu_memory_limit = size_max(info->gpu_memory_limit - info->gpu_memory_peak, 1);
+    }
+    return options;
+}
+
+static bool open_reader(const Invocation *invocation, const char *name, Slice text,
+                        const Model *earlier, Reader *reader, Error *error) {
     Path folder;
     if (!model_flags_resolve_to_run(invocation, name, &folder, error) ||
         !encode(invocation, folder.text, text, &reader->tokens, error)) {
         return false;
     }
-    ModelOptions options = model_flags_options(invocation->flags);
+    ModelOptions options = reader_options(invocation->flags, reader->tokens.count, earlier);
     reader->model = model_load(invocation->budget, folder.text, &options, &invocation->log, error);
     return reader->model != NULL;
 }
@@ -118,7 +130,7 @@ static bool print_score(const Invocation *invocation, size_t tokens, const Score
 static bool score_with(const Invocation *invocation, Slice text, Reader *subject, Reader *reference,
                        Error *error) {
     const Flags *flags = invocation->flags;
-    if (!open_reader(invocation, flag_text(flags, FLAG_MODEL), text, subject, error)) {
+    if (!open_reader(invocation, flag_text(flags, FLAG_MODEL), text, NULL, subject, error)) {
         return false;
     }
     ScoreRequest request = {subject->tokens.ids, subject->tokens.count,
@@ -127,7 +139,7 @@ static bool score_with(const Invocation *invocation, Slice text, Reader *subject
     if (against && path_is_file(against)) {
         request.reference_path = against;
     } else if (against) {
-        if (!open_reader(invocation, against, text, reference, error) ||
+        if (!open_reader(invocation, against, text, subject->model, reference, error) ||
             !check_same_tokens(&subject->tokens, &reference->tokens, error)) {
             return error_prefix(error, "--against");
         }

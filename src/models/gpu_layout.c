@@ -23,6 +23,20 @@ static bool spills(Split split) {
     return split.host_banks + split.host_mlps > 0;
 }
 
+// Banks go first: a token reads a small part of each, but the whole of an MLP.
+static Split spill(Split most, size_t count) {
+    most.host_banks = size_min(most.host_banks, count);
+    most.host_mlps = size_min(most.host_mlps, count - most.host_banks);
+    return most;
+}
+
+// The most that the options allow.
+static Split most_spilled(const Planner *planner, size_t gpu_layers) {
+    const ModelOptions *options = &planner->model->options;
+    Split most = split_leanest(&planner->model->network, gpu_layers);
+    return options->has_gpu_spill ? spill(most, options->gpu_spill) : most;
+}
+
 static Layout layout_of(const Planner *planner, size_t gpu_layers, size_t rows, size_t context) {
     Layout layout = planner_layout(planner, rows, context);
     layout.split.gpu_layers = gpu_layers;
@@ -31,7 +45,7 @@ static Layout layout_of(const Planner *planner, size_t gpu_layers, size_t rows, 
 
 static Layout leanest(const Planner *planner, size_t gpu_layers, size_t rows, size_t context) {
     Layout layout = planner_layout(planner, rows, context);
-    layout.split = split_leanest(&planner->model->network, gpu_layers);
+    layout.split = most_spilled(planner, gpu_layers);
     return layout;
 }
 
@@ -60,31 +74,27 @@ static size_t aimed_rows(const Planner *planner, size_t gpu_layers) {
 
 // Tables cost nothing to leave on the host, so they go before anything else gives way.
 static bool fit_unspilled(Planner *planner, Layout *layout) {
+    Split most = most_spilled(planner, layout->split.gpu_layers);
+    if (planner->model->options.has_gpu_spill && spills(most)) {
+        return false;
+    }
     if (fits_card(planner, *layout)) {
         return true;
     }
-    const Network *network = &planner->model->network;
-    layout->split.host_tables = split_leanest(network, layout->split.gpu_layers).host_tables;
+    layout->split.host_tables = most.host_tables;
     return layout->split.host_tables && fits_card(planner, *layout);
 }
 
-// Banks go first: a token reads a small part of each, but the whole of an MLP.
-static Split spill(Split most, size_t count) {
-    most.host_banks = size_min(most.host_banks, count);
-    most.host_mlps = count - most.host_banks;
-    return most;
-}
-
-// Leaves the least on the host that makes the layout fit. It depends on nothing but the layers, the
-// context, the prefill size and the card, so those options repeat a placement.
+// Leaves the least on the host that makes the layout fit, unless the options say how much.
 static bool fit(Planner *planner, Layout *layout) {
     if (fit_unspilled(planner, layout)) {
         return true;
     }
-    Split most = split_leanest(&planner->model->network, layout->split.gpu_layers);
+    Split most = most_spilled(planner, layout->split.gpu_layers);
     layout->split = most;
-    if (!fits_card(planner, *layout)) {
-        return false;
+    bool fits = fits_card(planner, *layout);
+    if (!fits || planner->model->options.has_gpu_spill) {
+        return fits;
     }
     size_t too_few = 0;
     size_t enough = most.host_banks + most.host_mlps;
@@ -203,12 +213,14 @@ static bool try_lean(Planner *planner, size_t gpu_layers, Layout *layout) {
 
 static size_t least_layers(const Planner *planner) {
     const Model *model = planner->model;
-    return split_round_layers(&model->network, size_max(model->options.gpu_layers, 1));
+    size_t unstated = model->options.has_gpu_spill ? SIZE_MAX : 1;
+    size_t given = model->options.gpu_layers;
+    return split_round_layers(&model->network, given ? given : unstated);
 }
 
 static bool fit_card(Planner *planner, Layout *layout) {
     const Model *model = planner->model;
-    bool layers_are_open = !model->options.gpu_layers;
+    bool layers_are_open = !gpu_layout_is_given(&model->options);
     size_t layers = layers_are_open ? model->network.layer_count : least_layers(planner);
     if (try_unspilled(planner, layers, layout) || try_spilled(planner, layers, layout) ||
         (layers_are_open && try_fewer_layers(planner, layout))) {
@@ -220,6 +232,23 @@ static bool fit_card(Planner *planner, Layout *layout) {
     }
     *layout = leanest(planner, least_layers(planner), MODEL_PREFILL_SIZE, usable_context(planner));
     return false;
+}
+
+// A prefill size should change no bit. So it gets the split that the usual size would, if it can.
+static bool keep_usual_split(Planner *planner, Layout *layout) {
+    size_t given = planner->prefill_size;
+    Layout usual;
+    planner->prefill_size = 0;
+    bool found = given > 0 && fit_card(planner, &usual);
+    planner->prefill_size = given;
+    if (!found) {
+        return false;
+    }
+    *layout = planner_layout(planner, given, usual.context);
+    layout->split = usual.split;
+    Sizes card = {SIZE_MAX, planner->room.gpu};
+    layout->context = planner_longest(planner, *layout, usual.context, card);
+    return layout->context >= size_min(usual.context, usable_context(planner));
 }
 
 static bool has_host_banks(const Planner *planner, Split split) {
@@ -282,7 +311,7 @@ static void use_the_rest(Planner *planner, Layout *layout) {
 }
 
 bool gpu_layout_choose(Planner *planner, Layout *layout) {
-    if (!fit_card(planner, layout) ||
+    if (!(keep_usual_split(planner, layout) || fit_card(planner, layout)) ||
         !(fit_host(planner, layout) || shorten_for_host(planner, layout))) {
         return false;
     }
@@ -312,16 +341,16 @@ static void explain_card(const Planner *planner, Plan *plan) {
     const ModelOptions *options = &planner->model->options;
     size_t layers = plan->layout.split.gpu_layers;
     bool is_free = !options->gpu_memory_limit || plan->gpu.limit < options->gpu_memory_limit;
-    error_format(&plan->refusal, ERROR_MEMORY,
-                 "the GPU needs %zu MiB for the driver, the head, and the attention and state of "
-                 "%zu layer%s at %zu tokens, but %s %zu MiB; %s%s%s%s, or use --device cpu",
-                 size_div_up(plan->gpu.peak, MIB), layers, layers == 1 ? "" : "s",
-                 plan->layout.context, is_free ? "the card has room for" : "its limit is",
-                 plan->gpu.limit / MIB,
-                 is_free ? "close other programs that use it" : "raise --gpu-mem-limit",
-                 options->gpu_layers > 1 ? ", lower --gpu-layers" : "",
-                 options->context ? ", lower --ctx-size" : "",
-                 options->prefill_size ? ", lower --prefill-size" : "");
+    error_format(
+        &plan->refusal, ERROR_MEMORY,
+        "the GPU needs %zu MiB for the driver, the head and %zu layer%s at %zu tokens, but %s %zu MiB; %s%s%s%s%s, or use --device cpu",
+        size_div_up(plan->gpu.peak, MIB), layers, layers == 1 ? "" : "s", plan->layout.context,
+        is_free ? "the card has room for" : "its limit is", plan->gpu.limit / MIB,
+        is_free ? "close other programs that use it" : "raise --gpu-mem-limit",
+        options->gpu_layers > 1 ? ", lower --gpu-layers" : "",
+        options->has_gpu_spill ? ", raise --gpu-spill" : "",
+        options->context ? ", lower --ctx-size" : "",
+        options->prefill_size ? ", lower --prefill-size" : "");
 }
 
 void gpu_layout_explain(Planner *planner, Plan *plan) {

@@ -65,6 +65,7 @@ bool gpu_offer_find(const ModelOptions *options, GpuOffer *offer, Error *error) 
                          options->only_plans ? "--gpu-mem-limit plans for a card that is not there"
                                              : "--device cpu runs without a card");
     }
-    offer->limit = limit_on(&offer->card, options) / MIB * MIB; // As the flag can repeat it.
+    offer->limit = limit_on(&offer->card, options) / MIB * MIB;
+    offer->card.total_size = offer->limit; // Buffers that scale with the card follow the limit.
     return true;
 }

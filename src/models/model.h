@@ -27,6 +27,8 @@ typedef struct {
 
     const char *device;      // "auto"; or "cpu", "cuda" or "cuda:N".
     size_t gpu_layers;       // As many as fit.
+    bool has_gpu_spill;      // Otherwise as few as must:
+    size_t gpu_spill;        // those layers' banks of experts, and then MLPs, that stay in RAM.
     size_t gpu_memory_limit; // What is free on the card, less a reserve.
     bool general_kernels;    // Uses nothing that only some cards have.
     bool only_plans;         // It will not be finished, so a limit may stand in for the card.

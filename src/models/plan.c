@@ -77,7 +77,7 @@ bool plan_choose(Model *model, Plan *plan, Error *error) {
         return !planner.failed;
     }
     plan_for_gpu(&planner, plan);
-    if (!plan->fits && model->gpu.is_auto && !model->options.gpu_layers) {
+    if (!plan->fits && model->gpu.is_auto && !gpu_layout_is_given(&model->options)) {
         fall_back(&planner, plan);
     }
     return !planner.failed;

@@ -8,7 +8,7 @@
 // Agents and long documents overflow less than this.
 #define SHORT_CONTEXT (32 * KIB)
 
-// For example "; the embedding and the experts of 9 layers stay off the card".
+// For example "the embedding and the experts of 9 layers".
 static void describe_spill(Split split, char *text, size_t size) {
     char banks[48] = "";
     char mlps[48] = "";
@@ -38,26 +38,27 @@ void plan_describe_choice(const Model *model, const Plan *plan, char *text, size
     describe_spill(split, spill, sizeof spill);
     size_t layers = model->network.layer_count;
     size_t limit = plan->gpu.limit / MIB;
+    const ModelOptions *options = &model->options;
     if (split.gpu_layers == layers && !*spill) {
         snprintf(text, size, "the GPU, because the whole model fits its %zu MiB", limit);
         return;
     }
-    bool is_asked = model->options.gpu_layers > 0;
-    int length =
-        snprintf(text, size, "the GPU for %zu of %zu layers%s%s%s", split.gpu_layers, layers,
-                 is_asked ? " as asked" : "", *spill ? ", leaving on the host " : "", spill);
-    if (!is_asked || *spill) {
-        snprintf(text + length, size - (size_t)length, ", because no more fits its %zu MiB", limit);
+    bool is_asked = options->has_gpu_spill || (options->gpu_layers > 0 && !*spill);
+    char reason[64] = "as asked";
+    if (!is_asked) {
+        snprintf(reason, sizeof reason, "to fit its %zu MiB", limit);
     }
+    snprintf(text, size, "the GPU for %zu of %zu layers%s%s%s, %s", split.gpu_layers, layers,
+             *spill ? ", with " : "", spill, *spill ? " left on the host" : "", reason);
 }
 
 static void warn_of_gpu(const Model *model, const Plan *plan, const Log *log) {
     const ModelOptions *options = &model->options;
     size_t layers = plan->layout.split.gpu_layers;
     if (layers == 0) {
-        if (!model->gpu.has_card && (options->gpu_layers || options->gpu_memory_limit)) {
-            log_printf(log, LOG_WARNING, "no GPU is used, so %s is ignored",
-                       options->gpu_layers ? "--gpu-layers" : "--gpu-mem-limit");
+        if (!model->gpu.has_card &&
+            (options->gpu_layers || options->gpu_memory_limit || options->has_gpu_spill)) {
+            log_printf(log, LOG_WARNING, "no GPU is used, so the --gpu flags are ignored");
         }
         return;
     }
@@ -98,11 +99,9 @@ static void log_gpu(const Plan *plan, const Log *log) {
                "and the limit %zu MiB",
                gpu->weights / MIB, gpu->state / MIB, gpu->scratch / MIB, gpu->driver / MIB,
                size_div_up(gpu->peak, MIB), gpu->limit / MIB);
-    log_printf(log, LOG_INFO,
-               "to repeat this placement: --gpu-layers %zu --gpu-mem-limit %zu --ctx-size %zu "
-               "--prefill-size %zu",
-               plan->layout.split.gpu_layers, gpu->limit / MIB, plan->layout.context,
-               plan->layout.prefill_size);
+    Split split = plan->layout.split;
+    log_printf(log, LOG_INFO, "to repeat this placement: --gpu-layers %zu --gpu-spill %zu",
+               split.gpu_layers, split.host_banks + split.host_mlps);
 }
 
 void plan_log(const Model *model, const Plan *plan, const Log *log) {

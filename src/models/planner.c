@@ -4,11 +4,14 @@
 #define USUAL_OUTPUTS 32
 
 Planner planner_start(Model *model, Error *error) {
-    return (Planner){model, {budget_left(model->budget), model->gpu.limit}, .error = error};
+    return (Planner){.model = model,
+                     .prefill_size = model->options.prefill_size,
+                     .room = {budget_left(model->budget), model->gpu.limit},
+                     .error = error};
 }
 
 Layout planner_layout(const Planner *planner, size_t rows, size_t context) {
-    size_t given = planner->model->options.prefill_size;
+    size_t given = planner->prefill_size;
     size_t size = given ? given : size_min(rows, size_round_up(context, KV_PAGE_TOKENS));
     return (Layout){
         .prefill_size = size, .context = context, .outputs = size_min(size, USUAL_OUTPUTS)};

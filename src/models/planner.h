@@ -14,8 +14,9 @@ typedef struct {
 
 typedef struct {
     Model *model;
-    Sizes room;  // What the budgets have left.
-    bool failed; // Once a trial fails, nothing fits.
+    size_t prefill_size; // That every layout must have, or 0.
+    Sizes room;          // What the budgets have left.
+    bool failed;         // Once a trial fails, nothing fits.
     Error *error;
 } Planner;
 
@@ -29,7 +30,7 @@ static inline size_t less_spare(size_t room) {
 }
 
 Planner planner_start(Model *model, Error *error);
-// All on the CPU and resident. `rows` counts only if the options leave the prefill size open.
+// All on the CPU and resident. `rows` counts only if the prefill size is open.
 Layout planner_layout(const Planner *planner, size_t rows, size_t context);
 // The options', or 64K tokens.
 size_t planner_aimed_context(const Planner *planner);
@@ -51,6 +52,10 @@ size_t cpu_layout_largest_context(Planner *planner, size_t most);
 void cpu_layout_explain(Planner *planner, Plan *plan);
 
 // gpu_layout.c
+static inline bool gpu_layout_is_given(const ModelOptions *options) {
+    return options->gpu_layers > 0 || options->has_gpu_spill;
+}
+
 bool gpu_layout_choose(Planner *planner, Layout *layout);
 size_t gpu_layout_largest_context(Planner *planner, size_t gpu_layers, size_t most);
 void gpu_layout_explain(Planner *planner, Plan *plan);
