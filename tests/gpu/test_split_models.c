@@ -1,0 +1,120 @@
+// Models that are split between the CPU and the GPU keep their bits, and their plans.
+#include "base/checked.h"
+#include "gpu/support/side.h"
+#include "support/same_bits.h"
+
+#define LENGTH 70
+
+static ModelOptions split_options(size_t layers, size_t spill) {
+    return (ModelOptions){.device = "cuda",
+                          .threads = 2,
+                          .context = 256,
+                          .gpu_layers = layers,
+                          .has_gpu_spill = true,
+                          .gpu_spill = spill};
+}
+
+static Model *load(Subject *subject, ModelOptions options) {
+    Error error;
+    Model *model =
+        model_load(&subject->budget, subject->checkpoint.folder.text, &options, &(Log){0}, &error);
+    assert_ok(model, &error);
+    return model;
+}
+
+static void keep_bits(const Variant *variant, ModelOptions options) {
+    static Subject subject;
+    subject_create(&subject, variant, options, LENGTH);
+    subject_share_steps(&subject, options, &(Random){.seed = 5});
+    options.stream_experts = true;
+    options.threads = 1;
+    subject_read_in_chunks(&subject, options, LENGTH);
+    options.prefill_size = 3;
+    subject_read_in_chunks(&subject, options, 12);
+    subject_remove(&subject);
+}
+
+static void test_first_layers_on_the_cpu(void **state) {
+    (void)state;
+    for (size_t i = 0; i < VARIANT_COUNT; i++) {
+        keep_bits(&VARIANTS[i], split_options(1, 0));
+    }
+}
+
+// Of a model with experts, one bank is on the card and the other is streamed.
+static void test_weights_on_the_host(void **state) {
+    (void)state;
+    for (size_t i = 0; i < VARIANT_COUNT; i++) {
+        keep_bits(&VARIANTS[i], split_options(0, 1));
+    }
+}
+
+static void fill_context(Model *model) {
+    static const int32_t tokens[256];
+    const ModelInfo *info = model_info(model);
+    Error error;
+    Sequence *sequence = sequence_create(model, &error);
+    assert_ok(sequence, &error);
+    while (sequence_length(sequence) < info->context) {
+        size_t count = size_min(info->max_rows, info->context - sequence_length(sequence));
+        assert_ok(model_step(model, &(Span){sequence, tokens, count, 1}, 1, &error), &error);
+    }
+    sequence_free(sequence);
+}
+
+// The plan's peak is then the limit, which a full context reaches and does not pass.
+static void test_the_plan_is_the_peak(void **state) {
+    (void)state;
+    static Subject subject;
+    for (size_t i = 0; i < VARIANT_COUNT; i++) {
+        ModelOptions options = split_options(i % 2, i % 3);
+        options.prefill_size = 32;
+        options.context = 130;
+        subject_create(&subject, &VARIANTS[i], options, 1);
+        Model *model = load(&subject, options);
+        options.gpu_memory_limit = size_round_up(model_info(model)->gpu_memory_peak, MIB);
+        model_free(model);
+        model = load(&subject, options);
+        fill_context(model);
+        size_t peak = atomic_load(&model_gpu_budget(model)->peak);
+        size_t planned = model_info(model)->gpu_memory_peak;
+        assert_in_range(peak, planned - planned / 50, planned);
+        model_free(model);
+        subject_remove(&subject);
+    }
+}
+
+static void test_a_step_has_no_more_sequences_than_planned(void **state) {
+    (void)state;
+    static Subject subject;
+    subject_create(&subject, &VARIANTS[0], split_options(1, 0), 1);
+    Model *model = load(&subject, split_options(1, 0));
+    Error error;
+    Span spans[256];
+    size_t count = model_info(model)->max_spans + 1;
+    assert_in_range(count, 2, COUNT_OF(spans));
+    const int32_t token = 1;
+    for (size_t i = 0; i < count; i++) {
+        spans[i] = (Span){sequence_create(model, &error), &token, 1, 0};
+    }
+    assert_null(model_step(model, spans, count, &error));
+    assert_non_null(strstr(error.message, "sequences"));
+    assert_ok(model_step(model, spans, count - 1, &error), &error);
+    for (size_t i = 0; i < count; i++) {
+        assert_int_equal(sequence_length(spans[i].sequence), i + 1 < count);
+        sequence_free(spans[i].sequence);
+    }
+    model_free(model);
+    subject_remove(&subject);
+}
+
+int main(void) {
+    gpu_require_card();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_first_layers_on_the_cpu),
+        cmocka_unit_test(test_the_plan_is_the_peak),
+        cmocka_unit_test(test_a_step_has_no_more_sequences_than_planned),
+        cmocka_unit_test(test_weights_on_the_host),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
