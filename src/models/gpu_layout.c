@@ -360,12 +360,12 @@ void gpu_layout_explain(Planner *planner, Plan *plan) {
     }
     size_t used = plan->limit - planner->room.host;
     size_t enough = size_div_up(size_add(used, planner_need(planner, plan->layout).host), MIB);
-    error_format(&plan->refusal, ERROR_MEMORY,
-                 "beside %zu MiB on the GPU, the model needs %zu MiB of RAM, of which %zu MiB are "
-                 "weights, but the limit is %zu MiB; raise --mem-limit to %zu%s",
-                 size_div_up(plan->gpu.peak, MIB), enough, size_div_up(plan->resident_weights, MIB),
-                 plan->limit / MIB, enough,
-                 plan->resident_weights > 0
-                     ? ", give it more of the GPU, or use a checkpoint quantized to fewer bits"
-                     : "");
+    error_format(
+        &plan->refusal, ERROR_MEMORY,
+        "with a GPU the model needs %zu MiB of RAM, for the driver and for %zu MiB of "
+        "weights that are not on the card, but the limit is %zu MiB; raise --mem-limit to %zu%s",
+        enough, size_div_up(plan->resident_weights, MIB), plan->limit / MIB, enough,
+        plan->resident_weights > 0
+            ? ", give it more of the GPU, or use a checkpoint quantized to fewer bits"
+            : "");
 }

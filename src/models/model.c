@@ -1,4 +1,5 @@
 // Loads a model: declares it, matches its tensors, has the plan chosen, and only then reads.
+#include "backend/cpu/cpu.h"
 #include "base/checked.h"
 #include "models/expected_formats.h"
 #include "models/placement.h"
@@ -18,7 +19,7 @@ static bool check_options(const ModelOptions *options, Error *error) {
                          "the prefill size may be at most %d, and the context %zu",
                          MAX_PREFILL_SIZE, NETWORK_MAX_CONTEXT);
     }
-    return true;
+    return cpu_check_isa(options->isa, error);
 }
 
 static Model *create(Budget *budget, const ModelOptions *options, Error *error) {

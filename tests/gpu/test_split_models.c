@@ -1,4 +1,7 @@
 // Models that are split between the CPU and the GPU keep their bits, and their plans.
+#include <stdio.h>
+
+#include "apus.h"
 #include "base/checked.h"
 #include "gpu/support/side.h"
 #include "support/same_bits.h"
@@ -108,6 +111,39 @@ static void test_a_step_has_no_more_sequences_than_planned(void **state) {
     subject_remove(&subject);
 }
 
+#define LOG_SIZE 2048
+
+static void append_line(void *context, ApusLogLevel level, const char *line) {
+    (void)level;
+    size_t length = strlen(context);
+    snprintf((char *)context + length, LOG_SIZE - length, "%s\n", line);
+}
+
+static void test_the_library_takes_a_placement(void **state) {
+    (void)state;
+    TinyCheckpoint tiny;
+    tiny_checkpoint_create(&tiny);
+    char log[LOG_SIZE] = "";
+    ApusModelOptions options = {.size = sizeof options,
+                                .log = append_line,
+                                .log_context = log,
+                                .device = "cuda",
+                                .gpu_layers = 1,
+                                .gpu_memory_limit = 1000 * MIB,
+                                .gpu_general_kernels = 1};
+    ApusModel *model;
+    assert_int_equal(apus_model_open(tiny.folder.text, &options, &model), APUS_OK);
+    apus_model_close(model);
+    assert_non_null(strstr(log, "the GPU for 1 of"));
+    assert_non_null(strstr(log, "general kernels"));
+    assert_non_null(strstr(log, "the limit 1000 MiB"));
+    options.gpu_memory_limit = MIB;
+    assert_int_equal(apus_model_open(tiny.folder.text, &options, &model), APUS_ERROR_MEMORY);
+    options.device = "cuda:1000";
+    assert_int_equal(apus_model_open(tiny.folder.text, &options, &model), APUS_ERROR_DEVICE);
+    tiny_checkpoint_remove(&tiny);
+}
+
 int main(void) {
     gpu_require_card();
     const struct CMUnitTest tests[] = {
@@ -115,6 +151,7 @@ int main(void) {
         cmocka_unit_test(test_the_plan_is_the_peak),
         cmocka_unit_test(test_a_step_has_no_more_sequences_than_planned),
         cmocka_unit_test(test_weights_on_the_host),
+        cmocka_unit_test(test_the_library_takes_a_placement),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

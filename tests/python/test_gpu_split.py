@@ -92,3 +92,4 @@ def test_choosing_among_cards(build, byte_model, monkeypatch):
     log = succeed(*run, "--device", "cuda:1", "--gpu-mem-limit", 30000).stderr
     assert "cuda:1, Emulated RTX 3090" in log and "only 24576 MiB are free" in log
     assert_refused(attempt(*run, "--device", "cuda:3"), "the last card is cuda:2")
+    assert_refused(attempt(*run, "--isa", "bogus"), "bogus")

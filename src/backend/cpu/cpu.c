@@ -106,6 +106,10 @@ static void destroy(Backend *backend) {
     budget_free(cpu);
 }
 
+bool cpu_check_isa(const char *isa, Error *error) {
+    return kernels_select(isa, error) != NULL;
+}
+
 Backend *cpu_backend_create(Budget *budget, const char *isa, size_t threads, Error *error) {
     const Kernels *kernels = kernels_select(isa, error);
     Cpu *cpu = kernels ? budget_alloc(budget, sizeof *cpu, error) : NULL;
