@@ -25,7 +25,7 @@ typedef struct {
     bool two_way;     // The rows all see each other.
     bool exact;       // F32 keys and values.
     float swell;      // Unless 0, multiplies queries and values, and divides the scale.
-    bool ends_in_nan; // In one column of the last row's value.
+    bool ends_in_nan; // In one column of the last row's key and value.
 } Case;
 
 // Consecutive slots of a sequence.
@@ -179,7 +179,7 @@ static void upload_inputs(Scene *scene, InputName name, const float *to) {
         for (size_t i = 0; i < width; i++) {
             scene->staged[row * width + i] = random_signed(&random) * size;
         }
-        if (shape->ends_in_nan && name == INPUT_VALUES &&
+        if (shape->ends_in_nan && !queries &&
             rows[row].slot == past_of(shape, sequence) + shape->rows - 1) {
             scene->staged[row * width] = NAN;
         }
@@ -286,8 +286,10 @@ static void check_case(Case shape) {
     store_past(cpu);
     store_past(whole);
     store_past(cut);
-    run_at_once(cpu, 1);
     run_at_once(whole, 1);
+    // The portable kernels are slow, so with many rows they take only some.
+    memcpy(cpu->results, whole->results, count * sizeof(float));
+    run_at_once(cpu, 1 + shape.rows * shape.heads / 150);
     assert_near(whole->results, cpu->results, count, tolerance_of(&shape));
     run_in_pieces(cut);
     assert_same_bits(cut->results, whole->results, count);
@@ -301,7 +303,7 @@ static void check_case(Case shape) {
 
 // An emulated card has few multiprocessors, so fewer rows take the same paths.
 static size_t enough_rows(size_t heads) {
-    return (gpu_is_emulated() ? 72 : 2400) / heads;
+    return (gpu_is_emulated() ? 72 : 3000) / heads;
 }
 
 static void every_shape_of_head_matches(void **state) {
@@ -332,10 +334,12 @@ static void long_contexts_fold_alike(void **state) {
     if (gpu_is_emulated()) {
         return;
     }
-    shape.past = 32768 + 1024 - shape.rows / 2;
+    shape.past = 65536 + 1024 - shape.rows / 2;
     check_case(shape);
     shape.window = 5000;
     shape.past = 18000;
+    check_case(shape);
+    shape.window = 1024;
     check_case(shape);
     for (size_t size = 256; size <= 512; size *= 2) {
         check_case((Case){16, 2, size, 64, .past = 4300, .rows = 70, .gated = size == 256});

@@ -4,8 +4,6 @@
 #define LOG2_E 1.44269504F
 // Partial results that need more are made and folded in waves.
 #define MOST_PARTIALS_SIZE (32 * MIB)
-// A block takes so few segments sooner than a second kernel could fold them.
-#define FEW_SEGMENTS 2
 // Coarse counts of segments let a graph serve for many tokens.
 #define SMALLEST_BUCKET 8
 #define LARGEST_BUCKET_STEP 32
@@ -19,7 +17,7 @@ typedef struct {
     size_t width_class;  // 0 for a width of 64, 1 for 128, and so on.
     size_t many_queries; // In a block of the `many` kernel.
     uint8_t *partials;
-    size_t partials_size;
+    size_t partials_room;
 } Attention;
 
 static size_t run_end(const KvAccess *cache, size_t first) {
@@ -88,21 +86,33 @@ static const QueryBlock *list_blocks(const Attention *attention, size_t capacity
     return list.device;
 }
 
-static size_t many_shared_size(const Attention *attention, size_t queries) {
-    uint32_t width = attention->task.store.cache.width;
-    return attention_shared_size(width, MANY_STAGES, (uint32_t)queries, MANY_TEAM_WARPS(width));
+static bool uses_warpgroups(const Attention *attention) {
+    (void)attention;
+    return false;
+}
+
+// Of the `many` kernel or Hopper's, with so many queries in a block.
+static Grid many_grid(const Attention *attention, size_t queries) {
+    const CacheView *cache = &attention->task.store.cache;
+    if (uses_warpgroups(attention)) {
+        return (Grid){{cache->heads, 0, 1}, HOPPER_THREADS, HOPPER_SHARED_SIZE(cache->width)};
+    }
+    uint32_t warps = MANY_TEAM_WARPS(cache->width);
+    return (Grid){{cache->heads, 0, 1},
+                  (uint32_t)queries / MANY_TEAM_QUERIES * warps * WARP_LANES,
+                  attention_shared_size(cache->width, MANY_STAGES, (uint32_t)queries, warps)};
 }
 
 // Large blocks fetch the keys less often, but must fit, and be enough to fill the card.
 static size_t choose_many_queries(const Attention *attention) {
     const Card *card = &attention->cuda->options.card;
+    const CacheView *cache = &attention->task.store.cache;
     size_t all = attention->cache->row_count * attention->task.group;
-    size_t teams = ATTENTION_MOST_WARPS / MANY_TEAM_WARPS(attention->task.store.cache.width);
-    size_t queries = teams * MANY_TEAM_QUERIES;
-    while (
-        queries > MANY_TEAM_QUERIES &&
-        (many_shared_size(attention, queries) > card->shared_size ||
-         2 * size_div_up(all, queries) * attention->cache->format.heads <= card->multiprocessors)) {
+    size_t fewest = uses_warpgroups(attention) ? HOPPER_TEAM_QUERIES : MANY_TEAM_QUERIES;
+    size_t queries = MANY_MOST_QUERIES(cache->width);
+    while (queries > fewest &&
+           (many_grid(attention, queries).shared_size > card->shared_size ||
+            2 * size_div_up(all, queries) * cache->heads <= card->multiprocessors)) {
         queries /= 2;
     }
     return queries;
@@ -114,23 +124,17 @@ static void launch_many(const Attention *attention, const QueryBlock *end) {
         count++;
     }
     AttendTask task = attention->task;
-    size_t teams = attention->many_queries / MANY_TEAM_QUERIES;
-    size_t threads = teams * MANY_TEAM_WARPS(task.store.cache.width) * WARP_LANES;
-    while (count > 0) {
-        size_t wave = size_min(count, MOST_BLOCKS_DOWN);
-        Grid grid = grid_of(task.store.cache.heads, wave, threads);
-        grid.shared_size = (uint32_t)many_shared_size(attention, attention->many_queries);
+    Grid grid = many_grid(attention, attention->many_queries);
+    KernelName narrowest =
+        uses_warpgroups(attention) ? KERNEL_attend_hopper_64 : KERNEL_attend_many_64;
+    for (; count > 0; count -= grid.blocks[1]) {
+        grid.blocks[1] = (uint32_t)size_min(count, MOST_BLOCKS_DOWN);
         task.blocks = end - count;
-        launches_add(attention->cuda, KERNEL_attend_many_64 + attention->width_class, grid, &task,
-                     sizeof task);
-        count -= wave;
+        launches_add(attention->cuda, narrowest + attention->width_class, grid, &task, sizeof task);
     }
 }
 
 static size_t bucket_of(const KvAccess *cache, size_t segments) {
-    if (segments <= FEW_SEGMENTS) {
-        return 1;
-    }
     size_t bucket = SMALLEST_BUCKET;
     while (bucket < segments) {
         bucket += size_min(bucket, LARGEST_BUCKET_STEP);
@@ -140,62 +144,73 @@ static size_t bucket_of(const KvAccess *cache, size_t segments) {
     return cache->window && of_window >= segments ? size_min(bucket, of_window) : bucket;
 }
 
-// As many segments as the block spans or more, or 1 if it should take them all.
-static size_t segments_for(const KvAccess *cache, QueryBlock block) {
-    size_t own_end = (size_t)block.first_slot + 1;
-    size_t first = cache->window ? own_end - size_min(own_end, cache->window) : 0;
-    size_t segments = segment_of_tile(block.last_visible / KV_PAGE_TOKENS) + 1 -
-                      segment_of_tile((uint32_t)(first / KV_PAGE_TOKENS));
-    return bucket_of(cache, segments);
-}
-
-static size_t partial_size(const Attention *attention) {
-    return attention->task.store.cache.width * sizeof(float) + sizeof(PartialSoftmax);
-}
-
-// Consecutive blocks of the `few` kernel that are launched together.
+// Consecutive blocks of the `few` kernel that are launched together. Segments and tiles are those
+// of buckets.
 typedef struct {
     size_t blocks;
-    size_t queries;  // The most in a block.
-    size_t segments; // The same.
+    size_t all_tiles;
+    // The most of any block.
+    size_t queries;
+    size_t segments;
+    size_t tiles;
 } Wave;
 
 static Wave wave_with(const Attention *attention, Wave wave, QueryBlock block) {
-    return (Wave){wave.blocks + 1, size_max(wave.queries, block.count),
-                  size_max(wave.segments, segments_for(attention->cache, block))};
+    uint32_t window = attention->task.store.cache.window;
+    uint32_t first = first_visible(window, block.first_slot) / KV_PAGE_TOKENS;
+    size_t segments =
+        bucket_of(attention->cache, segment_of_tile(window, block.last_visible / KV_PAGE_TOKENS) +
+                                        1 - segment_of_tile(window, first));
+    size_t tiles = first_tile_of_segment(window, (uint32_t)segments);
+    return (Wave){wave.blocks + 1, wave.all_tiles + tiles, size_max(wave.queries, block.count),
+                  size_max(wave.segments, segments), size_max(wave.tiles, tiles)};
 }
 
 static size_t partial_count(const Attention *attention, Wave wave) {
     return wave.blocks * attention->cache->format.heads * wave.queries * wave.segments;
 }
 
-static bool partials_fit(const Attention *attention, Wave wave) {
-    return partial_count(attention, wave) * partial_size(attention) <= attention->partials_size;
+static size_t partials_size(const Attention *attention, Wave wave) {
+    size_t each = attention->task.store.cache.width * sizeof(float) + sizeof(PartialSoftmax);
+    return partial_count(attention, wave) * each;
 }
 
-// Whether its blocks fill the card as they are, and none is long enough to keep the rest waiting.
-static bool fills_card(const Attention *attention, Wave wave) {
-    return wave.blocks * attention->cache->format.heads >=
-               attention->cuda->options.card.multiprocessors &&
-           wave.segments <= SINGLE_TILES;
+static bool partials_fit(const Attention *attention, Wave wave) {
+    return partials_size(attention, wave) <= attention->partials_room;
+}
+
+static uint32_t few_shared_size(const Attention *attention) {
+    uint32_t width = attention->task.store.cache.width;
+    return attention_shared_size(width, FEW_STAGES, FEW_TEAM_QUERIES, FEW_TEAM_WARPS);
+}
+
+// Into how many shares to cut each block's keys, so that the longest is about what each place on
+// the card would have with the work spread evenly.
+static uint32_t shares_for(const Attention *attention, Wave wave) {
+    const Card *card = &attention->cuda->options.card;
+    size_t resident = size_min(FEW_RESIDENT_BLOCKS, card->shared_size / few_shared_size(attention));
+    size_t places = card->multiprocessors * resident;
+    size_t shares = places * wave.tiles / (wave.all_tiles * attention->cache->format.heads);
+    return (uint32_t)size_max(1, size_min(shares, wave.segments));
 }
 
 static void launch_wave(Attention *attention, Wave wave) {
     AttendTask task = attention->task;
     const CacheView *cache = &task.store.cache;
-    if (wave.segments > 1 && !fills_card(attention, wave) && partials_fit(attention, wave)) {
+    uint32_t shares = partials_fit(attention, wave) ? shares_for(attention, wave) : 1;
+    if (shares > 1) {
         task.segments = (uint32_t)wave.segments;
         task.block_queries = (uint32_t)wave.queries;
         task.sums = (float *)attention->partials;
         task.softmaxes =
             (PartialSoftmax *)(task.sums + partial_count(attention, wave) * cache->width);
     }
-    Grid grid = {{cache->heads, (uint32_t)wave.blocks, task.segments},
+    Grid grid = {{cache->heads, (uint32_t)wave.blocks, shares},
                  FEW_TEAM_WARPS * WARP_LANES,
-                 attention_shared_size(cache->width, FEW_STAGES, FEW_TEAM_QUERIES, FEW_TEAM_WARPS)};
+                 few_shared_size(attention)};
     launches_add(attention->cuda, KERNEL_attend_few_64 + attention->width_class, grid, &task,
                  sizeof task);
-    if (task.segments > 1) {
+    if (shares > 1) {
         grid = grid_of(size_div_up(cache->head_size, STRIP_COLUMNS), wave.blocks, STRIP_COLUMNS);
         grid.blocks[2] = cache->heads * task.block_queries;
         launch_fold_segments(attention->cuda, grid, &task);
@@ -208,12 +223,15 @@ static void launch_few(Attention *attention) {
     for (Walk walk = {.attention = attention, .few = true}; next_block(&walk);) {
         all = wave_with(attention, all, walk.block);
     }
-    bool whole = fills_card(attention, all);
+    if (all.blocks == 0) {
+        return;
+    }
+    bool splits = shares_for(attention, all) > 1;
     Wave wave = {0};
     for (Walk walk = {.attention = attention, .few = true}; next_block(&walk);) {
         Wave larger = wave_with(attention, wave, walk.block);
         bool overflows =
-            !whole && partials_fit(attention, wave) && !partials_fit(attention, larger);
+            splits && partials_fit(attention, wave) && !partials_fit(attention, larger);
         if (wave.blocks == MOST_BLOCKS_DOWN || (wave.blocks > 0 && overflows)) {
             launch_wave(attention, wave);
             larger = wave_with(attention, (Wave){0}, walk.block);
@@ -244,15 +262,15 @@ static void take_over_store(Attention *attention) {
 // Room for a full block, or a row of each sequence, at the longest context.
 static void carve_partials(Attention *attention) {
     StepLimits limits = attention->cuda->options.limits;
-    uint32_t last = (uint32_t)size_min(limits.context, UINT32_MAX) - 1;
-    size_t span = attention->cache->window ? attention->cache->window : limits.context;
-    size_t segments = segment_of_tile((uint32_t)(size_min(span, last) / KV_PAGE_TOKENS)) + 2;
-    Wave largest = {1, size_max(FEW_TEAM_QUERIES, limits.sequences * attention->task.group),
-                    bucket_of(attention->cache, segments)};
-    attention->partials_size =
-        size_min(partial_count(attention, largest) * partial_size(attention), MOST_PARTIALS_SIZE);
+    uint32_t window = attention->task.store.cache.window;
+    size_t span = window ? size_min(window, limits.context) : limits.context;
+    size_t segments = segment_of_tile(window, (uint32_t)(span / KV_PAGE_TOKENS)) + 2;
+    Wave largest = {.blocks = 1,
+                    .queries = size_max(FEW_TEAM_QUERIES, limits.sequences * attention->task.group),
+                    .segments = bucket_of(attention->cache, segments)};
+    attention->partials_room = size_min(partials_size(attention, largest), MOST_PARTIALS_SIZE);
     attention->partials =
-        carve(&(Carver){attention->cuda, AREA_SCRATCH, 0}, attention->partials_size);
+        carve(&(Carver){attention->cuda, AREA_SCRATCH, 0}, attention->partials_room);
 }
 
 void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries, float *out) {
@@ -262,8 +280,7 @@ void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries
                        .queries = normed_heads(queries->input, stride),
                        .out = out,
                        .scale = queries->scale * LOG2_E,
-                       .group = (uint32_t)(queries->heads / cache->format.heads),
-                       .segments = 1};
+                       .group = (uint32_t)(queries->heads / cache->format.heads)};
     if (cache->format.scalar == SCALAR_F32) {
         launch_attend_exact(cuda, grid_of(cache->row_count, queries->heads, EXACT_THREADS), &task);
         return;

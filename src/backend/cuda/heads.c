@@ -44,11 +44,11 @@ void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows
 void cuda_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads values) {
     Cuda *cuda = cuda_of(backend);
     KvFormat format = cache->format;
-    StoreTask task = {.cache = cuda_cache_view(cuda, cache),
-                      .keys = normed_heads(keys, format.head_size),
-                      .values = normed_heads(values, format.head_size),
-                      .row_count = (uint32_t)cache->row_count,
-                      .exact = format.scalar == SCALAR_F32};
-    size_t blocks = size_div_up(cache->row_count * format.heads, HEADS_THREADS / WARP_LANES);
+    StoreTask task = {
+        .cache = cuda_cache_view(cuda, cache),
+        .heads = {normed_heads(keys, format.head_size), normed_heads(values, format.head_size)},
+        .row_count = (uint32_t)cache->row_count,
+        .exact = format.scalar == SCALAR_F32};
+    size_t blocks = size_div_up(cache->row_count * format.heads * 2, HEADS_THREADS / WARP_LANES);
     launch_store_kv(cuda, grid_of(blocks, 1, HEADS_THREADS), &task);
 }

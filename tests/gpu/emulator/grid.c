@@ -32,6 +32,7 @@ typedef struct {
     uint32_t alive;
     uint32_t ready;
     uint32_t meeting;
+    uint32_t asleep;
     uint32_t masks[WARP_LANES];
     Combine *combines[WARP_LANES];
     void *operands[WARP_LANES];
@@ -159,6 +160,18 @@ void thread_meet_warp(uint32_t mask, Combine *combine, void *operand) {
     warp->meeting |= 1U << lane;
     combine_if_complete(warp, lane);
     let_others_run();
+}
+
+void thread_sleep(void) {
+    warps[threadIdx.x / WARP_LANES].asleep |= 1U << threadIdx.x % WARP_LANES;
+    let_others_run();
+}
+
+void thread_wake_sleepers(void) {
+    for (Warp *warp = warps; warp < warps + block.warp_count; warp++) {
+        warp->ready |= warp->asleep;
+        warp->asleep = 0;
+    }
 }
 
 void thread_await_inputs(void) {

@@ -31,6 +31,10 @@ uint32_t thread_barrier(uint32_t name, uint32_t count, bool vote);
 typedef void Combine(void *const *operands);
 void thread_meet_warp(uint32_t mask, Combine *combine, void *operand);
 
+// For a thread that polls shared memory: it runs again only after another has woken the sleepers.
+void thread_sleep(void);
+void thread_wake_sleepers(void);
+
 void thread_await_inputs(void);
 
 // Until a copy is awaited, its target holds poison. A NULL source gives zeros.

@@ -1,172 +1,86 @@
-// Attention over F16 keys and values, on tensor cores.
+// Attention over F16 keys and values, on any card's tensor cores.
 //
 // Each tile is a softmax of its own, summed from zero, and is folded into its segment. No sum is
 // split between warps, so how a kernel shares out queries, keys and columns changes no bit.
 #include "backend/cuda/kernels/panels.cuh"
+#include "backend/cuda/kernels/queries.cuh"
+#include "backend/cuda/kernels/results.cuh"
 
-#define F16_ONES 0x3C003C00U
-#define F32_EXPONENT_MASK 0x7F800000U
+#define ATTENTION_THREADS (ATTENTION_MOST_WARPS * WARP_LANES)
 
-// A band is the 16 queries of one tensor-core product, and an octet its 8 keys or columns. A lane
-// has two adjacent results for each of two queries of a band.
 template <uint32_t WIDTH, uint32_t TEAM_QUERIES, uint32_t TEAM_WARPS, uint32_t STAGES>
 struct Attention {
     static constexpr uint32_t BANDS = TEAM_QUERIES / 16;
-    static constexpr uint32_t LANE_QUERIES = 2 * BANDS;
     static constexpr uint32_t PANEL = PANEL_COLUMNS(WIDTH);
     static constexpr uint32_t PANELS = WIDTH / PANEL;
     static constexpr uint32_t KEY_OCTETS = PAGE_SLOTS / 8 / TEAM_WARPS;
     static constexpr uint32_t PANEL_OCTETS = PANEL / 8 / TEAM_WARPS;
-    static constexpr uint32_t OCTETS = PANELS * PANEL_OCTETS;
+    static constexpr uint32_t STEPS = PAGE_SLOTS / 16;
     static constexpr bool FEW = TEAM_WARPS == ATTENTION_MOST_WARPS;
-    // How many queries a warp fetches in one trip.
-    static constexpr uint32_t BATCH = FEW ? 1 : 4;
-    using Ring = PanelRing<WIDTH, STAGES>;
+    // The others are free to store a key and a value.
+    static constexpr uint32_t QUERY_WARPS = FEW ? TEAM_WARPS / 2 : TEAM_WARPS;
+    using Ring = PanelRing<WIDTH, STAGES, FEW ? ATTENTION_THREADS : 0>;
+    using Queries = TeamQueries<WIDTH, TEAM_QUERIES, QUERY_WARPS, FEW ? 2 : 4>;
     using Scores = float[BANDS][KEY_OCTETS][4];
+    using Weights = uint32_t[BANDS][STEPS][4];
+
+    // The teams' shared memory follows the ring.
+    struct Team {
+        uint8_t queries[TEAM_QUERIES * WIDTH * 2];       // Strips.
+        uint8_t weights[TEAM_QUERIES * STRIP_ROW_BYTES]; // A strip.
+        QueryNote notes[TEAM_QUERIES];
+        alignas(4 * TEAM_WARPS) float largest[TEAM_QUERIES][TEAM_WARPS];
+    };
 
     const AttendTask &task;
-    const CacheView &cache;
     QueryBlock block;
-    uint32_t kv_head;
-    PartialSoftmax softmax[LANE_QUERIES];
-    float sums[BANDS][OCTETS][4];
-    // Of the earlier segments, whose sums wait in the output.
-    PartialSoftmax parked[LANE_QUERIES];
-    bool has_parked;
+    Results<BANDS, PANELS * PANEL_OCTETS, PANEL_OCTETS, PANEL> results;
 
     MEMBER explicit Attention(const AttendTask &whole)
-        : task(whole), cache(whole.store.cache), block(whole.blocks[blockIdx.y]),
-          kv_head(blockIdx.x), has_parked(false) {
+        : task(whole), block(whole.blocks[blockIdx.y]) {
     }
 
     MEMBER static uint32_t team() {
         return FEW ? 0 : warp_index() / TEAM_WARPS;
     }
 
-    MEMBER static uint32_t member() {
-        return warp_index() % TEAM_WARPS;
-    }
-
-    MEMBER static uint32_t lane_query(uint32_t i) {
-        return i * 8 + lane_index() / 4;
-    }
-
-    MEMBER static uint32_t lane_column(uint32_t octet) {
-        uint32_t in_panel = member() * PANEL_OCTETS + octet % PANEL_OCTETS;
-        return octet / PANEL_OCTETS * PANEL + in_panel * 8 + lane_index() % 4 * 2;
-    }
-
-    // A team's shared memory follows the ring.
-    struct Team {
-        uint8_t queries[TEAM_QUERIES * WIDTH * 2];       // Strips.
-        uint8_t weights[TEAM_QUERIES * STRIP_ROW_BYTES]; // A strip.
-        QueryNote notes[TEAM_QUERIES];
-        float largest[TEAM_QUERIES][TEAM_WARPS];
-    };
-
     MEMBER static Team &own() {
         return ((Team *)(shared_memory() + Ring::BYTES))[team()];
     }
 
-    MEMBER bool exists(uint32_t query) const {
-        return team() * TEAM_QUERIES + query < block.count;
+    MEMBER static uint32_t member() {
+        return warp_index() % TEAM_WARPS;
     }
 
-    // Queries past the block's end repeat its last.
-    MEMBER uint32_t number_of(uint32_t query) const {
-        return block.first + min(team() * TEAM_QUERIES + query, block.count - 1);
+    MEMBER static uint32_t first_key() {
+        return member() * KEY_OCTETS * 8;
     }
 
-    MEMBER void note_queries() const {
-        if (member() == 0 && lane_index() < TEAM_QUERIES) {
-            uint32_t number = number_of(lane_index());
-            const DeviceRow &row = cache.rows[number / task.group];
-            QueryNote &note = own().notes[lane_index()];
-            note.first_slot = first_visible(cache, row.slot);
-            note.slot_count = exists(lane_index()) ? row.last_visible + 1 - note.first_slot : 0;
-            note.index = query_index(task, number, kv_head);
-        }
-    }
-
-    // A power of two brings the largest column to between 1 and 2, so no query overflows F16.
-    MEMBER void write_query(const Head<WIDTH> &head, uint32_t query) const {
-        float largest = fminf(fmaxf(head.largest_magnitude(), 1e-30F), 1e30F);
-        uint32_t exponent = __float_as_uint(largest) & F32_EXPONENT_MASK;
-        float inverse = __uint_as_float(2 * __float_as_uint(1.0F) - exponent);
-        head.each(cache, [&](uint32_t column, float x) {
-            *(uint16_t *)(own().queries + strip_offset(TEAM_QUERIES, query, column)) =
-                (uint16_t)pack_f16(x * inverse, 0);
-        });
-        if (lane_index() == 0) {
-            own().notes[query].factor = __uint_as_float(exponent) * task.scale;
-        }
-    }
-
-    // `meanwhile` runs once the first queries are on their way.
-    template <typename Work>
-    MEMBER void prepare_queries(const Head<WIDTH> &weights, Work meanwhile) const {
-#pragma unroll 1
-        for (uint32_t first = member() * BATCH; first < TEAM_QUERIES; first += TEAM_WARPS * BATCH) {
-            Head<WIDTH> heads[BATCH];
-            Head<WIDTH> turns[BATCH];
-            if (exists(first)) {
-#pragma unroll
-                for (uint32_t i = 0; i < BATCH; i++) {
-                    uint32_t number = number_of(first + i);
-                    const float *input = query_input(task, query_index(task, number, kv_head));
-                    heads[i] = Head<WIDTH>::load(cache, input);
-                    turns[i] = Head<WIDTH>::turns_of(cache, number / task.group);
-                }
-            }
-            if (first == member() * BATCH) {
-                meanwhile();
-            }
-            if (exists(first)) {
-#pragma unroll
-                for (uint32_t i = 0; i < BATCH; i++) {
-                    heads[i].normalize(cache, weights, task.queries.epsilon);
-                    heads[i].rotate(turns[i]);
-                    write_query(heads[i], first + i);
-                }
-            }
-        }
+    MEMBER static uint32_t first_column() {
+        return member() * PANEL_OCTETS * 8;
     }
 
     // When the block stores its own row, all other slots are from earlier steps, and are fetched
     // while the kernel before this one runs.
     MEMBER void start(Ring &ring, Range tiles) const {
-        Head<WIDTH> weights = Head<WIDTH>::weights_of(cache, task.queries);
         bool stores = FEW && task.store.row_count > 0;
         if (!stores) {
             await_inputs();
         }
         ring.start(stores ? block.first_slot : NO_SLOT);
-        note_queries();
-        if constexpr (FEW) {
-            NewSlot<WIDTH> slot(task.store, block.first / task.group, kv_head);
-            uint32_t tile = block.first_slot / PAGE_SLOTS;
+        uint32_t tile = block.first_slot / PAGE_SLOTS;
+        if (member() < QUERY_WARPS) {
+            Queries queries(task, block, team());
+            await_inputs();
+            queries.prepare(own().queries, own().notes);
+        } else if (stores && tile < tiles.end && member() < QUERY_WARPS + 2) {
+            NewHead<WIDTH> head(task.store, block.first / task.group, blockIdx.x, member() % 2);
             uint32_t in_ring = min(tile - tiles.first, STAGES) * Ring::HEAD_BYTES;
             await_inputs();
-            prepare_queries(weights, [&] {
-                if (stores && tile < tiles.end && member() == TEAM_WARPS - 1) {
-                    slot.read();
-                    slot.write_f16(shared_memory() + in_ring, (int32_t)(Ring::BYTES - in_ring));
-                }
-            });
+            head.read();
+            head.write_f16(WIDTH, shared_memory() + in_ring, (int32_t)(Ring::BYTES - in_ring));
         } else {
-            prepare_queries(weights, [] {});
-        }
-    }
-
-    MEMBER void clear() {
-#pragma unroll
-        for (uint32_t i = 0; i < LANE_QUERIES; i++) {
-            softmax[i] = {NO_SCORE, 0};
-#pragma unroll
-            for (uint32_t octet = 0; octet < OCTETS; octet++) {
-                sums[i / 2][octet][i % 2 * 2] = 0;
-                sums[i / 2][octet][i % 2 * 2 + 1] = 0;
-            }
+            await_inputs();
         }
     }
 
@@ -174,14 +88,12 @@ struct Attention {
     MEMBER static void load_band(uint32_t out[4], const uint8_t *strips, uint32_t band,
                                  uint32_t column) {
         uint32_t lane = strip_offset(TEAM_QUERIES, lane_index() % 16, lane_index() / 16 * 8);
-        load_matrices(out,
-                      strips + (lane ^ (column % STRIP_COLUMNS * 2)) +
-                          strip_offset(TEAM_QUERIES, band * 16, column - column % STRIP_COLUMNS));
+        load_matrices(out, strips + strip_step(lane, TEAM_QUERIES, band * 16, column));
     }
 
     MEMBER static void score_panel(Scores &scores, const uint8_t *keys, uint32_t panel) {
-        uint32_t lane = strip_offset(PAGE_SLOTS, member() * KEY_OCTETS * 8 + lane_index() % 8,
-                                     lane_index() / 8 * 8);
+        uint32_t lane =
+            strip_offset(PAGE_SLOTS, first_key() + lane_index() % 8, lane_index() / 8 * 8);
 #pragma unroll
         for (uint32_t column = 0; column < PANEL; column += 32) {
             uint32_t queries[2][BANDS][4];
@@ -193,9 +105,7 @@ struct Attention {
             }
 #pragma unroll
             for (uint32_t octet = 0; octet < KEY_OCTETS; octet++) {
-                load_matrices(key[octet], keys + (lane ^ (column % STRIP_COLUMNS * 2)) +
-                                              strip_offset(PAGE_SLOTS, octet * 8,
-                                                           column - column % STRIP_COLUMNS));
+                load_matrices(key[octet], keys + strip_step(lane, PAGE_SLOTS, octet * 8, column));
             }
 #pragma unroll
             for (uint32_t i = 0; i < 2 * KEY_OCTETS * BANDS; i++) {
@@ -207,99 +117,69 @@ struct Attention {
         }
     }
 
-    // Scales and masks the scores, and tells the team each query's largest.
+    // Tells the team each query's largest score.
     MEMBER static void mask(Scores &scores, uint32_t tile) {
-        uint32_t first = tile * PAGE_SLOTS + member() * KEY_OCTETS * 8 + lane_index() % 4 * 2;
 #pragma unroll
-        for (uint32_t i = 0; i < LANE_QUERIES; i++) {
+        for (uint32_t i = 0; i < 2 * BANDS; i++) {
             QueryNote note = own().notes[lane_query(i)];
-            float largest = NO_SCORE;
-#pragma unroll
-            for (uint32_t k = 0; k < 2 * KEY_OCTETS; k++) {
-                float &score = scores[i / 2][k / 2][i % 2 * 2 + k % 2];
-                bool seen = first - note.first_slot + k / 2 * 8 + k % 2 < note.slot_count;
-                score = seen ? score * note.factor : -INFINITY;
-                largest = fmaxf(largest, score);
-            }
-            largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, 1));
-            largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, 2));
-            if (lane_index() % 4 == 0) {
+            float largest =
+                mask_scores(scores[i / 2], i % 2, note, tile * PAGE_SLOTS + first_key(), false);
+            if (lane_place_in_octet() == 0) {
                 own().largest[lane_query(i)][member()] = largest;
             }
         }
     }
 
-    // Gives the team the tile's weights, and works out how the tile is folded in.
-    MEMBER void weigh(const Scores &scores, Fold folds[LANE_QUERIES]) {
+    // Gives the team the tile's weights.
+    MEMBER void weigh(const Scores &scores) {
 #pragma unroll
-        for (uint32_t i = 0; i < LANE_QUERIES; i++) {
+        for (uint32_t i = 0; i < 2 * BANDS; i++) {
             float largest = NO_SCORE;
 #pragma unroll
             for (uint32_t warp = 0; warp < TEAM_WARPS; warp++) {
                 largest = fmaxf(largest, own().largest[lane_query(i)][warp]);
             }
-            folds[i] = Fold::of(softmax[i].largest, largest);
+            results.begin_tile(i, largest);
 #pragma unroll
             for (uint32_t octet = 0; octet < KEY_OCTETS; octet++) {
-                const float *pair = &scores[i / 2][octet][i % 2 * 2];
-                uint32_t key = (member() * KEY_OCTETS + octet) * 8 + lane_index() % 4 * 2;
+                uint32_t key = first_key() + octet * 8 + lane_place_in_octet();
                 *(uint32_t *)(own().weights + strip_offset(TEAM_QUERIES, lane_query(i), key)) =
-                    pack_f16(fast_exp2(pair[0] - largest), fast_exp2(pair[1] - largest));
+                    weight_pair(&scores[i / 2][octet][i % 2 * 2], largest);
             }
         }
     }
 
-    // The first half of a fold, which changes nothing unless a query's largest score has grown.
-    MEMBER void shrink(const Fold folds[LANE_QUERIES]) {
-#pragma unroll
-        for (uint32_t i = 0; i < LANE_QUERIES; i++) {
-            if (FEW || __any_sync(ALL_LANES, folds[i].before != 1)) {
-#pragma unroll
-                for (uint32_t k = 0; k < 2 * OCTETS; k++) {
-                    sums[i / 2][k / 2][i % 2 * 2 + k % 2] *= folds[i].before;
-                }
-            }
-        }
-    }
-
-    using Weights = uint32_t[BANDS][PAGE_SLOTS / 16][4];
-
-    // A column of ones gives the total of the weights as they were rounded.
-    MEMBER void load_weights(Weights &weights, const Fold folds[LANE_QUERIES]) {
+    MEMBER void load_weights(Weights &weights) {
 #pragma unroll
         for (uint32_t band = 0; band < BANDS; band++) {
             float totals[4] = {};
 #pragma unroll
-            for (uint32_t step = 0; step < PAGE_SLOTS / 16; step++) {
+            for (uint32_t step = 0; step < STEPS; step++) {
                 load_band(weights[band][step], own().weights, band, step * 16);
                 mma_f16(totals, weights[band][step], F16_ONES, F16_ONES);
             }
-#pragma unroll
-            for (uint32_t i = 2 * band; i < 2 * band + 2; i++) {
-                softmax[i].total = folds[i](softmax[i].total, totals[i % 2 * 2]);
-            }
+            results.add_totals(band, totals);
         }
     }
 
-    MEMBER void add_panel(const Weights &weights, const Fold folds[LANE_QUERIES],
-                          const uint8_t *values, uint32_t panel) {
-        uint32_t lane = strip_offset(PAGE_SLOTS, lane_index(), member() * PANEL_OCTETS * 8);
+    MEMBER void add_panel(const Weights &weights, const uint8_t *values, uint32_t panel) {
+        uint32_t lane = strip_offset(PAGE_SLOTS, lane_index(), first_column());
 #pragma unroll
         for (uint32_t octet = 0; octet < PANEL_OCTETS; octet++) {
-            uint32_t value[8];
-            load_matrices_transposed(value, values + (lane ^ (octet * 16)));
-            load_matrices_transposed(value + 4, values + (lane ^ (octet * 16)) + STRIP_BYTES / 2);
+            uint32_t value[2 * STEPS];
+            load_matrices_transposed(value, values + strip_step(lane, PAGE_SLOTS, 0, octet * 8));
+            load_matrices_transposed(value + 4,
+                                     values + strip_step(lane, PAGE_SLOTS, 32, octet * 8));
             float parts[BANDS][4] = {};
 #pragma unroll
-            for (uint32_t i = 0; i < PAGE_SLOTS / 16 * BANDS; i++) {
+            for (uint32_t i = 0; i < STEPS * BANDS; i++) {
                 uint32_t step = i / BANDS;
                 mma_f16(parts[i % BANDS], weights[i % BANDS][step], value[2 * step],
                         value[2 * step + 1]);
             }
 #pragma unroll
-            for (uint32_t i = 0; i < 4 * BANDS; i++) {
-                float &sum = sums[i / 4][panel * PANEL_OCTETS + octet][i % 4];
-                sum = fmaf(parts[i / 4][i % 4], folds[i / 2].added, sum);
+            for (uint32_t band = 0; band < BANDS; band++) {
+                results.add_octet(band, panel * PANEL_OCTETS + octet, parts[band]);
             }
         }
     }
@@ -312,122 +192,77 @@ struct Attention {
         }
         mask(scores, tile);
         __syncthreads();
-        Fold folds[LANE_QUERIES];
-        weigh(scores, folds);
-        shrink(folds);
+        weigh(scores);
+        results.shrink();
         Weights weights;
 #pragma unroll
         for (uint32_t panel = 0; panel < PANELS; panel++) {
             const uint8_t *values = ring.take();
             if (panel == 0) {
-                load_weights(weights, folds);
+                load_weights(weights);
             }
-            add_panel(weights, folds, values, panel);
+            add_panel(weights, values, panel);
         }
     }
 
-    MEMBER float2 sum_pair(uint32_t i, uint32_t octet) const {
-        return {sums[i / 2][octet][i % 2 * 2], sums[i / 2][octet][i % 2 * 2 + 1]};
-    }
-
-    MEMBER void write_partials(uint32_t segment) const {
+    MEMBER void write_partials(uint32_t segment) {
+        uint32_t column = first_column() + lane_place_in_octet();
 #pragma unroll
-        for (uint32_t i = 0; i < LANE_QUERIES; i++) {
-            size_t index = partials_index(task, kv_head, lane_query(i)) + segment;
-            if (!exists(lane_query(i))) {
-                continue;
-            }
-            if (member() == 0 && lane_index() % 4 == 0) {
-                task.softmaxes[index] = softmax[i];
-            }
-#pragma unroll
-            for (uint32_t octet = 0; octet < OCTETS; octet++) {
-                *(float2 *)(task.sums + index * WIDTH + lane_column(octet)) = sum_pair(i, octet);
-            }
-        }
-    }
-
-    // Reads this lane's columns of a head, or zeros.
-    MEMBER void read_pairs(float2 pairs[OCTETS], const float *head, bool real) const {
-#pragma unroll
-        for (uint32_t octet = 0; octet < OCTETS; octet++) {
-            uint32_t column = lane_column(octet);
-            pairs[octet] =
-                real && column < cache.head_size ? *(const float2 *)(head + column) : float2{0, 0};
-        }
-    }
-
-    // Folds the segment in the registers into those parked, and starts another or finishes.
-    MEMBER void end_segment(bool last) {
-#pragma unroll
-        for (uint32_t i = 0; i < LANE_QUERIES; i++) {
-            bool real = exists(lane_query(i));
-            uint32_t index = own().notes[lane_query(i)].index;
-            float *out = task.out + (size_t)index * cache.head_size;
-            float2 before[OCTETS];
-            float2 gates[OCTETS];
-            read_pairs(before, out, real && has_parked);
-            read_pairs(gates, query_gates(task, index), real && last && is_gated(task));
-            parked[i] = has_parked ? parked[i] : PartialSoftmax{NO_SCORE, 0};
-            Fold fold = Fold::of(parked[i].largest, softmax[i].largest);
-            parked[i].total = fold(parked[i].total, softmax[i].total);
-            float inverse = 1.0F / parked[i].total;
-#pragma unroll
-            for (uint32_t octet = 0; octet < OCTETS; octet++) {
-                float2 sum = sum_pair(i, octet);
-                sum = {fold(before[octet].x, sum.x), fold(before[octet].y, sum.y)};
-                if (last) {
-                    sum = {attended(task, sum.x, inverse, gates[octet].x),
-                           attended(task, sum.y, inverse, gates[octet].y)};
-                }
-                if (real && lane_column(octet) < cache.head_size) {
-                    *(float2 *)(out + lane_column(octet)) = sum;
+        for (uint32_t i = 0; i < 2 * BANDS; i++) {
+            size_t index = partials_index(task, blockIdx.x, lane_query(i)) + segment;
+            if (lane_query(i) < block.count) {
+                results.store(i, task.sums + index * WIDTH + column, WIDTH);
+                if (column == 0) {
+                    task.softmaxes[index] = results.softmax[i];
                 }
             }
         }
-        has_parked = true;
+    }
+
+    // Shares are as even as whole segments allow.
+    MEMBER uint32_t first_of_share(Range all, uint32_t share) const {
+        uint32_t tile = all.first + (all.end - all.first) * share / gridDim.z;
+        return tile == all.first ? tile : min(all.end, end_of_segment(task.store.cache, tile - 1));
     }
 
     MEMBER void run() {
         release_next();
+        const CacheView &cache = task.store.cache;
         Range slots = slots_seen(cache, block);
         Range tiles = tiles_of(slots);
-        bool split = FEW && task.segments > 1;
+        uint32_t first_segment = segment_of_tile(cache.window, tiles.first);
+        bool split = FEW && gridDim.z > 1;
         if (split) {
-            uint32_t segment = segment_of_tile(tiles.first) + blockIdx.z;
-            tiles = {max(tiles.first, first_tile_of_segment(segment)),
-                     min(tiles.end, first_tile_of_segment(segment + 1))};
+            tiles = {first_of_share(tiles, blockIdx.z), first_of_share(tiles, blockIdx.z + 1)};
         }
-        if (tiles.first >= tiles.end) {
+        if (tiles.first == tiles.end) {
             await_inputs();
             return;
         }
-        Ring ring(cache, block.first / task.group, kv_head, slots, tiles);
+        Ring ring(task, block, slots, tiles);
         start(ring, tiles);
         for (uint32_t tile = tiles.first; tile < tiles.end;) {
-            // Folding tiles that are segments is the same as folding tiles within one.
-            uint32_t next = max(segment_of_tile(tile) + 1, (uint32_t)SINGLE_TILES);
-            uint32_t end = min(tiles.end, first_tile_of_segment(next));
-            clear();
+            bool first = tile == tiles.first;
+            uint32_t end = split ? min(tiles.end, end_of_segment(cache, tile))
+                                 : end_of_stretch(cache, tiles, tile);
+            results.clear();
             do {
                 attend_tile(ring, tile);
             } while (++tile < end);
             if (split) {
-                write_partials(blockIdx.z);
+                write_partials(segment_of_tile(cache.window, tile - 1) - first_segment);
             } else {
-                end_segment(tile == tiles.end);
+                results.end_stretch(task, own().notes, first_column(), first, tile == tiles.end);
             }
         }
     }
 };
 
-#define ATTENTION_THREADS (ATTENTION_MOST_WARPS * WARP_LANES)
-
 #define DEFINE_ATTENTION(width)                                                               \
-    KERNEL(attend_few_##width, AttendTask, ATTENTION_THREADS, 2) {                            \
+    KERNEL(attend_few_##width, AttendTask, ATTENTION_THREADS, FEW_RESIDENT_BLOCKS) {          \
         Attention<width, FEW_TEAM_QUERIES, FEW_TEAM_WARPS, FEW_STAGES>(task).run();           \
     }                                                                                         \
-    KERNEL(attend_many_##width, AttendTask, ATTENTION_THREADS, width > 128 ? 1 : 2) {         \
+    KERNEL(attend_many_##width, AttendTask, ATTENTION_THREADS, width > 64 ? 1 : 2) {          \
         Attention<width, MANY_TEAM_QUERIES, MANY_TEAM_WARPS(width), MANY_STAGES>(task).run(); \
     }
 

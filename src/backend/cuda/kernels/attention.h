@@ -1,6 +1,8 @@
 // Kernels that attend. docs/gpu-kernels.md explains their arithmetic.
 #pragma once
 
+#include <stdbool.h>
+
 #include "backend/cuda/kernels/heads.h"
 
 #ifdef __CUDACC__
@@ -9,22 +11,33 @@
 #define ON_BOTH_SIDES static inline
 #endif
 
-// A tile is a page's keys. The first tiles are segments of their own, so that decode fills a card
-// at short context. Later segments have 4, 8 and at last 16 tiles, so that prefill seldom folds.
-#define SINGLE_TILES 64
-
-ON_BOTH_SIDES uint32_t segment_of_tile(uint32_t tile) {
-    return tile < SINGLE_TILES ? tile
-           : tile < 256        ? 48 + tile / 4
-           : tile < 512        ? 80 + tile / 8
-                               : 112 + tile / 16;
+ON_BOTH_SIDES uint32_t first_visible(uint32_t window, uint32_t slot) {
+    return window && slot >= window ? slot + 1 - window : 0;
 }
 
-ON_BOTH_SIDES uint32_t first_tile_of_segment(uint32_t segment) {
-    return segment < SINGLE_TILES ? segment
-           : segment < 112        ? (segment - 48) * 4
-           : segment < 144        ? (segment - 80) * 8
-                                  : (segment - 112) * 16;
+// A tile is a page's keys. The first tiles are segments of their own, and so are all of a window
+// that is no longer than those, so that decode fills a card with few keys. Later segments have 4, 8
+// and at last 16 tiles, so that prefill seldom leaves its registers.
+#define SINGLE_TILES 64
+
+ON_BOTH_SIDES bool has_only_single_tiles(uint32_t window) {
+    return window > 0 && window <= SINGLE_TILES * PAGE_SLOTS;
+}
+
+ON_BOTH_SIDES uint32_t segment_of_tile(uint32_t window, uint32_t tile) {
+    if (tile < SINGLE_TILES || has_only_single_tiles(window)) {
+        return tile;
+    }
+    return tile < 256 ? 48 + tile / 4 : tile < 1024 ? 80 + tile / 8 : 144 + tile / 16;
+}
+
+ON_BOTH_SIDES uint32_t first_tile_of_segment(uint32_t window, uint32_t segment) {
+    if (segment < SINGLE_TILES || has_only_single_tiles(window)) {
+        return segment;
+    }
+    return segment < 112   ? (segment - 48) * 4
+           : segment < 208 ? (segment - 80) * 8
+                           : (segment - 144) * 16;
 }
 
 // Keys and values pass through shared memory in panels of a tile's slots by this many columns.
@@ -36,9 +49,21 @@ ON_BOTH_SIDES uint32_t first_tile_of_segment(uint32_t segment) {
 #define FEW_TEAM_QUERIES 16
 #define FEW_TEAM_WARPS 8
 #define FEW_STAGES 4
+#define FEW_RESIDENT_BLOCKS 2
 #define MANY_TEAM_QUERIES 32
 #define MANY_TEAM_WARPS(width) ((width) > 256 ? 4 : 2)
+#define MANY_MOST_QUERIES(width) ((width) > 256 ? 64 : 128)
 #define MANY_STAGES 3
+
+// On Hopper a team is one warpgroup, or two for the widest heads.
+#define HOPPER_THREADS 384
+#define HOPPER_TEAM_QUERIES 64
+#define HOPPER_PANEL_COLUMNS(width) ((width) < 256 ? (width) : 256)
+#define HOPPER_STAGES 5
+#define HOPPER_NOTES_SIZE 2560
+#define HOPPER_SHARED_SIZE(width)                                   \
+    (HOPPER_STAGES * HOPPER_PANEL_COLUMNS(width) * PAGE_SLOTS * 2 + \
+     MANY_MOST_QUERIES(width) * (width)*2 + HOPPER_NOTES_SIZE)
 
 // What a block knows about each of its queries.
 typedef struct {
@@ -70,9 +95,10 @@ typedef struct {
     float total;
 } PartialSoftmax;
 
-// The grid is [KV heads][query blocks][segments]. With one segment, a block takes all the keys and
-// writes `out`. With more it leaves a partial result for `fold_segments`, whose grid is [strips]
-// [query blocks][KV heads * block_queries], with a thread a column.
+// The grid is [KV heads][query blocks][shares]. With one share, a block takes all the keys and
+// writes `out`. With more it leaves a partial result for each segment of its share to
+// `fold_segments`, whose grid is [strips][query blocks][KV heads * block_queries], with a thread a
+// column.
 typedef struct {
     StoreTask store; // With a `row_count`, each block has one row and first stores it.
     NormedHeads queries;
@@ -83,20 +109,24 @@ typedef struct {
     float scale;               // Of scores in base 2.
     uint32_t group;            // Query heads for each KV head.
     uint32_t block_queries;
-    uint32_t segments;
+    uint32_t segments; // That a query block spans, or more.
 } AttendTask;
 
 // For F32, a block for each query head of each row.
 #define EXACT_THREADS 256
 
-#define ATTENTION_KERNELS(X)       \
-    X(attend_few_64, AttendTask)   \
-    X(attend_few_128, AttendTask)  \
-    X(attend_few_256, AttendTask)  \
-    X(attend_few_512, AttendTask)  \
-    X(attend_many_64, AttendTask)  \
-    X(attend_many_128, AttendTask) \
-    X(attend_many_256, AttendTask) \
-    X(attend_many_512, AttendTask) \
-    X(fold_segments, AttendTask)   \
+#define ATTENTION_KERNELS(X)         \
+    X(attend_few_64, AttendTask)     \
+    X(attend_few_128, AttendTask)    \
+    X(attend_few_256, AttendTask)    \
+    X(attend_few_512, AttendTask)    \
+    X(attend_many_64, AttendTask)    \
+    X(attend_many_128, AttendTask)   \
+    X(attend_many_256, AttendTask)   \
+    X(attend_many_512, AttendTask)   \
+    X(attend_hopper_64, AttendTask)  \
+    X(attend_hopper_128, AttendTask) \
+    X(attend_hopper_256, AttendTask) \
+    X(attend_hopper_512, AttendTask) \
+    X(fold_segments, AttendTask)     \
     X(attend_exact, AttendTask)

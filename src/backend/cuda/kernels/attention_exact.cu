@@ -11,8 +11,8 @@ DEVICE PartialSoftmax attend_own_slots(const AttendTask &task, const WideHead &q
     const CacheView &cache = task.store.cache;
     const DeviceRow &row = cache.rows[blockIdx.x];
     PartialSoftmax softmax = {NO_SCORE, 0};
-    for (uint32_t slot = first_visible(cache, row.slot) + warp_index(); slot <= row.last_visible;
-         slot += EXACT_WARPS) {
+    for (uint32_t slot = first_visible(cache.window, row.slot) + warp_index();
+         slot <= row.last_visible; slot += EXACT_WARPS) {
         const uint8_t *page = (const uint8_t *)row.pages[cache.kind][slot / PAGE_SLOTS];
         uint32_t key_row = blockIdx.y / task.group * 2 * PAGE_SLOTS + slot % PAGE_SLOTS;
         const float *key = (const float *)(page + cache.page_offset) + key_row * cache.width;
@@ -36,11 +36,13 @@ KERNEL(attend_exact, AttendTask, EXACT_THREADS, 1) {
     const CacheView &cache = task.store.cache;
     uint32_t index = blockIdx.x * gridDim.y + blockIdx.y;
     WideHead query = WideHead::load(cache, query_input(task, index));
-    query.normalize(cache, WideHead::weights_of(cache, task.queries), task.queries.epsilon);
+    query.multiply(WideHead::weights_of(cache, task.queries),
+                   query.norm_factor(cache, task.queries.epsilon));
     query.rotate(WideHead::turns_of(cache, blockIdx.x));
     WideHead sums = {};
     PartialSoftmax own = attend_own_slots(task, query, sums);
-    sums.each(cache, [&](uint32_t column, float sum) { warp_sums[warp_index()][column] = sum; });
+    sums.each(cache, WIDEST_HEAD,
+              [&](uint32_t column, float sum) { warp_sums[warp_index()][column] = sum; });
     if (lane_index() == 0) {
         softmaxes[warp_index()] = own;
     }
@@ -54,7 +56,6 @@ KERNEL(attend_exact, AttendTask, EXACT_THREADS, 1) {
             sum = fold(sum, warp_sums[warp][column]);
         }
         float gate = is_gated(task) ? query_gates(task, index)[column] : 0;
-        task.out[(size_t)index * cache.head_size + column] =
-            attended(task, sum, 1.0F / whole.total, gate);
+        task.out[(size_t)index * cache.head_size + column] = finished(task, sum, whole.total, gate);
     }
 }

@@ -46,7 +46,7 @@ KERNEL(fold_segments, AttendTask, STRIP_COLUMNS, 1) {
     uint32_t query = blockIdx.z % task.block_queries;
     uint32_t index = query_index(task, block.first + query, kv_head);
     uint32_t column = blockIdx.x * STRIP_COLUMNS + threadIdx.x;
-    Range segments = segments_of(tiles_of(slots_seen(cache, block)));
+    Range segments = segments_of(cache, tiles_of(slots_seen(cache, block)));
     int32_t count = (int32_t)(segments.end - segments.first);
     size_t first = partials_index(task, kv_head, query);
     await_inputs();
@@ -64,7 +64,6 @@ KERNEL(fold_segments, AttendTask, STRIP_COLUMNS, 1) {
     }
     batch.fold_into(whole, sum);
     if (column < cache.head_size) {
-        task.out[(size_t)index * cache.head_size + column] =
-            attended(task, sum, 1.0F / whole.total, gate);
+        task.out[(size_t)index * cache.head_size + column] = finished(task, sum, whole.total, gate);
     }
 }

@@ -13,20 +13,21 @@ KERNEL(prepare_rotary, RotaryTask, HEADS_THREADS, 1) {
 }
 
 template <uint32_t WIDTH> DEVICE void store_head(const StoreTask &task, uint32_t index) {
-    NewSlot<WIDTH> slot(task, index / task.cache.heads, index % task.cache.heads);
+    uint32_t heads = task.cache.heads;
+    NewHead<WIDTH> head(task, index / 2 / heads, index / 2 % heads, index % 2);
     await_inputs();
-    slot.read();
+    head.read();
     if (task.exact) {
-        slot.write_f32();
+        head.write_f32();
     } else {
-        slot.write_f16(nullptr, 0);
+        head.write_f16(task.cache.width, nullptr, 0);
     }
 }
 
-KERNEL(store_kv, StoreTask, HEADS_THREADS, 4) {
+KERNEL(store_kv, StoreTask, HEADS_THREADS, 8) {
     release_next();
     uint32_t index = blockIdx.x * (HEADS_THREADS / WARP_LANES) + warp_index();
-    if (index >= task.row_count * task.cache.heads) {
+    if (index >= task.row_count * task.cache.heads * 2) {
         await_inputs();
     } else if (task.cache.width <= WIDEST_HEAD / 2) {
         store_head<WIDEST_HEAD / 2>(task, index);

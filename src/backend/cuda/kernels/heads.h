@@ -36,11 +36,10 @@ typedef struct {
     uint64_t pairs;
 } RotaryTask;
 
-// A warp for each KV head of each row.
+// A warp for each key and each value of each row.
 typedef struct {
     CacheView cache;
-    NormedHeads keys;
-    NormedHeads values;
+    NormedHeads heads[2]; // Keys and values.
     uint32_t row_count;
     uint32_t exact; // F32, not F16.
 } StoreTask;

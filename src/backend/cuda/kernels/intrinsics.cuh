@@ -238,3 +238,117 @@ DEVICE void warpgroup_mma_bf16(float sums[][4], uint32_t a[16], const void *b) {
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
+
+#define STRIP_SUMS \
+    SUMS_OF(0), SUMS_OF(1), SUMS_OF(2), SUMS_OF(3), SUMS_OF(4), SUMS_OF(5), SUMS_OF(6), SUMS_OF(7)
+#define STRIP_PRODUCT_F16                                         \
+    "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "         \
+    "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16," \
+    "%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, "
+
+// A strip is [64][64] 16-bit numbers, laid out like `b` above.
+DEVICE uint64_t strip_descriptor(const void *strip, uint32_t offset) {
+    const uint64_t layout = (uint64_t)1 << 62 | (uint64_t)(1024 / 16) << 32;
+    return layout | (shared_address(strip) / 16 % 0x4000 + offset / 16 + (1024 / 16 << 16));
+}
+
+// Starts to multiply each row of `a` with each row of `b`, over so many consecutive strips, as
+// steps of mma_f16 would. Unless it `adds`, the sums start from zero.
+template <uint32_t STRIPS>
+DEVICE void warpgroup_rows_f16(float sums[][4], const void *a, const void *b, bool adds) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (uint32_t step = 0; step < 4 * STRIPS; step++) {
+        uint32_t offset = step / 4 * 8192 + step % 4 * 32;
+        asm volatile("{.reg .pred adds; setp.ne.b32 adds, %34, 0;" STRIP_PRODUCT_F16
+                     "%32, %33, adds, 1, 1, 0, 0;}"
+                     : STRIP_SUMS
+                     : "l"(strip_descriptor(a, offset)), "l"(strip_descriptor(b, offset)),
+                       "r"((uint32_t)(adds || step > 0)));
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Starts what four steps of mma_f16 would do from zero, for `a` and the columns of the strip `b`.
+DEVICE void warpgroup_columns_f16(float sums[][4], uint32_t a[16], const void *b) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (uint32_t step = 0; step < 4; step++) {
+        asm volatile("{.reg .pred adds; setp.ne.b32 adds, %37, 0;" STRIP_PRODUCT_F16
+                     "{%32,%33,%34,%35}, %36, adds, 1, 1, 1;}"
+                     : STRIP_SUMS
+                     : "r"(a[4 * step]), "r"(a[4 * step + 1]), "r"(a[4 * step + 2]),
+                       "r"(a[4 * step + 3]), "l"(strip_descriptor(b, step * 2048)), "r"(step));
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+#define WARPGROUP_ONES 64
+
+// The same for eight columns of ones, given as so many pairs in shared memory. It is part of the
+// next product's group, and must come first after `a` was written.
+DEVICE void warpgroup_totals_f16(float sums[4], uint32_t a[16], const uint32_t *ones) {
+    const uint64_t layout = (uint64_t)(128 / 16) << 32 | (uint64_t)(128 / 16) << 16;
+#pragma unroll
+    for (uint32_t i = 0; i < 16; i++) {
+        asm volatile("" : "+r"(a[i])::"memory");
+    }
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (uint32_t step = 0; step < 4; step++) {
+        asm volatile("{.reg .pred adds; setp.ne.b32 adds, %9, 0;"
+                     "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 "
+                     "{%0,%1,%2,%3}, {%4,%5,%6,%7}, %8, adds, 1, 1, 0;}"
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                     : "r"(a[4 * step]), "r"(a[4 * step + 1]), "r"(a[4 * step + 2]),
+                       "r"(a[4 * step + 3]), "l"(layout | shared_address(ones) / 16 % 0x4000),
+                       "r"(step));
+    }
+}
+
+// Each thread of a warpgroup keeps so many registers, and another warpgroup may take the rest.
+template <uint32_t COUNT> DEVICE void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <uint32_t COUNT> DEVICE void take_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+// A barrier for so many threads. The name 0 is that of __syncthreads.
+DEVICE void sync_some_threads(uint32_t name, uint32_t count) {
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(count) : "memory");
+}
+
+// On Hopper, a word in shared memory can count phases. Each ends when so many threads have arrived,
+// and the bytes that they expect have been copied.
+DEVICE void start_phases(uint64_t *phases, uint32_t arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(phases)), "r"(arrivals)
+                 : "memory");
+}
+
+DEVICE void arrive(uint64_t *phases) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(phases)) : "memory");
+}
+
+DEVICE void arrive_expecting(uint64_t *phases, uint32_t bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(phases)),
+                 "r"(bytes)
+                 : "memory");
+}
+
+// Waits while the current phase, counted from 0, has this parity.
+DEVICE void await_phase(uint64_t *phases, uint32_t parity) {
+    asm volatile("{.reg .pred ended; again: mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;"
+                 "@!ended bra again;}" ::"r"(shared_address(phases)),
+                 "r"(parity)
+                 : "memory");
+}
+
+// Starts to copy a multiple of 16 aligned bytes.
+DEVICE void copy_bulk(void *shared, const void *global, uint32_t bytes, uint64_t *phases) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(shared_address(phases))
+                 : "memory");
+}

@@ -4,6 +4,8 @@
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/heads.cuh"
 
+#define LINE_BYTES 128
+
 // The largest score among no keys. It is finite, so that differences are never NaN.
 #define NO_SCORE (-3.40282347e38F)
 
@@ -44,9 +46,17 @@ DEVICE const float *query_gates(const AttendTask &task, uint32_t index) {
 }
 
 // Adding zero drops a zero's sign, which is all that an unseen part can change.
-DEVICE float attended(const AttendTask &task, float sum, float inverse_total, float gate) {
-    float factor = is_gated(task) ? nonlinear(gate, NONLINEAR_SIGMOID) : 1.0F;
-    return fmaf(sum * inverse_total, factor, 0.0F);
+DEVICE float averaged(float sum, float inverse_total) {
+    return fmaf(sum, inverse_total, 0.0F);
+}
+
+DEVICE float gated(float result, float gate) {
+    return __fdividef(result, 1.0F + fast_exp2(gate * -LOG2_E));
+}
+
+DEVICE float finished(const AttendTask &task, float sum, float total, float gate) {
+    float result = averaged(sum, 1.0F / total);
+    return is_gated(task) ? gated(result, gate) : result;
 }
 
 struct Range {
@@ -55,15 +65,20 @@ struct Range {
 };
 
 DEVICE Range slots_seen(const CacheView &cache, const QueryBlock &block) {
-    return {first_visible(cache, block.first_slot), block.last_visible + 1};
+    return {first_visible(cache.window, block.first_slot), block.last_visible + 1};
 }
 
 DEVICE Range tiles_of(Range slots) {
     return {slots.first / PAGE_SLOTS, (slots.end - 1) / PAGE_SLOTS + 1};
 }
 
-DEVICE Range segments_of(Range tiles) {
-    return {segment_of_tile(tiles.first), segment_of_tile(tiles.end - 1) + 1};
+DEVICE Range segments_of(const CacheView &cache, Range tiles) {
+    return {segment_of_tile(cache.window, tiles.first),
+            segment_of_tile(cache.window, tiles.end - 1) + 1};
+}
+
+DEVICE uint32_t end_of_segment(const CacheView &cache, uint32_t tile) {
+    return first_tile_of_segment(cache.window, segment_of_tile(cache.window, tile) + 1);
 }
 
 // Of a query's first partial result, in a grid whose y is the query block.

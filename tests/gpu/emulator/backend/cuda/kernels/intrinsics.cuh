@@ -138,3 +138,109 @@ DEVICE void warpgroup_mma_bf16(float sums[][4], uint32_t a[16], const void *b) {
         }
     }
 }
+
+DEVICE uint16_t strip_number(const void *strip, uint32_t row, uint32_t column) {
+    return ((const uint16_t *)strip)[row * 64 + (column ^ row % 8 * 8)];
+}
+
+DEVICE uint32_t strip_pair(const void *strip, uint32_t row, uint32_t column, bool down) {
+    return strip_number(strip, row, column) |
+           (uint32_t)strip_number(strip, row + down, column + !down) << 16;
+}
+
+template <uint32_t STRIPS>
+DEVICE void warpgroup_rows_f16(float sums[][4], const void *a, const void *b, bool adds) {
+    uint32_t g = threadIdx.x % 32 / 4;
+    if (!adds) {
+        memset(sums, 0, 8 * sizeof *sums);
+    }
+    for (uint32_t step = 0; step < 4 * STRIPS; step++) {
+        uint32_t row = step / 4 * 64 + g;
+        uint32_t column = step % 4 * 16 + threadIdx.x % 4 * 2;
+        uint32_t band[4];
+        for (uint32_t i = 0; i < 4; i++) {
+            band[i] = strip_pair(a, row + threadIdx.x / 32 % 4 * 16 + i % 2 * 8, column + i / 2 * 8,
+                                 false);
+        }
+        for (uint32_t eight = 0; eight < 8; eight++) {
+            mma_f16(sums[eight], band, strip_pair(b, row + 8 * eight, column, false),
+                    strip_pair(b, row + 8 * eight, column + 8, false));
+        }
+    }
+}
+
+DEVICE void warpgroup_columns_f16(float sums[][4], uint32_t a[16], const void *b) {
+    memset(sums, 0, 8 * sizeof *sums);
+    for (uint32_t step = 0; step < 4; step++) {
+        uint32_t row = step * 16 + threadIdx.x % 4 * 2;
+        for (uint32_t eight = 0; eight < 8; eight++) {
+            uint32_t column = 8 * eight + threadIdx.x % 32 / 4;
+            mma_f16(sums[eight], a + 4 * step, strip_pair(b, row, column, true),
+                    strip_pair(b, row + 8, column, true));
+        }
+    }
+}
+
+#define WARPGROUP_ONES 64
+
+DEVICE void warpgroup_totals_f16(float sums[4], uint32_t a[16], const uint32_t *ones) {
+    memset(sums, 0, 4 * sizeof *sums);
+    for (uint32_t step = 0; step < 4; step++) {
+        mma_f16(sums, a + 4 * step, ones[threadIdx.x % 32], ones[32 + threadIdx.x % 32]);
+    }
+}
+
+template <uint32_t COUNT> DEVICE void give_up_registers() {
+}
+
+template <uint32_t COUNT> DEVICE void take_registers() {
+}
+
+DEVICE void sync_some_threads(uint32_t name, uint32_t count) {
+    thread_barrier(name, count, false);
+}
+
+struct Phases {
+    uint8_t parity;
+    uint8_t arrivals;
+    uint8_t arrived;
+    int32_t bytes; // Expected, and not yet copied.
+};
+
+DEVICE void start_phases(uint64_t *phases, uint32_t arrivals) {
+    *(Phases *)phases = {0, (uint8_t)arrivals, 0, 0};
+}
+
+DEVICE void count_toward_phase(uint64_t *word, uint8_t arrivals, int32_t bytes) {
+    Phases *phases = (Phases *)word;
+    phases->arrived += arrivals;
+    phases->bytes += bytes;
+    if (phases->arrived == phases->arrivals && phases->bytes == 0) {
+        *phases = {(uint8_t)!phases->parity, phases->arrivals, 0, 0};
+        thread_wake_sleepers();
+    }
+}
+
+DEVICE void arrive(uint64_t *phases) {
+    count_toward_phase(phases, 1, 0);
+}
+
+DEVICE void arrive_expecting(uint64_t *phases, uint32_t bytes) {
+    count_toward_phase(phases, 1, (int32_t)bytes);
+}
+
+// A warp's lanes leave together, as they do on a card.
+DEVICE void await_phase(uint64_t *phases, uint32_t parity) {
+    while (((Phases *)phases)->parity == parity) {
+        thread_sleep();
+    }
+    __syncwarp();
+}
+
+DEVICE void copy_bulk(void *shared, const void *global, uint32_t bytes, uint64_t *phases) {
+    if (((uintptr_t)shared | (uintptr_t)global | bytes) % 16 != 0) {
+        thread_fail("a bulk copy is misaligned");
+    }
+    memcpy(shared, global, bytes);
+    count_toward_phase(phases, 0, -(int32_t)bytes);
+}
