@@ -9,13 +9,15 @@
 #include "base/system.h"
 
 #define STACK_SIZE (256 * KIB)
-// Longer than the gap between two decode steps, so that a reply never pays for a wake-up.
-#define SPIN_SECONDS 1e-3
+// Longer than the gaps in decoding, a GPU's layers among them, so that no token pays for a wake-up.
+#define SPIN_SECONDS 8e-3
 #define SPINS_BETWEEN_YIELDS 256
 
 typedef struct {
     _Alignas(BUDGET_ALIGNMENT) atomic_size_t next; // Of this worker's tasks; others take them too.
     size_t end;
+    // A count that all shared would pass through every core at the start and the end of each run.
+    _Alignas(BUDGET_ALIGNMENT) atomic_bool joined;
     ThreadPool *pool;
     pthread_t thread;
 } Worker;
@@ -29,7 +31,6 @@ struct ThreadPool {
     TaskFunction *function;
     const void *context;
     atomic_uint epoch; // Odd while a run may be joined.
-    atomic_uint joined;
     atomic_uint sleeping;
     atomic_bool stopping;
     Worker workers[];
@@ -79,11 +80,11 @@ static void *work(void *argument) {
     while (!atomic_load(&pool->stopping)) {
         epoch = await_change(pool, epoch);
         if (epoch % 2 == 1) {
-            atomic_fetch_add(&pool->joined, 1);
+            atomic_store(&worker->joined, true);
             if (atomic_load(&pool->epoch) == epoch) {
                 run_tasks(pool, (size_t)(worker - pool->workers));
             }
-            atomic_fetch_sub(&pool->joined, 1);
+            atomic_store_explicit(&worker->joined, false, memory_order_release);
         }
     }
     return NULL;
@@ -100,8 +101,10 @@ static void share_tasks(ThreadPool *pool, size_t count) {
     }
     run_tasks(pool, 0);
     atomic_fetch_add(&pool->epoch, 1);
-    for (size_t spins = 1; atomic_load(&pool->joined) > 0; spins++) {
-        relax(spins);
+    for (size_t i = 1; i < pool->size; i++) {
+        for (size_t spins = 1; atomic_load(&pool->workers[i].joined); spins++) {
+            relax(spins);
+        }
     }
 }
 

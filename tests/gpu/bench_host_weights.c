@@ -9,7 +9,7 @@
 #include "gpu/support/split.h"
 
 // Together they are well beyond any cache.
-#define LAYERS 4
+#define MOST_LAYERS 24
 #define MOST_ROWS ((size_t)4096)
 #define SECONDS_A_CASE 0.08
 
@@ -19,16 +19,18 @@ typedef struct {
     size_t inner;
     size_t experts; // 1 for a dense MLP.
     size_t chosen;
+    size_t layers;
 } Shape;
 
 static const Shape SHAPES[] = {
-    {"Gemma-4-26B", 2816, 704, 128, 8},
-    {"Qwen3.6-35B", 2048, 512, 256, 8},
-    {"Qwen3.8-27B", 5120, 17408, 1, 1},
+    {"Gemma-4-26B", 2816, 704, 128, 8, 6},
+    {"Qwen3.6-35B", 2048, 512, 256, 8, 6},
+    {"Qwen3.8-27B", 5120, 17408, 1, 1, MOST_LAYERS},
 };
 
 typedef struct {
-    Experts layers[LAYERS];
+    Experts layers[MOST_LAYERS];
+    size_t count;
     const float *scores; // [MOST_ROWS][experts]
     size_t first_scores;
     Input input;
@@ -37,7 +39,7 @@ typedef struct {
 
 static void run_stack(Side *side, const void *context) {
     const Stack *stack = context;
-    for (const Experts *layer = stack->layers; layer < stack->layers + LAYERS; layer++) {
+    for (const Experts *layer = stack->layers; layer < stack->layers + stack->count; layer++) {
         const ExpertBank *bank = &layer->bank;
         if (bank->count > 1) {
             const float *scores = stack->scores + stack->first_scores * bank->count;
@@ -52,7 +54,7 @@ static void run_stack(Side *side, const void *context) {
     }
 }
 
-static void draw_layers(Split *split, Shape shape, Experts layers[LAYERS]) {
+static void draw_layers(Split *split, Shape shape, Experts layers[MOST_LAYERS]) {
     Random random = {.seed = 1};
     Experts experts = {.bank.count = shape.experts,
                        .nonlinearity = NONLINEAR_SILU,
@@ -68,26 +70,27 @@ static void draw_layers(Split *split, Shape shape, Experts layers[LAYERS]) {
                      .on_host = true};
     }
     host_bank_lay_out(split->host, bank);
-    uint8_t *blocks = split_alloc_pinned(split, LAYERS * bank->count * bank->block_size);
+    uint8_t *blocks = split_alloc_pinned(split, shape.layers * bank->count * bank->block_size);
     for (size_t which = 0; which < EXPERT_MATRICES; which++) {
         Matrix matrix = expert_matrix(bank, blocks, which);
         host_matrix_draw(split->host, &random, &matrix, 0.02F);
     }
-    for (size_t i = 1; i < LAYERS * bank->count; i++) {
+    for (size_t i = 1; i < shape.layers * bank->count; i++) {
         memcpy(blocks + i * bank->block_size, blocks, bank->block_size);
     }
-    for (size_t i = 0; i < LAYERS; i++) {
+    for (size_t i = 0; i < shape.layers; i++) {
         bank->blocks = blocks + i * bank->count * bank->block_size;
         layers[i] = experts;
     }
 }
 
-static Stack stack_on(Side *side, Shape shape, const Experts layers[LAYERS], size_t rows) {
+static Stack stack_on(Side *side, Shape shape, const Experts layers[MOST_LAYERS], size_t rows) {
     Random random = {.seed = 2};
     size_t values = rows * shape.width;
     size_t scores = MOST_ROWS * shape.experts;
     Stack stack = {.input.rows = rows, .out = {side_alloc(side, values * sizeof(float)), true}};
-    memcpy(stack.layers, layers, sizeof stack.layers);
+    stack.count = shape.layers;
+    memcpy(stack.layers, layers, shape.layers * sizeof *layers);
     stack.scores =
         side_upload(side, side_draw_floats(side, &random, scores, 1), scores * sizeof(float));
     stack.input.values =
@@ -104,7 +107,7 @@ static void time_rows(Side *side, Stack stack, size_t rows, const char *label) {
         stack.first_scores = ++runs * rows % (MOST_ROWS - rows + 1);
         side_run(side, run_stack, &stack);
     } while (system_seconds() < start + SECONDS_A_CASE);
-    double seconds = (system_seconds() - start) / (double)(runs * LAYERS);
+    double seconds = (system_seconds() - start) / (double)(runs * stack.count);
     const Experts *layer = &stack.layers[0];
     const Matrix *gate = &layer->bank.matrices[EXPERT_GATE];
     size_t choices = rows * layer->chosen;
@@ -114,7 +117,7 @@ static void time_rows(Side *side, Stack stack, size_t rows, const char *label) {
            seconds * 1e6, bytes / seconds * 1e-9, operations / seconds * 1e-12);
 }
 
-static void time_cpu(Shape shape, const Experts layers[LAYERS], size_t threads) {
+static void time_cpu(Shape shape, const Experts layers[MOST_LAYERS], size_t threads) {
     Side *cpu = side_open_cpu(NULL, threads);
     time_rows(cpu, stack_on(cpu, shape, layers, 1), 1, cpu->backend->description);
     side_close(cpu);
@@ -123,7 +126,7 @@ static void time_cpu(Shape shape, const Experts layers[LAYERS], size_t threads) 
 static void time_shape(Shape shape, char **threads) {
     printf("%s\n", shape.name);
     Split split = split_open(SIDE_GPU, NULL, 0, 0);
-    Experts layers[LAYERS];
+    Experts layers[MOST_LAYERS];
     draw_layers(&split, shape, layers);
     for (; *threads; threads++) {
         time_cpu(shape, layers, strtoul(*threads, NULL, 10));
@@ -131,7 +134,7 @@ static void time_shape(Shape shape, char **threads) {
     Stack stack = stack_on(split.card, shape, layers, MOST_ROWS);
     side_rehearse(split.card, run_stack, &stack);
     split_reserve(&split);
-    static const size_t ROWS[] = {1, 2, 4, 8, 16, 17, 64, 192, 193, 384, 385, 1024, 2048, 4096};
+    static const size_t ROWS[] = {1, 2, 8, 16, 17, 192, 193, 384, 385, 1024, 4096};
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
         time_rows(split.card, stack, ROWS[i], "behind the card");
     }

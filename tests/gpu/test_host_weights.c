@@ -270,6 +270,64 @@ static void denormals_are_flushed_as_on_the_cpu(void **state) {
     }
 }
 
+static size_t cpu_mlps;
+static Operations real_operations;
+
+static void count_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out) {
+    cpu_mlps++;
+    real_operations.run_mlp(backend, mlp, input, out);
+}
+
+typedef struct {
+    GatedMlp mlps[6];
+    Input input;
+} Chain;
+
+// Each adds to its own input.
+static void run_chain(Side *side, const void *context) {
+    const Chain *chain = context;
+    for (size_t i = 0; i < COUNT_OF(chain->mlps); i++) {
+        OPERATE(side, run_mlp, &chain->mlps[i], &chain->input,
+                (Destination){(float *)chain->input.values, true});
+    }
+}
+
+static const float *chain_result(Side *side, Chain chain, size_t rows) {
+    size_t size = rows * chain.mlps[0].down.rows * sizeof(float);
+    chain.input = (Input){.values = side_upload(side, chain.input.values, size), .rows = rows};
+    side_run(side, run_chain, &chain);
+    return side_download(side, chain.input.values, size);
+}
+
+static void the_card_takes_some_mlps_of_a_few_rows_and_all_of_many(void **state) {
+    (void)state;
+    Case test;
+    open_case(&test, SIDE_GPU, (Shape){THRICE(COMMON), 128, 256}, false, 0.1F);
+    Chain chain = {.input = {.values = test.layer.input.values, .rows = 20}};
+    for (size_t i = 0; i < COUNT_OF(chain.mlps); i++) {
+        chain.mlps[i].gate = draw_matrix(&test, EXPERT_GATE, false, 0.02F);
+        chain.mlps[i].up = draw_matrix(&test, EXPERT_UP, true, 0.02F);
+        chain.mlps[i].down = draw_matrix(&test, EXPERT_DOWN, false, 0.02F);
+    }
+    side_rehearse(test.split.card, run_chain, &chain);
+    split_reserve(&test.split);
+    real_operations = *test.split.host->operations;
+    Operations counting = real_operations;
+    counting.run_mlp = count_mlp;
+    test.split.host->backend->operations = &counting;
+
+    const float *expected = chain_result(test.reference, chain, 20);
+    assert_same_bits(chain_result(test.split.card, chain, 20), expected, 20 * test.shape.width);
+    assert_int_equal(cpu_mlps, 0);
+    for (size_t rows = 1; rows <= 4; rows++) {
+        assert_same_bits(chain_result(test.split.card, chain, rows), expected,
+                         rows * test.shape.width);
+    }
+    // However long the uploads take, the first is always tried.
+    assert_in_range(cpu_mlps, 2 * COUNT_OF(chain.mlps), 4 * COUNT_OF(chain.mlps) - 1);
+    close_case(&test);
+}
+
 typedef struct {
     Matrix table;
     const Row *rows;
@@ -315,6 +373,7 @@ int main(void) {
         cmocka_unit_test(experts_give_the_cpus_bits_resident_or_streamed),
         cmocka_unit_test(a_normed_input_gives_the_same_bits_in_any_batch),
         cmocka_unit_test(denormals_are_flushed_as_on_the_cpu),
+        cmocka_unit_test(the_card_takes_some_mlps_of_a_few_rows_and_all_of_many),
         cmocka_unit_test(embeddings_are_the_cpus),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -21,13 +21,13 @@
 
 // ln(2)^k / k!, from k = 6 down. The error on [-1/2, 1/2] is about one part in 10^7.
 static inline ALSO_ON_GPU float exp2_term(size_t index) {
-    const float terms[EXP2_TERMS] = {1.54035304e-4F,
-                                     1.33335581e-3F,
-                                     9.61812911e-3F,
-                                     5.55041087e-2F,
-                                     2.40226507e-1F,
-                                     6.93147181e-1F,
-                                     1.0F};
+    static const float terms[EXP2_TERMS] = {1.54035304e-4F,
+                                            1.33335581e-3F,
+                                            9.61812911e-3F,
+                                            5.55041087e-2F,
+                                            2.40226507e-1F,
+                                            6.93147181e-1F,
+                                            1.0F};
     return terms[index];
 }
 

@@ -151,20 +151,32 @@ static size_t next_resident(const Mixture *mixture, size_t done, ReadyExpert rea
     return count;
 }
 
+// A few rows are divided by columns too, since their results lie in the caches of many cores.
+static size_t summed_columns(const Mixture *mixture) {
+    size_t width = mixture->experts->bank.matrices[EXPERT_DOWN].rows;
+    size_t threads = thread_pool_size(mixture->cpu->pool);
+    size_t parts = size_div_up(threads, size_div_up(mixture->rows, ROWS_A_TASK));
+    return size_round_up(size_div_up(width, parts), STRIP);
+}
+
 static void sum_results(const void *context, size_t task, size_t worker) {
     const Mixture *mixture = context;
     const Kernels *kernels = mixture->cpu->kernels;
     size_t width = mixture->experts->bank.matrices[EXPERT_DOWN].rows;
     size_t chosen = mixture->experts->chosen;
+    size_t columns = summed_columns(mixture);
+    size_t parts = size_div_up(width, columns);
+    size_t column = task % parts * columns;
+    size_t count = size_min(columns, width - column);
+    size_t first = task / parts * ROWS_A_TASK;
     float *sum = cpu_scratch(mixture->cpu, worker);
-    for (size_t row = task * ROWS_A_TASK; row < size_min(mixture->rows, (task + 1) * ROWS_A_TASK);
-         row++) {
-        memset(sum, 0, width * sizeof *sum);
+    for (size_t row = first; row < size_min(mixture->rows, first + ROWS_A_TASK); row++) {
+        memset(sum, 0, count * sizeof *sum);
         for (size_t choice = row * chosen; choice < (row + 1) * chosen; choice++) {
-            kernels->add_scaled(sum, mixture->results + choice * width,
-                                mixture->routes.weights[choice], width);
+            kernels->add_scaled(sum, mixture->results + choice * width + column,
+                                mixture->routes.weights[choice], count);
         }
-        cpu_deliver(kernels, mixture->out, row * width, sum, width);
+        cpu_deliver(kernels, mixture->out, row * width + column, sum, count);
     }
 }
 
@@ -189,7 +201,9 @@ void cpu_run_experts(Backend *backend, const Experts *experts, ExpertSource *sou
         }
         run_wave(&mixture);
     }
-    thread_pool_run(cpu->pool, size_div_up(input->rows, ROWS_A_TASK), sum_results, &mixture);
+    size_t parts = size_div_up(matrices[EXPERT_DOWN].rows, summed_columns(&mixture));
+    thread_pool_run(cpu->pool, parts * size_div_up(input->rows, ROWS_A_TASK), sum_results,
+                    &mixture);
 }
 
 void cpu_rehearse_experts(Backend *backend, const Experts *experts, ExpertSource *source,

@@ -54,6 +54,12 @@ void exchange_wait(Cuda *cuda) {
     driver_await_mark(cuda->driver, MARK_EXCHANGE);
 }
 
+void exchange_await_all(Cuda *cuda) {
+    launches_run(cuda);
+    exchange_signal(cuda);
+    exchange_wait(cuda);
+}
+
 void exchange_move(Cuda *cuda, void *to, const void *from, size_t words, bool accumulate) {
     MoveTask task = {to, from, words, accumulate};
     launch_move_words(cuda, grid_of(size_div_up(words, HOST_THREADS), 1, HOST_THREADS), &task);

@@ -2,6 +2,8 @@
 // copy, and it never queues behind an upload of weights.
 #pragma once
 
+#include <stddef.h>
+
 #include "base/error.h"
 
 typedef enum {
@@ -34,6 +36,8 @@ void exchange_free(Cuda *cuda);
 // The host waits for the launches that had been started when it last signalled.
 void exchange_signal(Cuda *cuda);
 void exchange_wait(Cuda *cuda);
+// Starts all that is recorded, and waits for it.
+void exchange_await_all(Cuda *cuda);
 
 // Records a kernel that copies words, or adds floats as the CPU would.
 void exchange_move(Cuda *cuda, void *to, const void *from, size_t words, bool accumulate);

@@ -1,18 +1,13 @@
 // Chooses between the CPU and an upload, and hands a few rows to the CPU.
-#include "backend/cuda/host/uploaded.h"
+#include "backend/cuda/host/uploaded_experts.h"
 #include "backend/cuda/rows.h"
+#include "base/system.h"
 
 // The CPU multiplies about so many rows by a weight in the time that the weight takes to upload.
 #define CPU_ROWS_AN_MLP 16
 #define CPU_ROWS_AN_EXPERT 12
 // A prompt's embeddings cross in parts, so that little memory is locked.
 #define EMBEDDED_ROWS 1024
-
-static void await_card(Cuda *cuda) {
-    launches_run(cuda);
-    exchange_signal(cuda);
-    exchange_wait(cuda);
-}
 
 void host_embed(Backend *backend, const Matrix *table, const Row *rows, size_t count, float factor,
                 float *out) {
@@ -22,7 +17,7 @@ void host_embed(Backend *backend, const Matrix *table, const Row *rows, size_t c
     Mapped result = exchange_part(cuda, EXCHANGE_RESULT, size_min(count, EMBEDDED_ROWS) * width);
     for (size_t first = 0; !cuda->rehearses && first < count; first += EMBEDDED_ROWS) {
         size_t part = size_min(EMBEDDED_ROWS, count - first);
-        await_card(cuda);
+        exchange_await_all(cuda);
         cpu->operations->embed(cpu, table, rows + first, part, factor, result.host);
         exchange_move(cuda, out + first * width, result.device, part * width, false);
     }
@@ -48,22 +43,36 @@ static void run_mlp_on_cpu(Cuda *cuda, const GatedMlp *mlp, Input input, Destina
     Mapped result = exchange_part(cuda, EXCHANGE_RESULT, words);
     Input sent = send_input(cuda, &input, mlp->gate.columns);
     if (!cuda->rehearses) {
-        await_card(cuda);
+        exchange_await_all(cuda);
     }
+    double start = system_seconds();
     cpu_operations(cuda)->run_mlp(cuda->options.host, mlp, &sent,
                                   (Destination){result.host, false});
+    cuda->host_weights.lookahead.cpu_seconds = system_seconds() - start;
     exchange_move(cuda, out.values, result.device, words, out.accumulate);
 }
 
 // A rehearsal of many rows prepares for a few as well.
+static void rehearse_mlp(Cuda *cuda, const GatedMlp *mlp, const Input *input, Destination out) {
+    if (input->rows > CPU_ROWS_AN_MLP || mlp_uploads_whole(cuda, mlp)) {
+        run_uploaded_mlp(cuda, mlp, NULL, input, out);
+    }
+    run_mlp_on_cpu(cuda, mlp, first_rows(input, CPU_ROWS_AN_MLP), out);
+}
+
 void host_run_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Destination out) {
     Cuda *cuda = cuda_of(backend);
-    bool uploads = input->rows > CPU_ROWS_AN_MLP;
-    if (uploads) {
-        run_uploaded_mlp(cuda, mlp, input, out);
+    if (cuda->rehearses) {
+        rehearse_mlp(cuda, mlp, input, out);
+        return;
     }
-    if (!uploads || cuda->rehearses) {
-        run_mlp_on_cpu(cuda, mlp, first_rows(input, CPU_ROWS_AN_MLP), out);
+    size_t place = lookahead_meet(cuda, mlp);
+    bool are_few = input->rows <= CPU_ROWS_AN_MLP;
+    const WholeUpload *ready = are_few ? lookahead_take(cuda, place) : NULL;
+    if (are_few && !ready) {
+        run_mlp_on_cpu(cuda, mlp, *input, out);
+    } else {
+        run_uploaded_mlp(cuda, mlp, ready, input, out);
     }
 }
 

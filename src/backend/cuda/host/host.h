@@ -3,13 +3,14 @@
 #pragma once
 
 #include "backend/cuda/host/exchange.h"
-#include "backend/cuda/host/uploads.h"
+#include "backend/cuda/host/lookahead.h"
 #include "backend/cuda/launches.h"
 #include "backend/operations.h"
 
 typedef struct {
     Exchange exchange;
     Uploads uploads;
+    Lookahead lookahead;
     LaunchPoint routed; // Just after the last scores were sent to the host.
 } HostWeights;
 

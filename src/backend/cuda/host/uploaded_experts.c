@@ -1,7 +1,12 @@
 // A piece of a bank is some whole experts. As on the CPU, each choice's result gets a row of its
 // own, and a token's are summed at the end.
+#include "backend/cuda/host/uploaded_experts.h"
+
 #include "backend/cpu/routes.h"
-#include "backend/cuda/host/uploaded.h"
+
+// A piece of this size gives a large card enough blocks, and the slots then keep the bus busy for a
+// few milliseconds.
+#define AMPLE_PIECE (56 * MIB)
 
 typedef struct {
     const UploadedExperts *uploaded;
@@ -44,7 +49,8 @@ UploadedExperts uploaded_experts_begin(Cuda *cuda, const Experts *experts, const
     uploaded.mlp_rows = mlp_rows_prepare(&carver, &shape, input, choices);
     uploaded.results = carve(&carver, size_mul(choices, shape.down.rows * sizeof(float)));
     uploaded.routes = carve(&carver, 2 * choices * sizeof(uint32_t));
-    uploaded.piece_size = uploads_divide(cuda, bank->count, bank->block_size, MOST_SPANS);
+    size_t most = size_min(MOST_SPANS, AMPLE_PIECE / bank->block_size);
+    uploaded.piece_size = uploads_divide(cuda, bank->count, bank->block_size, most);
     if (!cuda->rehearses && bank->blocks) {
         start_early(&uploaded);
     }

@@ -1,15 +1,16 @@
 #include "backend/cuda/device.h"
 
-// A piece of this size gives a large card enough blocks, and the slots then cover a few
-// milliseconds of the bus. A small card spares less.
-#define LARGEST_PIECE (56 * MIB)
+#define LARGEST_PIECE (96 * MIB)
 #define PIECES_A_CARD 128
 
 _Static_assert(MARK_USED + UPLOAD_SLOTS <= DRIVER_MARKS, "every slot has its marks");
 
+size_t uploads_largest_piece(const Cuda *cuda) {
+    return size_min(LARGEST_PIECE, cuda->options.card.total_size / PIECES_A_CARD);
+}
+
 size_t uploads_divide(Cuda *cuda, size_t count, size_t size, size_t most) {
-    size_t room = size_min(LARGEST_PIECE, cuda->options.card.total_size / PIECES_A_CARD);
-    size_t fitting = size_max(1, size_min(room / size, most));
+    size_t fitting = size_max(1, size_min(uploads_largest_piece(cuda) / size, most));
     size_t even = size_div_up(count, size_div_up(count, fitting));
     Uploads *uploads = &cuda->host_weights.uploads;
     if (cuda->rehearses) {

@@ -2,6 +2,7 @@
 // copies, and is far ahead of the card, so the slots fill while earlier layers still run.
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -28,6 +29,7 @@ typedef struct {
 
 typedef struct Cuda Cuda;
 
+size_t uploads_largest_piece(const Cuda *cuda);
 // How many of `count` things of `size` bytes go in a piece, at most `most`. A rehearsal makes room.
 size_t uploads_divide(Cuda *cuda, size_t count, size_t size, size_t most);
 bool uploads_reserve(Cuda *cuda, Error *error);

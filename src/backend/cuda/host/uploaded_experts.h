@@ -1,9 +1,7 @@
-// MLPs and experts that the card computes from uploaded weights.
+// Experts that the card computes from uploaded weights.
 #pragma once
 
 #include "backend/cuda/host/strip_products.h"
-
-void run_uploaded_mlp(Cuda *cuda, const GatedMlp *mlp, const Input *input, Destination out);
 
 typedef struct {
     Cuda *cuda;
