@@ -51,6 +51,12 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 else()
   list(FILTER library_sources EXCLUDE REGEX "${kernels}/avx")
 endif()
+# Instrumented kernels would take nearly all of ThreadSanitizer's time, and unrolled ones the build's.
+if(APUS_SANITIZE STREQUAL "thread")
+  file(GLOB kernel_units ${kernels}/*/kernels*.c)
+  set_property(SOURCE ${kernel_units} APPEND
+               PROPERTY COMPILE_OPTIONS -fno-sanitize=thread -DROLLED_KERNELS)
+endif()
 
 add_library(apus_library STATIC ${library_sources})
 set_target_properties(apus_library PROPERTIES OUTPUT_NAME apus)

@@ -41,6 +41,9 @@ test:
 	scripts/test.sh build $(OUTSIDE)
 	scripts/configure.sh build/sanitized $(CHECKED) -DAPUS_CUDA=OFF -DAPUS_SANITIZE=address,undefined
 	scripts/test.sh build/sanitized $(OUTSIDE)
+	scripts/configure.sh build/threaded $(CHECKED) -DAPUS_CUDA=OFF -DAPUS_SANITIZE=thread \
+		-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-O1 -g1"
+	scripts/test-threads.sh build/threaded
 	@card=$$(build/tests/gpu/find_card) || \
 		echo "The GPU's tests ran on the emulator, and were skipped on a real card: $$card"
 

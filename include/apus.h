@@ -64,6 +64,9 @@ typedef struct {
     size_t gpu_layers;          // As many as fit. Otherwise the last so many run on the GPU.
     size_t gpu_memory_limit;    // In bytes. What is free on the card, less a reserve.
     size_t gpu_general_kernels; // 1 uses only what every supported card has.
+    size_t cache_memory;        // Bytes for cached prompts: what the limit leaves. 1 caches none.
+    const char *cache_dir;      // A folder that also keeps them on disk: none.
+    uint64_t cache_size;        // The most bytes there: 16 GiB.
 } ApusModelOptions;
 
 // `name` is a folder, or a Hugging Face id, which is downloaded unless it is cached.

@@ -21,6 +21,11 @@ foreach(source IN LISTS unit_sources driver_sources)
   endif()
 endforeach()
 
+# These also run under ThreadSanitizer.
+set(threaded_tests test_interleaving test_engine test_prompt_cache test_disk_cache test_thread_pool)
+add_custom_target(threaded_tests DEPENDS ${threaded_tests})
+set_tests_properties(${threaded_tests} PROPERTIES LABELS threaded)
+
 add_executable(apus_faulty faults/faulty_step.c)
 target_link_libraries(apus_faulty PRIVATE apus_program)
 target_link_options(apus_faulty PRIVATE LINKER:--wrap=model_step_picking)

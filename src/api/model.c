@@ -56,6 +56,10 @@ static bool open_assistant(ApusModel *model, const char *name, const ApusModelOp
                   .gpu_layers = options.gpu_layers,
                   .gpu_memory_limit = options.gpu_memory_limit,
                   .general_kernels = options.gpu_general_kernels != 0},
+        .engine = {.cache_memory = options.cache_memory,
+                   .no_memory_cache = options.cache_memory == 1,
+                   .cache_folder = options.cache_dir,
+                   .cache_size = options.cache_size},
         .log = {options.log ? forward_log : NULL, model},
     };
     model->assistant = assistant_open(&assistant, error);

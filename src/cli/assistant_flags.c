@@ -29,6 +29,17 @@ bool assistant_flags_settings(const Flags *flags, Settings *settings, Error *err
     return true;
 }
 
+bool assistant_flags_check_cache(const Flags *flags, Error *error) {
+    if (!flag_given(flags, FLAG_CACHE_DIR)) {
+        return !flag_given(flags, FLAG_CACHE_SIZE) ||
+               error_set(error, ERROR_INVALID,
+                         "--cache-size limits --cache-dir, which is not given; --cache-ram limits "
+                         "the cache in memory");
+    }
+    return engine_check_cache_folder(flag_text(flags, FLAG_CACHE_DIR), error) ||
+           error_prefix(error, "--cache-dir");
+}
+
 static EngineOptions engine_options(const Flags *flags) {
     size_t memory = size_mul(flag_integer(flags, FLAG_CACHE_RAM), MIB);
     return (EngineOptions){
@@ -58,7 +69,8 @@ AssistantOptions assistant_flags_options(const Invocation *invocation) {
 Assistant *assistant_flags_open(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
     AssistantOptions options = assistant_flags_options(invocation);
-    return assistant_flags_settings(flags, &options.settings, error)
+    return assistant_flags_settings(flags, &options.settings, error) &&
+                   assistant_flags_check_cache(flags, error)
                ? assistant_open(&options, error)
                : NULL;
 }

@@ -7,5 +7,6 @@
 // All but the settings.
 AssistantOptions assistant_flags_options(const Invocation *invocation);
 bool assistant_flags_settings(const Flags *flags, Settings *settings, Error *error);
+bool assistant_flags_check_cache(const Flags *flags, Error *error);
 // It has a budget of its own, as large as what is left of the invocation's.
 Assistant *assistant_flags_open(const Invocation *invocation, Error *error);

@@ -2,6 +2,7 @@
 #include "cli/flag_table.h"
 
 #define GENERATORS (COMMAND_SERVE | COMMAND_RUN)
+#define CACHERS (GENERATORS | COMMAND_PLAN)
 #define RUNNERS (GENERATORS | COMMAND_PLAN | COMMAND_SCORE | COMMAND_BENCH)
 #define READERS (RUNNERS | COMMAND_QUANTIZE)
 #define WRITERS (COMMAND_QUANTIZE | COMMAND_SYNTH)
@@ -109,11 +110,11 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                    .help = "The seed of sampling (default: a new one for each reply)"},
 
     [FLAG_CACHE_RAM] =
-        {"--cache-ram", "MIB", GENERATORS, VALUE_INTEGER, 0, MOST,
+        {"--cache-ram", "MIB", CACHERS, VALUE_INTEGER, 0, MOST,
          .help = "The most memory for cached prompts; 0 is none (default: what is left)"},
-    [FLAG_CACHE_DIR] = {"--cache-dir", "FOLDER", GENERATORS, VALUE_TEXT,
+    [FLAG_CACHE_DIR] = {"--cache-dir", "FOLDER", CACHERS, VALUE_TEXT,
                         .help = "Also keep cached prompts on disk, in this folder"},
-    [FLAG_CACHE_SIZE] = {"--cache-size", "MIB", GENERATORS, VALUE_INTEGER, 1, MOST,
+    [FLAG_CACHE_SIZE] = {"--cache-size", "MIB", CACHERS, VALUE_INTEGER, 1, MOST,
                          .fallback = "16384", .help = "The most that --cache-dir holds"},
 
     [FLAG_CTX_SIZE] = {"--ctx-size", "N", RUNNERS, VALUE_INTEGER, 2, MOST,

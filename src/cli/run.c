@@ -110,8 +110,12 @@ static void log_usage(const Log *log, ReplyUsage usage, FinishReason finish) {
     double rate = usage.completion_seconds > 0
                       ? (double)(usage.completion_tokens - 1) / usage.completion_seconds
                       : 0;
-    log_printf(log, LOG_INFO, "%zu prompt tokens in %.2f s, %zu generated at %.1f a second%s",
-               usage.prompt_tokens, usage.prompt_seconds, usage.completion_tokens, rate,
+    char cached[40] = "";
+    if (usage.cached_tokens > 0) {
+        snprintf(cached, sizeof cached, " (%zu cached)", usage.cached_tokens);
+    }
+    log_printf(log, LOG_INFO, "%zu prompt tokens%s in %.2f s, %zu generated at %.1f a second%s",
+               usage.prompt_tokens, cached, usage.prompt_seconds, usage.completion_tokens, rate,
                finish == FINISH_LENGTH ? ", cut short by the token limit" : "");
 }
 

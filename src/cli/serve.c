@@ -99,7 +99,8 @@ static bool read_flags(Launch *launch, Error *error) {
         return false;
     }
     launch->hosts[access->hosts.count++] = flag_text(flags, FLAG_HOST);
-    return assistant_flags_settings(flags, &launch->pool.assistant.settings, error);
+    return assistant_flags_settings(flags, &launch->pool.assistant.settings, error) &&
+           assistant_flags_check_cache(flags, error);
 }
 
 static void explain_needless_flags(const Invocation *invocation) {

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/file.h"
 #include "base/system.h"
+#include "engine/cache/disk_folder.h"
 #include "engine/scheduler.h"
 #include "engine/thread.h"
 
@@ -115,6 +116,10 @@ static void *run(void *argument) {
     scheduler_fail_all(engine->scheduler, &engine->ending);
     flush_disk_cache(engine);
     return NULL;
+}
+
+bool engine_check_cache_folder(const char *folder, Error *error) {
+    return disk_folder_check(folder, error);
 }
 
 Engine *engine_create(Budget *budget, Model *model, const EngineOptions *options, Error *error) {

@@ -96,6 +96,9 @@ typedef struct {
     double queue_seconds; // From submission until it began, or until now.
 } JobProgress;
 
+// Makes the disk cache's folder, so that a bad one is refused before a model is loaded.
+bool engine_check_cache_folder(const char *folder, Error *error);
+
 // Borrows the model, which nobody else may step until the engine is freed. It takes its
 // memory at once, so that a model which is only prepared can plan around it.
 Engine *engine_create(Budget *budget, Model *model, const EngineOptions *options, Error *error);

@@ -117,10 +117,12 @@ static bool digest_tail(const Sequence *sequence, Digest *identity, Error *error
     return true;
 }
 
-// A list of the settings that matter would one day miss one. The logits and the state of a few
-// tokens answer for all of them: the KV format, the devices, the layers on each, and the kernels.
+// A list of what matters would one day miss something. The logits and the state of a few tokens
+// answer for the rest: the KV format, the layout of pages, and kernels that changed within a
+// version.
 bool saved_identity(Model *model, Digest *identity, Error *error) {
     *identity = digest_extend(model->checkpoint_digest, APUS_VERSION, sizeof APUS_VERSION);
+    *identity = digest_extend(*identity, model->info.placement, strlen(model->info.placement));
     Sequence *sequence = sequence_create(model, error);
     bool ok = sequence && run_probe(model, sequence, identity, error) &&
               digest_tail(sequence, identity, error);

@@ -72,8 +72,8 @@ class Server:
 
 
 @contextmanager
-def start_server(apus, model, *flags, **options):
-    """Yields a Server. It must then exit with 0 on SIGTERM, so a leak fails the test.
+def start_server(apus, model, *flags, status=0, **options):
+    """Yields a Server. It must then exit with `status` on SIGTERM, so a leak fails the test.
 
     `model` may be None, and `options` are for Popen.
     """
@@ -86,7 +86,7 @@ def start_server(apus, model, *flags, **options):
             server.url = server.wait_for_log(r"listening on (http://\S+)\n")[1]
             yield server
             process.send_signal(signal.SIGTERM)
-            assert process.wait(PATIENCE) == 0, server.log()
+            assert process.wait(PATIENCE) == status, server.log()
         except BaseException:
             print(server.log()[-4000:])
             raise

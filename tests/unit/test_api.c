@@ -50,6 +50,39 @@ static void options_take_effect(void **state) {
     assert_true(log_lines > 0);
 }
 
+// Returns the cached tokens of the second of two runs, with the first run's in `*first`.
+static size_t complete_twice(ApusModelOptions options, size_t *first) {
+    static const int32_t prompt[100];
+    options.size = sizeof options;
+    options.threads = 1;
+    ApusModel *other;
+    ApusRequest *request;
+    assert_status(apus_model_open(tiny.folder.text, &options, &other));
+    assert_status(apus_request_create(other, &request));
+    assert_status(apus_request_set(request, "max_tokens", 1));
+    ApusResult result = {.size = sizeof result};
+    assert_status(apus_complete_tokens(request, prompt, COUNT_OF(prompt), NULL, NULL, &result));
+    *first = result.cached_tokens;
+    assert_status(apus_complete_tokens(request, prompt, COUNT_OF(prompt), NULL, NULL, &result));
+    apus_request_free(request);
+    apus_model_close(other);
+    return result.cached_tokens;
+}
+
+static void prompts_are_cached_as_asked(void **state) {
+    (void)state;
+    size_t first;
+    assert_int_equal(complete_twice((ApusModelOptions){.cache_memory = 1}, &first), 0);
+    ApusModelOptions on_disk = {.cache_dir = tiny.root.text};
+    assert_int_equal(complete_twice(on_disk, &first), 99);
+    assert_int_equal(first, 0);
+    complete_twice(on_disk, &first);
+    assert_int_equal(first, 64);
+    on_disk.cache_size = 1;
+    complete_twice(on_disk, &first);
+    assert_int_equal(first, 0);
+}
+
 static void options_may_come_from_a_newer_header(void **state) {
     (void)state;
     struct {
@@ -229,6 +262,7 @@ static void threads_share_a_model(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(options_take_effect),
+        cmocka_unit_test(prompts_are_cached_as_asked),
         cmocka_unit_test(options_may_come_from_a_newer_header),
         cmocka_unit_test(every_memory_limit_works_or_says_so),
         cmocka_unit_test(text_and_tokens_round_trip),

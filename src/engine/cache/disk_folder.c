@@ -20,6 +20,7 @@
 #define LOCK_PAUSE_MICROSECONDS 5000
 
 struct DiskFolder {
+    Path parent;
     Path path;
     int descriptor;
     uint64_t limit;
@@ -126,6 +127,62 @@ static void stamp(const DiskFolder *folder, const char *name, int64_t time) {
     utimensat(folder->descriptor, name, times, AT_SYMLINK_NOFOLLOW);
 }
 
+// Whoever could write there could put words in the model's mouth.
+static bool make_private(int descriptor, const char *path, Error *error) {
+    struct stat status;
+    if (fstat(descriptor, &status) == 0 && status.st_uid != geteuid()) {
+        return error_set(error, ERROR_INVALID, "%s belongs to another user", path);
+    }
+    return fchmod(descriptor, S_IRWXU) == 0 ||
+           error_from_errno(error, "cannot make %s private", path);
+}
+
+static bool open_privately(const char *parent, Path *path, int *descriptor, Error *error) {
+    if (!path_format(path, error, "%s/" DISK_FOLDER_NAME, parent) ||
+        !folder_create(parent, error)) {
+        return false;
+    }
+    if (mkdir(path->text, S_IRWXU) != 0 && errno != EEXIST) {
+        return error_from_errno(error, "cannot create %s", path->text);
+    }
+    *descriptor = open(path->text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (*descriptor < 0) {
+        return error_from_errno(error, "cannot open %s", path->text);
+    }
+    if (!make_private(*descriptor, path->text, error)) {
+        close(*descriptor);
+        return false;
+    }
+    return true;
+}
+
+bool disk_folder_check(const char *parent, Error *error) {
+    Path path;
+    int descriptor;
+    if (!open_privately(parent, &path, &descriptor, error)) {
+        return false;
+    }
+    close(descriptor);
+    return true;
+}
+
+// Users clear a cache by removing its folder.
+static bool reopen(DiskFolder *folder, Error *error) {
+    struct stat status;
+    if (folder->descriptor >= 0 && fstat(folder->descriptor, &status) == 0 && status.st_nlink > 0) {
+        return true;
+    }
+    int descriptor;
+    if (!open_privately(folder->parent.text, &folder->path, &descriptor, error)) {
+        return false;
+    }
+    if (folder->descriptor >= 0) {
+        close(folder->descriptor);
+    }
+    folder->descriptor = descriptor;
+    return true;
+}
+
 // The system's own stamps are too coarse to tell two writers apart.
 static void end_writing(DiskFolder *folder) {
     stamp(folder, ".", disk_folder_new_time(folder, 0));
@@ -136,6 +193,9 @@ static void end_writing(DiskFolder *folder) {
 // Locks the folder, and learns what others did to it. A file system without locks has to do
 // without.
 static bool begin_writing(DiskFolder *folder, Error *error) {
+    if (!reopen(folder, error)) {
+        return false;
+    }
     for (int tries = 1; flock(folder->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
          tries++) {
         if (tries == LOCK_TRIES) {
@@ -175,27 +235,8 @@ DiskFolder *disk_folder_create(Budget *budget, uint64_t limit, Error *error) {
     return folder;
 }
 
-// Whoever could write there could put words in the model's mouth.
-static bool open_privately(DiskFolder *folder, Error *error) {
-    const char *path = folder->path.text;
-    if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST) {
-        return error_from_errno(error, "cannot create %s", path);
-    }
-    struct stat status;
-    folder->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder->descriptor < 0 || fstat(folder->descriptor, &status) != 0) {
-        return error_from_errno(error, "cannot open %s", path);
-    }
-    if (status.st_uid != geteuid()) {
-        return error_set(error, ERROR_INVALID, "%s belongs to another user", path);
-    }
-    return fchmod(folder->descriptor, S_IRWXU) == 0 ||
-           error_from_errno(error, "cannot make %s private", path);
-}
-
 bool disk_folder_open(DiskFolder *folder, const char *parent, Error *error) {
-    if (!path_format(&folder->path, error, "%s/" DISK_FOLDER_NAME, parent) ||
-        !folder_create(parent, error) || !open_privately(folder, error)) {
+    if (!path_format(&folder->parent, error, "%s", parent) || !reopen(folder, error)) {
         return false;
     }
     if (!begin_writing(folder, error)) {

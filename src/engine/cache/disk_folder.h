@@ -9,8 +9,11 @@
 
 typedef struct DiskFolder DiskFolder;
 
+// Makes DISK_FOLDER_NAME in `parent` if need be, and tells whether it can be used. From any thread.
+bool disk_folder_check(const char *parent, Error *error);
+
 DiskFolder *disk_folder_create(Budget *budget, uint64_t limit, Error *error);
-// Makes DISK_FOLDER_NAME in `parent` if need be, and brings it under the cap.
+// Does the same, and brings it under the cap.
 bool disk_folder_open(DiskFolder *folder, const char *parent, Error *error);
 void disk_folder_free(DiskFolder *folder);
 

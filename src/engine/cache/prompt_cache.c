@@ -7,8 +7,18 @@
 
 #include "base/checked.h"
 
-// A spare snapshot is evicted as if it had been used so many calls earlier.
-#define SPARE_HANDICAP 256
+// A put takes several ticks of the clock, which rank the entries of its conversation. A reply is
+// often rewritten, so the snapshot before it is worth more than any in it.
+enum {
+    RANK_EARLIER,
+    RANK_QUESTION,
+    RANK_ADDED,
+    RANK_BEFORE_REPLY,
+    RANKS
+};
+
+// A spare snapshot is evicted as if it had been used 256 puts earlier.
+#define SPARE_HANDICAP (256 * RANKS)
 // An entry that can rewind loses an eighth of its tokens at a time, and at least so many.
 #define LEAST_TRIM 64
 // How much dearer a snapshot is to its conversation's cap if others share it.
@@ -91,7 +101,7 @@ CacheMatch prompt_cache_find(PromptCache *cache, const int32_t *tokens, size_t c
     }
     // A shared opening does not keep all the rest of some old conversation alive.
     if (best && 2 * best->matched >= best->length) {
-        best->used = ++cache->clock;
+        best->used = cache->clock++;
         best->is_spare = false;
     }
     return match;
@@ -138,6 +148,13 @@ static bool is_landmark(const Entry *entry, const Prefix *prefix) {
            entry->length == marks.reply;
 }
 
+static int rank_of(const Entry *entry, const Prefix *prefix) {
+    if (entry->length == prefix->landmarks.reply) {
+        return RANK_BEFORE_REPLY;
+    }
+    return entry->length == prefix->landmarks.question ? RANK_QUESTION : RANK_EARLIER;
+}
+
 // A later prompt of the same conversation tells the entry's reply differently, as when a template
 // drops the thinking.
 static bool is_rewritten(const Entry *entry, const Prefix *prefix) {
@@ -151,7 +168,7 @@ static void review_conversation(PromptCache *cache, const Prefix *prefix) {
         if (is_rewritten(entry, prefix) || (cache->rewinds && leads_to(entry, prefix))) {
             remove_entry(cache, entry);
         } else if (leads_to(entry, prefix)) {
-            entry->used = cache->clock;
+            entry->used = cache->clock + rank_of(entry, prefix);
             entry->is_spare = !entry->is_shared && !is_landmark(entry, prefix);
         }
     }
@@ -240,12 +257,12 @@ void prompt_cache_put(PromptCache *cache, const Prefix *prefix, Sequence *sequen
         return;
     }
     match_entries(cache, tokens, prefix->length);
-    cache->clock++;
     review_conversation(cache, prefix);
-    cache->clock++;
+    int64_t now = cache->clock + RANK_ADDED;
+    cache->clock += RANKS;
     Entry *holder = find_holder(cache, prefix);
     if (holder) {
-        holder->used = cache->clock;
+        holder->used = now;
         holder->is_shared |= prefix->is_shared;
         holder->is_spare = false;
         sequence_free(sequence);
@@ -260,6 +277,6 @@ void prompt_cache_put(PromptCache *cache, const Prefix *prefix, Sequence *sequen
                                 .tokens = tokens,
                                 .length = prefix->length,
                                 .reply = prefix->landmarks.reply,
-                                .used = cache->clock,
+                                .used = now,
                                 .is_shared = prefix->is_shared});
 }

@@ -8,7 +8,7 @@
 
 #define NOINLINE static __attribute__((noinline))
 
-#if !defined(EMULATED_VECTORS) && !defined(__SANITIZE_ADDRESS__)
+#if !defined(EMULATED_VECTORS) && !defined(__SANITIZE_ADDRESS__) && !defined(ROLLED_KERNELS)
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
