@@ -233,9 +233,7 @@ DEVICE int32_t draw(const SurveyedRow &row, uint64_t key, Rank cutoff) {
     };
     row.visit_tokens(cutoff, may_hold_winner, [&](float logit, uint32_t token) {
         float score = row.tempered(logit);
-        uint64_t run_bits = gumbel_block_bits(key, token);
-        if (score + gumbel_block_bound(run_bits) > to_beat &&
-            score + gumbel_token_bound(run_bits, token) > to_beat) {
+        if (score + gumbel_token_bound(gumbel_block_bits(key, token), token) > to_beat) {
             Rank rank = rank_of(score + rounded_noise(key, token), token);
             second = better_rank(second, rank > first ? first : rank);
             first = better_rank(first, rank);
