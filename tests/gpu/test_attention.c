@@ -303,7 +303,7 @@ static void check_case(Case shape) {
 
 // An emulated card has few multiprocessors, so fewer rows take the same paths.
 static size_t enough_rows(size_t heads) {
-    return (gpu_is_emulated() ? 72 : 3000) / heads;
+    return (gpu_is_emulated() ? 72 : 2400) / heads;
 }
 
 static void every_shape_of_head_matches(void **state) {

@@ -86,15 +86,10 @@ static const QueryBlock *list_blocks(const Attention *attention, size_t capacity
     return list.device;
 }
 
-static bool uses_warpgroups(const Attention *attention) {
-    (void)attention;
-    return false;
-}
-
 // Of the `many` kernel or Hopper's, with so many queries in a block.
 static Grid many_grid(const Attention *attention, size_t queries) {
     const CacheView *cache = &attention->task.store.cache;
-    if (uses_warpgroups(attention)) {
+    if (cuda_uses_hopper(attention->cuda)) {
         return (Grid){{cache->heads, 0, 1}, HOPPER_THREADS, HOPPER_SHARED_SIZE(cache->width)};
     }
     uint32_t warps = MANY_TEAM_WARPS(cache->width);
@@ -108,7 +103,7 @@ static size_t choose_many_queries(const Attention *attention) {
     const Card *card = &attention->cuda->options.card;
     const CacheView *cache = &attention->task.store.cache;
     size_t all = attention->cache->row_count * attention->task.group;
-    size_t fewest = uses_warpgroups(attention) ? HOPPER_TEAM_QUERIES : MANY_TEAM_QUERIES;
+    size_t fewest = cuda_uses_hopper(attention->cuda) ? HOPPER_TEAM_QUERIES : MANY_TEAM_QUERIES;
     size_t queries = MANY_MOST_QUERIES(cache->width);
     while (queries > fewest &&
            (many_grid(attention, queries).shared_size > card->shared_size ||
@@ -126,7 +121,7 @@ static void launch_many(const Attention *attention, const QueryBlock *end) {
     AttendTask task = attention->task;
     Grid grid = many_grid(attention, attention->many_queries);
     KernelName narrowest =
-        uses_warpgroups(attention) ? KERNEL_attend_hopper_64 : KERNEL_attend_many_64;
+        cuda_uses_hopper(attention->cuda) ? KERNEL_attend_hopper_64 : KERNEL_attend_many_64;
     for (; count > 0; count -= grid.blocks[1]) {
         grid.blocks[1] = (uint32_t)size_min(count, MOST_BLOCKS_DOWN);
         task.blocks = end - count;
@@ -190,7 +185,8 @@ static uint32_t shares_for(const Attention *attention, Wave wave) {
     const Card *card = &attention->cuda->options.card;
     size_t resident = size_min(FEW_RESIDENT_BLOCKS, card->shared_size / few_shared_size(attention));
     size_t places = card->multiprocessors * resident;
-    size_t shares = places * wave.tiles / (wave.all_tiles * attention->cache->format.heads);
+    size_t work = size_max(1, wave.all_tiles * attention->cache->format.heads);
+    size_t shares = places * wave.tiles / work;
     return (uint32_t)size_max(1, size_min(shares, wave.segments));
 }
 
