@@ -184,13 +184,9 @@ static void usual_heads_match_the_cpu_whatever_the_batch(void **state) {
 static void other_heads_match_the_cpu_whatever_the_batch(void **state) {
     (void)state;
     check(SIDE_GPU, (DeltaShape){2, 6, .key_size = 7, .value_size = 33, .taps = 3}, INPUTS_PLAIN);
-    check(SIDE_GPU, (DeltaShape){1, 1, .key_size = 1, .value_size = 300, .taps = 1}, INPUTS_PLAIN);
-    check(SIDE_GPU, (DeltaShape){1, 2, .key_size = 130, .value_size = 2, .taps = DELTA_MAX_TAPS},
+    check(SIDE_GPU, (DeltaShape){1, 1, .key_size = 1, .value_size = 1024, .taps = 1}, INPUTS_PLAIN);
+    check(SIDE_GPU, (DeltaShape){1, 2, .key_size = 1024, .value_size = 2, .taps = DELTA_MAX_TAPS},
           INPUTS_PLAIN);
-    if (!gpu_is_emulated()) {
-        check(SIDE_GPU, (DeltaShape){1, 1, .key_size = 1024, .value_size = 1024, .taps = 4},
-              INPUTS_PLAIN);
-    }
 }
 
 static void extreme_inputs_match_too(void **state) {

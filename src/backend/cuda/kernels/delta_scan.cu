@@ -10,8 +10,9 @@
 #define STRIP_QUADS (DELTA_STRIP / 4)
 #define FACTOR_QUADS (DELTA_GROUP * sizeof(DeltaFactors) / sizeof(Quad))
 #define INPUT_QUADS (DELTA_WINDOW * STRIP_QUADS)
-// The last quad's recall waits for its group's turn, which then has work while its queries load.
-#define LATE_QUAD (PART_QUADS - 1)
+// So many quads of a group's recall are done in the turn before. The others give its own turn work
+// while the queries load.
+#define EARLY_QUADS 2
 
 DEVICE float from_part(float value, int distance) {
     return __shfl_xor_sync(ALL_LANES, value, distance * PART_LANES);
@@ -134,6 +135,11 @@ struct Cursor {
 };
 
 template <int HEADS> struct Scanner {
+    struct Update {
+        float decays[HEADS];
+        float changes[DELTA_GROUP][HEADS];
+    };
+
     Columns<HEADS> matrix;
     float taps[HEADS][DELTA_GROUP];
     // The coming group's keys, and the lane's sums of their products with the matrix.
@@ -181,7 +187,7 @@ template <int HEADS> struct Scanner {
             for (int m = 0; m < DELTA_GROUP; m++) {
                 keys[m][quad] = load_part(probes[own_place() ^ m].key, quad);
             }
-            if (quad < LATE_QUAD) {
+            if (quad < EARLY_QUADS) {
                 recall(quad);
             }
         }
@@ -212,10 +218,7 @@ template <int HEADS> struct Scanner {
         return convolve(inputs, taps[head]);
     }
 
-    // The queries' products fill the time in which the keys' cross lanes, and the other way round.
-    MEMBER void advance(const Cursor &cursor, float *out) {
-        recall(LATE_QUAD);
-        float answers[DELTA_GROUP][HEADS] = {};
+    MEMBER void answer(const Cursor &cursor, float answers[DELTA_GROUP][HEADS]) const {
 #pragma unroll
         for (int quad = 0; quad < PART_QUADS; quad++) {
 #pragma unroll
@@ -223,37 +226,57 @@ template <int HEADS> struct Scanner {
                 matrix.multiply(quad, cursor.query(m, quad), answers[m]);
             }
         }
-        float decays[HEADS];
-        float changes[DELTA_GROUP][HEADS];
-        float results[HEADS];
+    }
+
+    // Gives the lane's result, and fills in the head's share of the update.
+    MEMBER float solve(const Cursor &cursor, int head, const float answers[DELTA_GROUP][HEADS],
+                       Update &update) const {
+        const DeltaFactors &factors = cursor.factors_of(head);
+        auto [of_recall, of_answer, decay, unused] = load_quad(&factors.recall, 0).at;
+        float surprises[DELTA_GROUP];
+        float changes[DELTA_GROUP];
+        gather(fmaf(-of_recall, total(recalls, head), value(cursor, head)), surprises);
+        gather(dot(load_quad(factors.change, 0).at, surprises), changes);
 #pragma unroll
-        for (int i = 0; i < HEADS; i++) {
-            const DeltaFactors &factors = cursor.factors_of(i);
-            Quad scalars = load_quad(&factors.recall, 0);
-            float surprises[DELTA_GROUP];
-            float of_keys[DELTA_GROUP];
-            gather(fmaf(-scalars.at[0], total(recalls, i), value(cursor, i)), surprises);
-            gather(dot(load_quad(factors.change, 0).at, surprises), of_keys);
-#pragma unroll
-            for (int m = 0; m < DELTA_GROUP; m++) {
-                changes[m][i] = of_keys[m];
-            }
-            decays[i] = scalars.at[2];
-            results[i] = dot(load_quad(factors.result, 0).at, surprises);
-            results[i] = fmaf(scalars.at[1], total(answers, i), results[i]);
+        for (int m = 0; m < DELTA_GROUP; m++) {
+            update.changes[m][head] = changes[m];
         }
+        update.decays[head] = decay;
+        float from_group = dot(load_quad(factors.result, 0).at, surprises);
+        return fmaf(of_answer, total(answers, head), from_group);
+    }
+
+    // Each key's registers then take the next group's.
+    MEMBER void add_group(const Cursor &cursor, const Update &update) {
 #pragma unroll
         for (int quad = 0; quad < PART_QUADS; quad++) {
-            matrix.decay(quad, decays);
+            matrix.decay(quad, update.decays);
 #pragma unroll
             for (int m = 0; m < DELTA_GROUP; m++) {
-                matrix.add(quad, keys[m][quad], changes[m]);
+                matrix.add(quad, keys[m][quad], update.changes[m]);
                 keys[m][quad] = cursor.next_key(m, quad);
             }
-            if (quad < LATE_QUAD) {
+            if (quad < EARLY_QUADS) {
                 recall(quad);
             }
         }
+    }
+
+    // The queries' products fill the time in which the keys' cross lanes, and the other way round.
+    MEMBER void advance(const Cursor &cursor, float *out) {
+#pragma unroll
+        for (int quad = EARLY_QUADS; quad < PART_QUADS; quad++) {
+            recall(quad);
+        }
+        float answers[DELTA_GROUP][HEADS] = {};
+        answer(cursor, answers);
+        Update update;
+        float results[HEADS];
+#pragma unroll
+        for (int i = 0; i < HEADS; i++) {
+            results[i] = solve(cursor, i, answers, update);
+        }
+        add_group(cursor, update);
 #pragma unroll
         for (int i = 0; i < HEADS; i++) {
             if (part_index() < DELTA_GROUP) {
@@ -289,6 +312,7 @@ template <int HEADS> DEVICE void scan(const DeltaScanTask &task) {
         }
     }
     scanner.start(probes);
+    // While a tile is in use, the one before it is filled again.
     uint32_t tile = 0;
     for (int32_t left = (int32_t)(run.rows / DELTA_GROUP); left > 0; left -= DELTA_TILE_GROUPS) {
         await_copies<DELTA_TILES - 2>();
