@@ -1,6 +1,6 @@
 // Times feed-forward weights that stay in host memory, at the sizes of three published models: on
 // the CPU alone for several numbers of threads, and behind a card for several numbers of rows.
-// Usage: bench_host_weights [THREADS...]
+// Usage: bench_host_weights [WORD [THREADS...]], for the models with WORD in their name
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -20,12 +20,14 @@ typedef struct {
     size_t experts; // 1 for a dense MLP.
     size_t chosen;
     size_t layers;
+    size_t bits;
 } Shape;
 
 static const Shape SHAPES[] = {
-    {"Gemma-4-26B", 2816, 704, 128, 8, 6},
-    {"Qwen3.6-35B", 2048, 512, 256, 8, 6},
-    {"Qwen3.8-27B", 5120, 17408, 1, 1, MOST_LAYERS},
+    {"Gemma-4-26B", 2816, 704, 128, 8, 6, 4},
+    {"Qwen3.6-35B", 2048, 512, 256, 8, 6, 4},
+    {"Qwen3.8-27B", 5120, 17408, 1, 1, MOST_LAYERS, 4},
+    {"Qwen3.8-27B at 8 bits", 5120, 17408, 1, 1, 4, 8},
 };
 
 typedef struct {
@@ -64,7 +66,7 @@ static void draw_layers(Split *split, Shape shape, Experts layers[MOST_LAYERS]) 
     ExpertBank *bank = &experts.bank;
     for (size_t which = 0; which < EXPERT_MATRICES; which++) {
         bank->matrices[which] =
-            (Matrix){.format = {ENCODING_AFFINE, SCALAR_BF16, 4, 64},
+            (Matrix){.format = {ENCODING_AFFINE, SCALAR_BF16, shape.bits, 64},
                      .rows = which == EXPERT_DOWN ? shape.width : shape.inner,
                      .columns = which == EXPERT_DOWN ? shape.inner : shape.width,
                      .on_host = true};
@@ -142,11 +144,12 @@ static void time_shape(Shape shape, char **threads) {
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
     gpu_require_card();
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
-        time_shape(SHAPES[i], argv + 1);
+        if (argc < 2 || strstr(SHAPES[i].name, argv[1])) {
+            time_shape(SHAPES[i], argv + size_min(2, (size_t)argc));
+        }
     }
     return 0;
 }
