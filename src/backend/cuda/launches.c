@@ -126,7 +126,8 @@ void launches_run(Cuda *cuda) {
     queue->batch++;
 }
 
-LaunchPoint launches_point(const Cuda *cuda) {
+LaunchPoint launches_point(Cuda *cuda) {
+    cuda->queue.last_size = 0;
     return (LaunchPoint){cuda->queue.batch, cuda->queue.size, cuda->queue.count};
 }
 

@@ -45,8 +45,8 @@ const void *launches_last(const Cuda *cuda, KernelName kernel);
 void launches_drop_last(Cuda *cuda);
 // Uploads the step's new tables and starts what is recorded. Does not wait.
 void launches_run(Cuda *cuda);
-// Where the next launch will be recorded.
-LaunchPoint launches_point(const Cuda *cuda);
+// Where the next launch will be recorded. None before it can be dropped any more.
+LaunchPoint launches_point(Cuda *cuda);
 // As launches_run, but those between two points may stay recorded. Later ones must not need them.
 void launches_run_except(Cuda *cuda, LaunchPoint from, LaunchPoint to);
 
