@@ -28,8 +28,10 @@ static size_t common_length(const Job *follower, const Job *leader) {
 }
 
 static void look_up(Job *job, StateStore *store) {
-    job->cached_guess = state_store_peek(store, job);
-    job->compared = job->cached_guess;
+    // What is only on disk is still worth waiting for: it is then read once, and its pages shared.
+    job->compared = state_store_peek(store, job);
+    size_t on_disk = job->is_looked_up ? job->cached_guess : state_store_peek_disk(store, job);
+    job->cached_guess = size_max(job->compared, on_disk);
     job->is_looked_up = true;
 }
 

@@ -1,24 +1,17 @@
-// Jobs wait in a queue, and begin in order once they have a place, memory and rows. Older choices
-// come first for memory. One that lacks it evicts the cache, and then pauses newer ones, newest
-// first; a paused choice is recomputed later, to the same bits. So the oldest always advances.
+// Jobs wait in a queue, and begin in order once they have a place, memory and rows.
 #include "engine/scheduler.h"
 
 #include <math.h>
 
 #include "base/checked.h"
 #include "base/system.h"
+#include "engine/allotment.h"
 #include "engine/followers.h"
 #include "engine/generate.h"
 #include "engine/step_plan.h"
 
-// Sequences that share the budget leave this much for requests and their replies.
-#define HEADROOM_SHARE 8
-#define HEADROOM_MOST (64 * MIB)
-
-// Nothing tells the scheduler of a job that was cancelled, or of memory that a request gave back.
+// Nothing tells the scheduler of a queued job that was cancelled.
 #define REVIEW_SECONDS 0.05
-// Asking for memory in vain can take milliseconds, so it is rare while others are running.
-#define RETRY_SECONDS 1.0
 
 // After a step, the disk cache may have the engine's thread for a share of that step's time.
 #define READING_SHARE 1.0
@@ -26,60 +19,25 @@
 #define LONGEST_DISK_TURN 0.2
 #define SHORTEST_DISK_TURN 0.001
 
-typedef struct {
-    Job *oldest;
-    Job *newest;
-    size_t count;
-} JobList;
-
 struct Scheduler {
     StateStore *store;
     Admission *admission;
     Sampler *sampler;
+    Allotment allotment;
     StepPlan plan;
-    double patience;
-    size_t headroom;
 
     JobList queue;
     JobList running; // Paused ones too, in the order in which they began.
     SchedulerReport report;
 
-    // Of the step that is being prepared.
-    double now;
-    size_t supplied; // Choices that have their memory.
-    bool may_retry;
-
     // By system_seconds.
-    double review_time;   // When the queue is next looked at.
-    double retry_time;    // When those that were refused memory next ask.
-    double starved_since; // Of the oldest choice, or 0.
+    double now;
+    double review_time; // When the queue is next looked at.
     double step_end;
     double step_seconds;
 };
 
-static void list_append(JobList *list, Job *job) {
-    job->older = list->newest;
-    job->newer = NULL;
-    *(job->older ? &job->older->newer : &list->oldest) = job;
-    list->newest = job;
-    list->count++;
-}
-
-static void list_remove(JobList *list, Job *job) {
-    *(job->older ? &job->older->newer : &list->oldest) = job->newer;
-    *(job->newer ? &job->newer->older : &list->newest) = job->older;
-    list->count--;
-}
-
 // Ending jobs
-
-static void fail_job(Scheduler *scheduler, Job *job, const Error *failure) {
-    for (size_t i = 0; i < job->request.choices; i++) {
-        state_store_discard(scheduler->store, &job->choices[i]);
-        choice_end(&job->choices[i]);
-    }
-    event_queue_fail(&job->events, failure);
-}
 
 // Ends the choices that nobody reads, caches what ended ones computed, and tells if any is left.
 static bool retire_choices(Scheduler *scheduler, Job *job) {
@@ -93,7 +51,7 @@ static bool retire_choices(Scheduler *scheduler, Job *job) {
         }
         if (choice->state == CHOICE_ENDED && choice->sequence) {
             state_store_take_back(scheduler->store, choice);
-            scheduler->retry_time = 0;
+            allotment_note_release(&scheduler->allotment);
         }
         any_left |= choice->state != CHOICE_ENDED;
     }
@@ -104,9 +62,9 @@ static void retire_running(Scheduler *scheduler) {
     for (Job *job = scheduler->running.oldest, *newer; job; job = newer) {
         newer = job->newer;
         if (!retire_choices(scheduler, job)) {
-            list_remove(&scheduler->running, job);
+            job_list_remove(&scheduler->running, job);
             job_release(job);
-            scheduler->retry_time = 0;
+            allotment_note_release(&scheduler->allotment);
             scheduler->review_time = 0;
         }
     }
@@ -114,82 +72,8 @@ static void retire_running(Scheduler *scheduler) {
 
 static void dequeue(Scheduler *scheduler, Job *job) {
     follower_stop_waiting(job);
-    list_remove(&scheduler->queue, job);
+    job_list_remove(&scheduler->queue, job);
     scheduler->report.dequeued++;
-}
-
-// Memory
-
-// False if no choice newer than `needy`, which is running, holds memory.
-static bool pause_newest(Scheduler *scheduler, const Choice *needy) {
-    for (Job *job = scheduler->running.newest;; job = job->older) {
-        for (size_t i = job->request.choices; i-- > 0;) {
-            Choice *choice = &job->choices[i];
-            if (choice == needy) {
-                return false;
-            }
-            if (choice->sequence) {
-                state_store_take_back(scheduler->store, choice);
-                scheduler->report.stats.pauses++;
-                return true;
-            }
-        }
-    }
-}
-
-// A job that has not begun can wait for the disk cache to finish with its pages.
-static bool take_from_others(Scheduler *scheduler, const Choice *needy) {
-    DiskCache *disk = scheduler->store->disk;
-    return job_has_begun(needy->job) &&
-           ((disk && disk_cache_give_up_write(disk)) || pause_newest(scheduler, needy));
-}
-
-// The plan has room for any one sequence, so what the oldest lacks is held by requests, and will
-// most likely come back.
-static void starve(Scheduler *scheduler, Choice *choice, Error *error) {
-    DiskCache *disk = scheduler->store->disk;
-    if (scheduler->starved_since == 0 || (disk && disk_cache_activity(disk) != DISK_IDLE)) {
-        scheduler->starved_since = scheduler->now;
-    } else if (scheduler->now - scheduler->starved_since > scheduler->patience) {
-        error_format_prefix(error, "a sequence of %zu tokens does not fit", choice_length(choice));
-        fail_job(scheduler, choice->job, error);
-        scheduler->starved_since = 0;
-    }
-}
-
-static void refuse(Scheduler *scheduler, Choice *choice, bool had_sequence, Error *error) {
-    if (had_sequence && !choice->loading) {
-        sequence_truncate(choice->sequence, sequence_length(choice->sequence));
-    } else {
-        state_store_take_back(scheduler->store, choice);
-    }
-    choice->was_refused = true;
-    bool is_oldest = scheduler->supplied == 0;
-    scheduler->retry_time = scheduler->now + (is_oldest ? REVIEW_SECONDS : RETRY_SECONDS);
-    if (is_oldest) {
-        starve(scheduler, choice, error);
-    }
-}
-
-// False if the choice must wait, or has failed. The oldest may use the headroom.
-static bool find_memory(Scheduler *scheduler, Choice *choice) {
-    if (choice->was_refused && !scheduler->may_retry) {
-        return false;
-    }
-    bool had_sequence = choice->sequence != NULL;
-    size_t headroom = scheduler->supplied == 0 ? 0 : scheduler->headroom;
-    Error error;
-    while (!state_store_supply(scheduler->store, choice, headroom, &error)) {
-        if (!take_from_others(scheduler, choice)) {
-            refuse(scheduler, choice, had_sequence, &error);
-            return false;
-        }
-    }
-    choice->was_refused = false;
-    if (scheduler->supplied++ == 0) {
-        scheduler->starved_since = 0;
-    }
-    return true;
 }
 
 // Gathering a step
@@ -222,7 +106,7 @@ static bool gather_running(Scheduler *scheduler) {
             if (choice->state != CHOICE_LIVE) {
                 continue;
             }
-            if (!find_memory(scheduler, choice)) {
+            if (!allotment_ask(&scheduler->allotment, choice)) {
                 return false;
             }
             offer(scheduler, choice);
@@ -239,12 +123,12 @@ static void try_to_begin(Scheduler *scheduler, Job *job, Leaders *leaders) {
         !step_plan_would_serve(&scheduler->plan, job->request.prompt_length - job->cached_guess)) {
         return;
     }
-    if (!find_memory(scheduler, job->choices)) {
+    if (!allotment_ask(&scheduler->allotment, job->choices)) {
         scheduler->report.lacks_memory = true;
         return;
     }
     dequeue(scheduler, job);
-    list_append(&scheduler->running, job);
+    job_list_append(&scheduler->running, job);
     scheduler->report.stats.active++;
     offer(scheduler, job->choices);
     leaders_offer(leaders, job);
@@ -308,6 +192,7 @@ static void send_report(Scheduler *scheduler) {
     stats->paused = scheduler->running.count - stats->active;
     stats->cache_bytes = state_store_trim(store, size_of_running(scheduler));
     stats->cache_entries = store->memory ? prompt_cache_count(store->memory) : 0;
+    stats->pauses = scheduler->allotment.pauses;
     stats->evictions = store->evictions;
     stats->disk_hits = store->disk_hits;
     if (store->disk) {
@@ -319,13 +204,12 @@ static void send_report(Scheduler *scheduler) {
 static void prepare_step(Scheduler *scheduler) {
     retire_running(scheduler);
     step_plan_clear(&scheduler->plan);
-    scheduler->supplied = 0;
-    scheduler->may_retry = scheduler->now >= scheduler->retry_time;
+    allotment_begin_round(&scheduler->allotment, scheduler->now);
     bool all_are_supplied = gather_running(scheduler);
     if (scheduler->now >= scheduler->review_time) {
         review_queue(scheduler, all_are_supplied);
     }
-    state_store_free_up(scheduler->store, scheduler->headroom);
+    state_store_free_up(scheduler->store, scheduler->allotment.headroom);
     step_plan_fill(&scheduler->plan);
     count_hits(scheduler);
     send_report(scheduler);
@@ -346,7 +230,7 @@ static bool run_step(Scheduler *scheduler, Error *fatal) {
     for (size_t i = 0; i < plan->span_count; i++) {
         Choice *choice = plan->choices[i];
         if (!stepped) {
-            fail_job(scheduler, choice->job, &error);
+            state_store_fail_job(scheduler->store, choice->job, &error);
             continue;
         }
         if (choice->state == CHOICE_LIVE) {
@@ -359,7 +243,7 @@ static bool run_step(Scheduler *scheduler, Error *fatal) {
                     *fatal = error;
                     return false;
                 }
-                fail_job(scheduler, choice->job, &error);
+                state_store_fail_job(scheduler->store, choice->job, &error);
             }
         }
     }
@@ -416,11 +300,9 @@ bool scheduler_step(Scheduler *scheduler, double *wake_time, Error *error) {
 void scheduler_add(Scheduler *scheduler, Job *job) {
     // Not sooner, because a scheduler is made before its model takes its memory.
     if (scheduler->queue.count + scheduler->running.count == 0) {
-        const StateStore *store = scheduler->store;
-        size_t room = size_add(budget_left(store->budget), model_host_state_size(store->model));
-        scheduler->headroom = size_min(room / HEADROOM_SHARE, HEADROOM_MOST);
+        allotment_choose_headroom(&scheduler->allotment);
     }
-    list_append(&scheduler->queue, job);
+    job_list_append(&scheduler->queue, job);
     scheduler->report.received++;
     scheduler->review_time = 0;
 }
@@ -428,10 +310,10 @@ void scheduler_add(Scheduler *scheduler, Job *job) {
 void scheduler_fail_all(Scheduler *scheduler, const Error *failure) {
     for (Job *job; (job = scheduler->queue.oldest);) {
         dequeue(scheduler, job);
-        list_append(&scheduler->running, job);
+        job_list_append(&scheduler->running, job);
     }
     for (Job *job = scheduler->running.oldest; job; job = job->newer) {
-        fail_job(scheduler, job, failure);
+        state_store_fail_job(scheduler->store, job, failure);
     }
     prepare_step(scheduler);
 }
@@ -447,7 +329,9 @@ Scheduler *scheduler_create(StateStore *store, Admission *admission, const Engin
         .store = store,
         .admission = admission,
         .sampler = sampler_create(store->budget, info->vocabulary, error),
-        .patience = options->patience > 0 ? options->patience : ENGINE_PATIENCE,
+        .allotment = {.store = store,
+                      .running = &scheduler->running,
+                      .patience = options->patience > 0 ? options->patience : ENGINE_PATIENCE},
     };
     if (!scheduler->sampler || !step_plan_init(&scheduler->plan, store->budget, info, error)) {
         scheduler_free(scheduler);

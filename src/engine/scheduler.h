@@ -1,4 +1,4 @@
-// Decides which jobs run, who holds the model's memory, and when the model steps.
+// Decides which jobs run, and when the model steps.
 // It belongs to the engine's thread.
 #pragma once
 

@@ -159,10 +159,14 @@ void state_store_take_back(StateStore *store, Choice *choice) {
     choice->has_advanced = false;
 }
 
-void state_store_discard(StateStore *store, Choice *choice) {
-    end_loading(store, choice);
-    sequence_free(choice->sequence);
-    choice->sequence = NULL;
+void state_store_fail_job(StateStore *store, Job *job, const Error *failure) {
+    for (Choice *choice = job->choices; choice < job->choices + job->request.choices; choice++) {
+        end_loading(store, choice);
+        sequence_free(choice->sequence);
+        choice->sequence = NULL;
+        choice_end(choice);
+    }
+    event_queue_fail(&job->events, failure);
 }
 
 // A row that must give logits is computed, whatever is cached.
@@ -173,6 +177,11 @@ static CacheMatch find(StateStore *store, const Choice *choice, const int32_t *t
 
 size_t state_store_peek(StateStore *store, const Job *job) {
     return find(store, &job->choices[0], job->request.prompt).length;
+}
+
+size_t state_store_peek_disk(StateStore *store, const Job *job) {
+    size_t usable = job->choices[0].next_output;
+    return store->disk ? disk_cache_find(store->disk, job->request.prompt, usable) : 0;
 }
 
 static bool start_from_memory(StateStore *store, Choice *choice, const int32_t *tokens,

@@ -20,8 +20,9 @@ bool state_store_init(StateStore *store, Budget *budget, Model *model, const Eng
                       Doorbell *bell, Error *error);
 void state_store_free(StateStore *store);
 
-// How many tokens of the job's prompt are in memory.
+// How many tokens of the job's prompt are in memory, and on disk.
 size_t state_store_peek(StateStore *store, const Job *job);
+size_t state_store_peek_disk(StateStore *store, const Job *job);
 // Gives the choice a sequence, if it has none, and the memory for all its unread tokens and for
 // what one step adds to its reply. It evicts for that, and so as to leave `headroom` bytes of the
 // budget. The choice may instead be left `loading`; it is then to be asked again.
@@ -30,8 +31,8 @@ bool state_store_supply(StateStore *store, Choice *choice, size_t headroom, Erro
 void state_store_note_rows(StateStore *store, Choice *choice, size_t count);
 // Takes the choice's sequence, if it has one, into the caches.
 void state_store_take_back(StateStore *store, Choice *choice);
-// The same, for state that may be wrong.
-void state_store_discard(StateStore *store, Choice *choice);
+// Ends every choice, drops their state, which may be wrong, and tells the reader why.
+void state_store_fail_job(StateStore *store, Job *job, const Error *failure);
 
 // Evicts until the budget has `size` bytes left. False if it never had.
 bool state_store_free_up(StateStore *store, size_t size);

@@ -113,6 +113,29 @@ static void a_read_goes_on_from_what_memory_has(void **state) {
     }
 }
 
+static void requests_that_arrive_together_read_once(void **state) {
+    (void)state;
+    start_afresh(KIND_RECURRENT);
+    ask(1, LENGTH);
+    int32_t tokens[LENGTH];
+    invent_tokens(tokens, LENGTH, 1);
+    JobRequest request = rig_request(tokens, LENGTH, 3);
+    Rig rig;
+    rig_open(&rig, kind, options);
+    Job *jobs[8];
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        jobs[i] = engine_submit(rig.engine, &request, &error);
+        assert_ok(jobs[i], &error);
+    }
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        Answer answer;
+        assert_ok(read_answer(jobs[i], SIZE_MAX, &answer, &error), &error);
+        assert_int_equal(answer.cached, full_hit());
+    }
+    assert_int_equal(rig_await_idle(&rig).disk_hits, 1);
+    rig_close(&rig);
+}
+
 static void only_the_user_can_reach_it(void **state) {
     (void)state;
     start_afresh(KIND_RECURRENT);
@@ -280,6 +303,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_restart_keeps_the_cache),
         cmocka_unit_test(a_read_goes_on_from_what_memory_has),
+        cmocka_unit_test(requests_that_arrive_together_read_once),
         cmocka_unit_test(only_the_user_can_reach_it),
         cmocka_unit_test(other_bits_are_a_miss),
         cmocka_unit_test(a_damaged_file_costs_one_miss),
