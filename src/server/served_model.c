@@ -68,7 +68,12 @@ Assistant *served_model_open(const Path *folder, AssistantOptions options, Budge
 AssistantOptions served_model_repeat(const ServedModel *model, AssistantOptions options) {
     options.model.context = model->layout.context;
     options.model.prefill_size = model->layout.prefill_size;
-    options.model.gpu_layers = model->layout.split.gpu_layers;
+    Split split = model->layout.split;
+    if (split.gpu_layers > 0) {
+        options.model.gpu_layers = split.gpu_layers;
+        options.model.has_gpu_spill = true;
+        options.model.gpu_spill = split.host_banks + split.host_mlps;
+    }
     return options;
 }
 

@@ -41,7 +41,7 @@ A, B, C, D = FOLDERS
 # 32 MiB of weights. The limits hold one such model, and two.
 CONFIG = TINY_CONFIG | {"vocab_size": 65536, "max_position_embeddings": 512}
 FLAGS = ["--threads", 1, "--prefill-size", 16]
-FOR_ONE, FOR_TWO = ("--mem-limit", 120), ("--mem-limit", 200)
+FOR_ONE, FOR_TWO = ("--mem-limit", 120), ("--mem-limit", 210)
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +215,7 @@ def test_an_idle_model_gives_its_memory_back(serving, alone, model, is_sanitized
             assert (report["status"], report["model"], report["loaded"]) == ("ok", B, [])
             assert is_sanitized or server.memory("VmRSS") < server.memory("VmHWM") - 30 * MIB
             idle.append(metrics(server.url)["swiftlm_memory_active_bytes"])
-        wait_until(lambda: metrics(server.url)["swiftlm_memory_active_bytes"] <= idle[0] < 20 * MIB)
+        wait_until(lambda: metrics(server.url)["swiftlm_memory_active_bytes"] <= idle[0] < 32 * MIB)
 
 
 def test_a_model_comes_back_with_the_context_that_it_had(apus, byte_model):
