@@ -30,5 +30,10 @@ add_executable(apus_faulty faults/faulty_step.c)
 target_link_libraries(apus_faulty PRIVATE apus_program)
 target_link_options(apus_faulty PRIVATE LINKER:--wrap=model_step_picking)
 
+add_executable(apus_scripted faults/scripted_model.c)
+target_link_libraries(apus_scripted PRIVATE apus_program)
+target_link_options(apus_scripted PRIVATE
+                    LINKER:--wrap=engine_submit,--wrap=model_picked_token,--wrap=model_fetch_row)
+
 add_subdirectory(kernels)
 add_subdirectory(gpu)

@@ -39,16 +39,30 @@ typedef enum {
     REPLY_WAITING, // Nothing happened within the timeout.
     REPLY_PROMPT,  // With `echo`: the whole prompt, once for all choices and before any of them.
     REPLY_TEXT,    // More of a choice. It has text, tokens or both.
-    REPLY_FINISH,  // The last event of a choice. It has no text.
-    REPLY_DONE,    // Every choice has finished. It repeats.
-    REPLY_FAILED,  // The error says why. It repeats.
+    // Only a request from chat_prepare has these four. Text and thought may come at any time but
+    // within a call. Calls do not overlap, and each that starts also ends.
+    REPLY_REASONING,      // More of the model's thinking, as `text`.
+    REPLY_CALL_START,     // It has no text.
+    REPLY_CALL_ARGUMENTS, // The texts join to a JSON object, unless the choice is cut short.
+    REPLY_CALL_END,       // It has no text.
+    REPLY_FINISH,         // The last event of a choice. It has no text.
+    REPLY_DONE,           // Every choice has finished. It repeats.
+    REPLY_FAILED,         // The error says why. It repeats.
 } ReplyEventKind;
 
 typedef enum {
     FINISH_STOP_TOKEN,
     FINISH_STOP_STRING,
     FINISH_LENGTH,
+    FINISH_TOOL_CALLS, // In place of a stop, if the choice made calls and finished them.
 } FinishReason;
+
+typedef struct {
+    size_t index; // Within its choice.
+    char id[25];  // Random hexadecimal digits, to which a dialect adds its prefix.
+    Slice name;
+    Slice arguments; // Only among a whole choice's `calls`.
+} ReplyCall;
 
 // What it points to lives until the next call on the reply.
 typedef struct {
@@ -61,12 +75,18 @@ typedef struct {
     size_t token_count;
     FinishReason finish;
     size_t stop_index; // With FINISH_STOP_STRING, which of the request's `stops`.
+    ReplyCall call;    // With the three events of a call.
+    // Only in an event that a caller has gathered from a whole choice.
+    Slice reasoning;
+    const ReplyCall *calls;
+    size_t call_count;
 } ReplyEvent;
 
 typedef struct {
     size_t prompt_tokens;
     size_t cached_tokens;      // Of the prompt's, those that were not computed for this reply.
     size_t completion_tokens;  // Of all choices.
+    size_t reasoning_tokens;   // The part of them that was thought.
     double prompt_seconds;     // From the start to the first token, waiting included.
     double queue_seconds;      // The part of that before the engine began it.
     double prefill_seconds;    // The rest of it.

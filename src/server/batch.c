@@ -46,6 +46,7 @@ static void add_usage(ReplyUsage *sum, const ReplyUsage *usage) {
     sum->prompt_tokens += usage->prompt_tokens;
     sum->cached_tokens += usage->cached_tokens;
     sum->completion_tokens += usage->completion_tokens;
+    sum->reasoning_tokens += usage->reasoning_tokens;
     sum->prompt_seconds = fmax(sum->prompt_seconds, usage->prompt_seconds);
     sum->queue_seconds = fmax(sum->queue_seconds, usage->queue_seconds);
     sum->prefill_seconds = fmax(sum->prefill_seconds, usage->prefill_seconds);
@@ -110,12 +111,11 @@ ReplyEventKind batch_next(Batch *batch, double timeout, ReplyEvent *event, Error
             *event = (ReplyEvent){
                 .kind = kind, .choice = unfinished_choice(batch), .text = slice_of("")};
             return kind;
-        case REPLY_TEXT:
-        case REPLY_FINISH:
+        case REPLY_FAILED:
+            return kind;
+        default:
             event->choice += batch->current * batch->choices;
             batch->finished[event->choice] = kind == REPLY_FINISH;
-            return kind;
-        case REPLY_FAILED:
             return kind;
         }
     }

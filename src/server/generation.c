@@ -4,17 +4,12 @@
 
 #include "base/system.h"
 #include "server/batch.h"
+#include "server/collected.h"
 #include "server/prefill_progress.h"
 #include "server/transcript.h"
 
 // A stream that has fallen behind sends about this much at a time.
 #define BURST_SIZE (12 * KIB)
-
-// A choice, while it grows.
-typedef struct {
-    Buffer text;
-    Buffer tokens; // Of ReplyToken.
-} Collected;
 
 typedef struct {
     Call *call;
@@ -41,14 +36,6 @@ static bool check_client(Generation *generation) {
     return call_check_client(generation->call);
 }
 
-static bool collect(Generation *generation, const ReplyEvent *event) {
-    Error *error = &generation->call->failure.error;
-    Collected *choice = &generation->collected[event->choice];
-    buffer_append(&choice->text, event->text.bytes, event->text.length);
-    buffer_append(&choice->tokens, event->tokens, event->token_count * sizeof *event->tokens);
-    return buffer_check(&choice->text, error) && buffer_check(&choice->tokens, error);
-}
-
 // Never REPLY_TEXT with nothing to send.
 static ReplyEventKind next_event(Generation *generation, double timeout, ReplyEvent *event) {
     Failure *failure = &generation->call->failure;
@@ -67,7 +54,8 @@ static ReplyEventKind next_event(Generation *generation, double timeout, ReplyEv
         event->kind = REPLY_WAITING;
         return REPLY_WAITING;
     }
-    if (kind == REPLY_TEXT && generation->collected && !collect(generation, event)) {
+    bool adds = kind >= REPLY_TEXT && kind < REPLY_FINISH && generation->collected;
+    if (adds && !collected_add(&generation->collected[event->choice], event, &failure->error)) {
         return REPLY_FAILED;
     }
     return kind;
@@ -86,8 +74,7 @@ static void close_generation(void *state) {
         if (options->logs_replies) {
             transcript_log_reply(generation->call, buffer_slice(&generation->collected[i].text));
         }
-        buffer_free(&generation->collected[i].text);
-        buffer_free(&generation->collected[i].tokens);
+        collected_free(&generation->collected[i]);
     }
     const ReplyUsage *usage = &generation->batch.usage;
     log_printf(&options->log, LOG_INFO, "%zu prompt tokens, %zu cached, %zu generated, %.2f s: %s",
@@ -103,10 +90,7 @@ static bool read_to_end(Generation *generation, ReplyEvent *choices) {
             return kind == REPLY_DONE;
         }
         if (kind == REPLY_FINISH) {
-            const Collected *choice = &generation->collected[event.choice];
-            event.text = buffer_slice(&choice->text);
-            event.tokens = (const ReplyToken *)choice->tokens.bytes;
-            event.token_count = choice->tokens.length / sizeof *event.tokens;
+            collected_complete(&generation->collected[event.choice], &event);
             choices[event.choice] = event;
         }
     }
@@ -209,8 +193,7 @@ static Generation *create(Call *call, const GenerationPlan *plan) {
     size_t count = plan->request_count * plan->requests[0].choices;
     generation->collected = arena_alloc(call->arena, count * sizeof(Collected), error);
     for (size_t i = 0; generation->collected && i < count; i++) {
-        generation->collected[i].text.budget = call->arena->budget;
-        generation->collected[i].tokens.budget = call->arena->budget;
+        collected_init(&generation->collected[i], call->arena->budget);
     }
     return generation->collected ? generation : NULL;
 }

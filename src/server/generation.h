@@ -10,12 +10,13 @@
 // Events are numbered across prompts: choice `c` of prompt `p` is `p * choices + c`. An echoed
 // prompt comes as the first REPLY_TEXT of each of its choices.
 typedef struct {
-    // A plain response. Each choice is one REPLY_FINISH that holds all of its text and tokens.
+    // A plain response. Each choice is one REPLY_FINISH with all its text, thought, calls and
+    // tokens.
     void (*write_whole)(void *dialect, const ReplyEvent *choices, size_t count, ReplyUsage usage,
                         JsonWriter *json);
     // The rest write a stream, in this order. The first must write something.
     void (*write_opening)(void *dialect, size_t choice_count, Buffer *out);
-    // REPLY_TEXT, REPLY_FINISH, or REPLY_WAITING when a choice needs a keep-alive.
+    // Any kind from REPLY_TEXT to REPLY_FINISH, or REPLY_WAITING when a choice needs a keep-alive.
     void (*write_event)(void *dialect, const ReplyEvent *event, Buffer *out);
     // `failure` is NULL if every choice finished.
     void (*write_ending)(void *dialect, ReplyUsage usage, const Failure *failure, Buffer *out);

@@ -1,0 +1,101 @@
+#include "chat/conversation.h"
+
+#include "base/checked.h"
+#include "chat/json_edit.h"
+
+// Templates walk the arguments as an object. A call that was cut short comes back with every
+// later turn and must not fail them all, so what is no object becomes {"arguments": itself}.
+static bool build_arguments(const Json *arguments, Arena *arena, Json *out, Error *error) {
+    *out = (Json){.type = JSON_OBJECT};
+    if (!json_is_set(arguments) || json_is_text(arguments, "")) {
+        return true;
+    }
+    const Json *parsed = arguments;
+    if (arguments->type == JSON_STRING) {
+        parsed = json_parse(arena, arguments->text, (JsonOptions){0}, error);
+        if (!parsed && error->code == ERROR_MEMORY) {
+            return false;
+        }
+    }
+    if (json_is(parsed, JSON_OBJECT)) {
+        *out = *parsed;
+        return true;
+    }
+    return json_set(arena, out, "arguments", arguments, error);
+}
+
+static bool build_call(const PastCall *call, Arena *arena, Json *out, Error *error) {
+    Json function = {.type = JSON_OBJECT};
+    Json arguments;
+    *out = (Json){.type = JSON_OBJECT};
+    return build_arguments(call->arguments, arena, &arguments, error) &&
+           json_set_string(arena, &function, "name", call->name, error) &&
+           json_set(arena, &function, "arguments", &arguments, error) &&
+           (call->id.length == 0 || json_set_string(arena, out, "id", call->id, error)) &&
+           json_set_string(arena, out, "type", slice_of("function"), error) &&
+           json_set(arena, out, "function", &function, error);
+}
+
+static bool build_message(const Message *message, Arena *arena, Json *out, Error *error) {
+    static const char *const roles[] = {"system", "user", "assistant", "tool"};
+    Json *calls = arena_alloc(arena, size_mul(message->call_count, sizeof *calls), error);
+    for (size_t i = 0; calls && i < message->call_count; i++) {
+        if (!build_call(&message->calls[i], arena, &calls[i], error)) {
+            return false;
+        }
+    }
+    Json list = json_array(calls, message->call_count);
+    *out = message->other ? *message->other : (Json){.type = JSON_OBJECT};
+    return calls && json_set_string(arena, out, "role", slice_of(roles[message->role]), error) &&
+           json_set_string(arena, out, "content", message->content, error) &&
+           json_set(arena, out, "tool_calls", list.count > 0 ? &list : NULL, error) &&
+           (message->reasoning.length == 0 ||
+            json_set_string(arena, out, "reasoning_content", message->reasoning, error)) &&
+           (message->call_id.length == 0 ||
+            json_set_string(arena, out, "tool_call_id", message->call_id, error));
+}
+
+static bool build_tool(const Tool *tool, Arena *arena, Json *out, Error *error) {
+    if (tool->declared) {
+        *out = *tool->declared;
+        return true;
+    }
+    Json function = {.type = JSON_OBJECT};
+    *out = (Json){.type = JSON_OBJECT};
+    return json_set_string(arena, &function, "name", tool->name, error) &&
+           json_set_string(arena, &function, "description", tool->description, error) &&
+           json_set(arena, &function, "parameters", tool->parameters, error) &&
+           json_set_string(arena, out, "type", slice_of("function"), error) &&
+           json_set(arena, out, "function", &function, error);
+}
+
+static bool build_variables(const ChatRequest *chat, Arena *arena, Json *out, Error *error) {
+    *out = chat->variables ? *chat->variables : (Json){.type = JSON_OBJECT};
+    Json thinks = {.type = JSON_BOOL, .boolean = chat->thinking.mode == THINKING_ON};
+    return chat->thinking.mode == THINKING_DEFAULT ||
+           json_set(arena, out, "enable_thinking", &thinks, error);
+}
+
+bool conversation_build(const ChatRequest *chat, Arena *arena, Conversation *conversation,
+                        Error *error) {
+    Json *trees = arena_alloc(arena, 3 * sizeof *trees, error);
+    Json *messages = arena_alloc(arena, size_mul(chat->message_count, sizeof *messages), error);
+    Json *tools = arena_alloc(arena, size_mul(chat->tool_count, sizeof *tools), error);
+    bool ok = trees && messages && tools && build_variables(chat, arena, &trees[2], error);
+    for (size_t i = 0; ok && i < chat->message_count; i++) {
+        ok = build_message(&chat->messages[i], arena, &messages[i], error);
+    }
+    for (size_t i = 0; ok && i < chat->tool_count; i++) {
+        ok = build_tool(&chat->tools[i], arena, &tools[i], error);
+    }
+    if (!ok) {
+        return false;
+    }
+    trees[0] = json_array(messages, chat->message_count);
+    trees[1] = json_array(tools, chat->tool_count);
+    *conversation = (Conversation){.messages = &trees[0],
+                                   .tools = chat->tool_count > 0 ? &trees[1] : NULL,
+                                   .variables = &trees[2],
+                                   .add_generation_prompt = !chat->omits_generation_prompt};
+    return true;
+}

@@ -1,0 +1,27 @@
+#include "server/chat_call.h"
+
+static ChatRequest with_defaults(const Call *call, const ChatRequest *given) {
+    ChatRequest chat = *given;
+    bool is_silent = chat.thinking.mode == THINKING_DEFAULT &&
+                     chat.thinking.effort != EFFORT_NONE &&
+                     !json_get(chat.variables, "enable_thinking");
+    if (is_silent && call->service->options.thinks) {
+        chat.thinking.mode = THINKING_ON;
+    }
+    return chat;
+}
+
+bool call_render_chat(Call *call, const ChatRequest *chat, const char *field,
+                      RenderedPrompt *prompt) {
+    ChatRequest whole = with_defaults(call, chat);
+    return chat_render(call->lease.assistant, &whole, call->arena, prompt, &call->failure.error) ||
+           failure_blame(&call->failure, field);
+}
+
+bool call_prepare_chat(Call *call, const ChatRequest *chat, const char *field,
+                       ReplyRequest *request) {
+    ChatRequest whole = with_defaults(call, chat);
+    return chat_prepare(call->lease.assistant, &whole, call->arena, request,
+                        &call->failure.error) ||
+           failure_blame(&call->failure, field);
+}
