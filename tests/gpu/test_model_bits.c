@@ -22,7 +22,14 @@ static const Variant WIDE_HEADS[] = {
      SCALAR_BF16, 4, 64, 16},
 };
 
-static Subject subjects[VARIANT_COUNT + COUNT_OF(WIDE_HEADS)];
+// A slow card takes only the first few, which have every operation between them.
+static const Variant *const ALL_VARIANTS[] = {&WIDE_HEADS[0], &WIDE_HEADS[1], &VARIANTS[5],
+                                              &VARIANTS[3],   &VARIANTS[0],   &VARIANTS[1],
+                                              &VARIANTS[2],   &VARIANTS[4]};
+#define FEW_VARIANTS 3
+
+static Subject subjects[COUNT_OF(ALL_VARIANTS)];
+static size_t subject_count;
 
 static ModelOptions on_gpu(size_t prefill_size, bool general) {
     return (ModelOptions){.device = "cuda",
@@ -33,7 +40,7 @@ static ModelOptions on_gpu(size_t prefill_size, bool general) {
 }
 
 static void read_in_chunks(ModelOptions options, size_t slow_length) {
-    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+    for (size_t i = 0; i < subject_count; i++) {
         subject_read_in_chunks(&subjects[i], options, gpu_is_slow() ? slow_length : SIZE_MAX);
     }
 }
@@ -59,7 +66,7 @@ static void test_general_kernels(void **state) {
 static void test_shared_steps_forks_and_rollbacks(void **state) {
     (void)state;
     Random random = {.seed = 3};
-    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+    for (size_t i = 0; i < subject_count; i++) {
         subject_share_steps(&subjects[i], on_gpu(0, false), &random);
     }
 }
@@ -67,17 +74,17 @@ static void test_shared_steps_forks_and_rollbacks(void **state) {
 static int set_up(void **state) {
     (void)state;
     setenv(EMULATED_CARDS, "hopper", true);
-    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
-        const Variant *variant = i < VARIANT_COUNT ? &VARIANTS[i] : &WIDE_HEADS[i - VARIANT_COUNT];
+    subject_count = gpu_is_slow() ? FEW_VARIANTS : COUNT_OF(subjects);
+    for (size_t i = 0; i < subject_count; i++) {
         size_t length = gpu_is_slow() ? KV_PAGE_TOKENS + 9 : SUBJECT_MOST_TOKENS;
-        subject_create(&subjects[i], variant, on_gpu(0, false), length);
+        subject_create(&subjects[i], ALL_VARIANTS[i], on_gpu(0, false), length);
     }
     return 0;
 }
 
 static int tear_down(void **state) {
     (void)state;
-    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+    for (size_t i = 0; i < subject_count; i++) {
         subject_remove(&subjects[i]);
     }
     return 0;
