@@ -303,7 +303,7 @@ static void check_case(Case shape) {
 
 // An emulated card has few multiprocessors, so fewer rows take the same paths.
 static size_t enough_rows(size_t heads) {
-    return (gpu_is_emulated() ? 72 : 2400) / heads;
+    return (gpu_is_slow() ? 72 : 2400) / heads;
 }
 
 static void every_shape_of_head_matches(void **state) {
@@ -331,7 +331,7 @@ static void long_contexts_fold_alike(void **state) {
     Case shape = {.heads = 4, .kv_heads = 1, .size = 16, .pairs = 8, .rows = enough_rows(4)};
     shape.past = 4096 + 256 - shape.rows / 2;
     check_case(shape);
-    if (gpu_is_emulated()) {
+    if (gpu_is_slow()) {
         return;
     }
     shape.past = 65536 + 1024 - shape.rows / 2;

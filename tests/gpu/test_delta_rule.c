@@ -174,7 +174,7 @@ static void usual_heads_match_the_cpu_whatever_the_batch(void **state) {
     check(SIDE_GPU, usual_shape(2, 2), INPUTS_PLAIN);
     check(SIDE_GPU, usual_shape(2, 4), INPUTS_PLAIN);
     check(SIDE_GPU_GENERAL, usual_shape(1, 9), INPUTS_PLAIN);
-    if (!gpu_is_emulated()) {
+    if (!gpu_is_slow()) {
         check(SIDE_GPU, usual_shape(16, 32), INPUTS_PLAIN);
         check(SIDE_GPU, usual_shape(16, 48), INPUTS_EXTREME);
         check(SIDE_GPU, usual_shape(16, 64), INPUTS_PLAIN);

@@ -218,9 +218,9 @@ static void any_mix_of_settings_gives_the_hosts_tokens(void **state) {
     static const size_t seen[] = {0, 5, 300, 5000};
     Rig *rig = *state;
     Random *random = &rig->random;
-    size_t rounds = gpu_is_emulated() ? 30 : 400;
+    size_t rounds = gpu_is_slow() ? 30 : 400;
     for (size_t round = 0; round < rounds; round++) {
-        bool is_real = round == 0 || (!gpu_is_emulated() && round % 4 == 0);
+        bool is_real = round == 0 || (!gpu_is_slow() && round % 4 == 0);
         size_t vocabulary = is_real ? ONE_OF(random, real_sizes) : ONE_OF(random, sizes);
         start_batch(rig, 1 + random_below(random, MOST_ROWS), vocabulary);
         for (size_t row = 0; row < rig->picking.rows; row++) {

@@ -11,13 +11,8 @@ from tiny_cases import BY_NAME, CASES
 from tiny_models import LOGPROBS, error_sizes, rebuild, record_of, stored_weights, write_checkpoint
 from wire import post
 
-# Every kind of layer, with exact products and with rounded ones.
-EMULATED = [
-    "qwen3-moe",
-    "mlx-qwen3-mixed",
-    "mlx-gemma-moe-4-64",
-    "mlx-gemma-e2b-4-32",
-    "mlx-qwen3.5-moe-4-64",
+ROUNDED_DENSE = [
+    c for c in CASES if (c.format or c.dtype != "F32") and "num_experts" not in c.config
 ]
 ON_GPU = ("--device", "cuda", "--ctx-size", 2048, "--threads", 1)
 
@@ -38,20 +33,24 @@ def logprobs_of(apus, model, prompt, *flags):
         return echoed_logprobs(server.url, prompt)[:-1]
 
 
-@pytest.mark.parametrize(
-    ("gpu_apus", "name"),
-    [*(("emulated", name) for name in EMULATED), *(on_card(case.name) for case in CASES)],
-    indirect=["gpu_apus"],
-)
+def cases(emulated, all_cases):
+    runs = [*(("emulated", name) for name in emulated), *(on_card(c.name) for c in all_cases)]
+    return pytest.mark.parametrize(("gpu_apus", "name"), runs, indirect=["gpu_apus"])
+
+
+def errors_of(apus, case, folder, kv_bits):
+    logprobs = logprobs_of(apus, rebuild(case, folder), case.prompt(), "--kv-bits", kv_bits)
+    return error_sizes(np.array(logprobs) - read_file(LOGPROBS)[case.name].stored)
+
+
+@cases(["qwen3-moe", "mlx-gemma-moe-4-64", "mlx-qwen3.5-moe-4-64"], CASES)
 def test_tiny_models(gpu_apus, name, tmp_path):
     """F32 weights are multiplied in F32. With others, Apus errs no more than the oracle does when
     it rounds both operands to BF16, within the margins that test_tiny_models.py explains.
     """
     case = BY_NAME[name]
     simulated = record_of(case).get("bf16_error")
-    flags = ("--kv-bits", 16 if simulated else 32)
-    logprobs = logprobs_of(gpu_apus, rebuild(case, tmp_path), case.prompt(), *flags)
-    errors = error_sizes(np.array(logprobs) - read_file(LOGPROBS)[name].stored)
+    errors = errors_of(gpu_apus, case, tmp_path, 32)
     if not simulated:
         assert errors["largest"] <= 1e-4
         return
@@ -60,6 +59,17 @@ def test_tiny_models(gpu_apus, name, tmp_path):
         bounds = {"median": 1.25, "ninth_decile": 1.4, "largest": 2}
     for measure, factor in bounds.items():
         assert errors[measure] <= factor * simulated[measure], measure
+
+
+@cases(["mlx-qwen3-mixed", "mlx-gemma-e2b-4-32"], ROUNDED_DENSE)
+def test_16_bit_keys_and_values_add_little(gpu_apus, name, tmp_path):
+    """F16 rounds eight times as finely as BF16. The oracle leaves that out, so it would choose
+    other experts for some tokens, and only dense models can be compared.
+    """
+    case = BY_NAME[name]
+    assert (
+        errors_of(gpu_apus, case, tmp_path, 16)["rms"] <= 1.2 * record_of(case)["bf16_error"]["rms"]
+    )
 
 
 def test_huge_activations_change_nothing(gpu_apus, tmp_path):

@@ -38,12 +38,12 @@ template <class T> static inline auto shuffle(uint32_t mask, T value, uint32_t p
 }
 
 template <class T>
-static inline auto __shfl_sync(uint32_t mask, T value, int lane, int width = 32) {
+static inline auto __shfl_sync(uint32_t mask, T value, uint32_t lane, int width = 32) {
     return shuffle(mask, value, lane & (width - 1), width);
 }
 
 template <class T>
-static inline auto __shfl_xor_sync(uint32_t mask, T value, int bits, int width = 32) {
+static inline auto __shfl_xor_sync(uint32_t mask, T value, uint32_t bits, int width = 32) {
     return shuffle(mask, value, (threadIdx.x & (width - 1)) ^ bits, width);
 }
 

@@ -4,8 +4,8 @@
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/delta_rule.h"
-#include "backend/cuda/kernels/picking.h"
 #include "backend/cuda/kernels/host_weights.h"
+#include "backend/cuda/kernels/picking.h"
 #include "backend/cuda/kernels/probes.h"
 #include "backend/cuda/kernels/products.h"
 #include "backend/cuda/kernels/rows.h"
