@@ -40,6 +40,7 @@ static Job *submit(Assistant *assistant, const ReplyRequest *request, Error *err
         .logprobs = request->logprobs,
         .top_logprobs = request->top_logprobs,
         .score_prompt = request->echo && request->logprobs,
+        .gather_seconds = request->stop_count > 0 ? 0 : request->gather_seconds,
     };
     job.sampling.biases = request->biases;
     job.sampling.bias_count = request->bias_count;

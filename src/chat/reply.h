@@ -21,9 +21,10 @@ typedef struct {
     size_t stop_count;
     bool ignore_eos;
     bool logprobs;
-    size_t top_logprobs; // At most ENGINE_MAX_TOP_LOGPROBS.
-    bool echo;           // Begin with a REPLY_PROMPT.
-    Slice prompt_text;   // What to echo, if the prompt came as text. Otherwise it is decoded.
+    size_t top_logprobs;   // At most ENGINE_MAX_TOP_LOGPROBS.
+    bool echo;             // Begin with a REPLY_PROMPT.
+    Slice prompt_text;     // What to echo, if the prompt came as text. Otherwise it is decoded.
+    double gather_seconds; // As in JobRequest. Not with `stops`, which should end the work at once.
 } ReplyRequest;
 
 // tokenizer_piece gives its bytes.

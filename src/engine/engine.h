@@ -61,6 +61,9 @@ typedef struct {
     bool logprobs;
     size_t top_logprobs;
     bool score_prompt; // Send a JOB_PROMPT_TOKEN for each prompt token but the first.
+    // For a reader with short timeouts: a JOB_TOKEN that comes within this long of the last event
+    // that woke it does not wake it again. It is read at the next waking or timeout.
+    double gather_seconds;
     // Where the prompt's messages end, ascending and below its length. The last is the start of the
     // generation prompt. A model that cannot rewind takes snapshots there.
     const size_t *boundaries;

@@ -5,8 +5,8 @@ static size_t stored_size(size_t top_count) {
     return offsetof(JobEvent, top) + top_count * sizeof(TokenScore);
 }
 
-void event_queue_init(EventQueue *queue, Budget *budget) {
-    *queue = (EventQueue){.written = {.budget = budget}};
+void event_queue_init(EventQueue *queue, Budget *budget, double gather_seconds) {
+    *queue = (EventQueue){.gather_seconds = gather_seconds, .written = {.budget = budget}};
     doorbell_init(&queue->bell);
     pthread_mutex_init(&queue->lock, NULL);
 }
@@ -29,7 +29,10 @@ bool event_queue_push(EventQueue *queue, const JobEvent *event, Error *error) {
     buffer_append(&queue->written, event, stored_size(event->top_count));
     bool ok = buffer_check(&queue->written, error);
     pthread_mutex_unlock(&queue->lock);
-    doorbell_ring(&queue->bell);
+    if (event->kind != JOB_TOKEN || event->time >= queue->quiet_until) {
+        queue->quiet_until = event->kind == JOB_TOKEN ? event->time + queue->gather_seconds : 0;
+        doorbell_ring(&queue->bell);
+    }
     return ok;
 }
 

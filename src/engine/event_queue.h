@@ -8,13 +8,15 @@
 
 typedef struct {
     Doorbell bell;
-    pthread_mutex_t lock; // Guards what follows.
+    double gather_seconds; // As in JobRequest.
+    double quiet_until;    // The writer's own.
+    pthread_mutex_t lock;  // Guards what follows.
     Buffer written;
     size_t read_to;
     Error failure;
 } EventQueue;
 
-void event_queue_init(EventQueue *queue, Budget *budget);
+void event_queue_init(EventQueue *queue, Budget *budget, double gather_seconds);
 void event_queue_free(EventQueue *queue);
 
 // Takes the memory for `count` pushes, of events with up to `top_count` alternatives.

@@ -85,7 +85,7 @@ Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *reques
     job->request.sampling.bias_count = 0;
     atomic_init(&job->references, 1);
     atomic_init(&job->open_choices, request->choices);
-    event_queue_init(&job->events, budget);
+    event_queue_init(&job->events, budget, request->gather_seconds);
     job->submitted = system_seconds();
 
     for (size_t i = 0; i < request->choices; i++) {

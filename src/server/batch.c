@@ -5,6 +5,10 @@
 #include "base/checked.h"
 #include "server/swiftlm_log.h"
 
+// Waking a connection's thread and its client takes a tenth of a millisecond or more from the
+// compute threads. So tokens that come faster than a screen redraws are sent together.
+#define GATHER_SECONDS 0.02
+
 static Reply *start_reply(const Service *service, Assistant *assistant, const ReplyRequest *request,
                           Error *error) {
     size_t limit = service->options.max_prompt_tokens;
@@ -15,7 +19,9 @@ static Reply *start_reply(const Service *service, Assistant *assistant, const Re
                      request->prompt_length, limit);
         return NULL;
     }
-    Reply *reply = reply_start(assistant, request, error);
+    ReplyRequest gathering = *request;
+    gathering.gather_seconds = GATHER_SECONDS;
+    Reply *reply = reply_start(assistant, &gathering, error);
     if (reply) {
         metrics_begin_reply(service->metrics);
     }

@@ -162,6 +162,14 @@ def test_a_long_prefill_is_kept_alive_past_the_timeout(impatient, path):
         assert choice["finish_reason"] is None
 
 
+def test_a_keep_alive_has_a_comment_too(impatient):
+    with open_socket(impatient.url) as sock:
+        sock.sendall(request_bytes(COMPLETE, LONG_PREFILL | {"stream": True}))
+        with read_response(sock) as response:
+            lines = [response.readline() for _ in range(3)]
+    assert lines == [b": connected\n", b"\n", b": keepalive\n"]
+
+
 def test_silent_clients_are_dropped(impatient):
     with open_socket(impatient.url) as idle, open_socket(impatient.url) as uploading:
         uploading.sendall(request_bytes(COMPLETE, QUICK)[:-5])
