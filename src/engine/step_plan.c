@@ -2,6 +2,9 @@
 
 #include "base/checked.h"
 
+// A prompt is worth a step of its own if it is at most so small a part of one.
+#define HURRIED_SHARE 4
+
 bool step_plan_init(StepPlan *plan, Budget *budget, const ModelInfo *info, Error *error) {
     *plan = (StepPlan){
         .info = info,
@@ -113,13 +116,23 @@ static size_t deepest_prefill(const StepPlan *plan) {
     return depth;
 }
 
+// Whether the shortest prefill, which could end in this step, gets the step to itself. Otherwise
+// each of its snapshots, and its first token, would wait for a full step of longer prompts.
+static bool hurry(StepPlan *plan) {
+    const Choice *shortest = plan->shortest;
+    if (span_limit(shortest) < choice_length(shortest)) {
+        return true;
+    }
+    bool hurries = plan->may_hurry && choice_unread(shortest) <= plan->rows_left / HURRIED_SHARE;
+    plan->may_hurry &= !hurries;
+    return hurries;
+}
+
 static void add_prefills(StepPlan *plan) {
     Choice *shortest = plan->shortest;
     size_t kept = size_min(choice_unread(shortest), plan->rows_left / 2);
-    // Each of its snapshots would otherwise cost it a full step of a longer prompt.
-    bool hurries = plan->rows_wanted > plan->info->max_rows && choice_unread(shortest) == kept &&
-                   span_limit(shortest) < choice_length(shortest);
-    if (hurries) {
+    if (plan->rows_wanted > plan->info->max_rows && choice_unread(shortest) == kept &&
+        hurry(plan)) {
         add_span(plan, shortest);
         return;
     }
@@ -161,4 +174,7 @@ void step_plan_note_time(StepPlan *plan, double seconds) {
     plan->shape.seconds = seconds;
     pace_note(&plan->pace, plan->shape);
     plan->steps++;
+    if (plan->shape.prefill_rows > plan->info->max_rows / 2) {
+        plan->may_hurry = seconds > PACE_SECONDS;
+    }
 }

@@ -18,6 +18,7 @@ typedef struct {
     Pace pace;
     size_t turn; // Which stream is the first to get a row.
     size_t steps;
+    bool may_hurry; // Full steps are slow, and no prompt has ended alone since the latest.
 
     ReadyList streams;
     ReadyList prefills;

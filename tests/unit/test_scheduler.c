@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/checked.h"
-#include "engine/pace.h"
 #include "engine/scheduler.h"
+#include "engine/step_plan.h"
 #include "support/engine_rig.h"
 #include "support/unit.h"
 
@@ -190,6 +190,42 @@ static void streams_flow_beside_a_long_prompt(void **state) {
     close_bench();
 }
 
+static size_t count_rows(StepPlan *plan, Job **jobs, double seconds) {
+    step_plan_clear(plan);
+    step_plan_offer(plan, jobs[0]->choices);
+    step_plan_offer(plan, jobs[1]->choices);
+    step_plan_fill(plan);
+    step_plan_note_time(plan, seconds);
+    return plan->shape.prefill_rows;
+}
+
+// The model never runs, so the same short prompt stands for one after another.
+static void short_prompts_get_steps_between_slow_ones(void **state) {
+    (void)state;
+    Rig rig;
+    rig_load(&rig, KIND_PLAIN, (RigOptions){.prefill_size = 64});
+    StepPlan plan;
+    assert_ok(step_plan_init(&plan, &rig.budget, model_info(rig.model), &error), &error);
+    Job *jobs[2];
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        JobRequest request = rig_request(prompt, i == 0 ? 1000 : 10, 1);
+        jobs[i] = job_create(&rig.budget, model_info(rig.model), &request, &error);
+        assert_ok(jobs[i], &error);
+        jobs[i]->choices->sequence = sequence_create(rig.model, &error);
+    }
+    const double seconds[] = {0.1, 20, 0.1, 20, 0.1};
+    const size_t expected[] = {64, 64, 10, 64, 10};
+    for (size_t i = 0; i < COUNT_OF(seconds); i++) {
+        assert_int_equal(count_rows(&plan, jobs, seconds[i]), expected[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        sequence_free(jobs[i]->choices->sequence);
+        job_free(jobs[i]);
+    }
+    step_plan_free(&plan);
+    rig_close(&rig);
+}
+
 // Steps cost `fixed` seconds, and each row `row` seconds and more with its depth.
 static void check_pace(double fixed, double row, size_t depth, double longest) {
     Pace pace = {0};
@@ -352,6 +388,7 @@ int main(void) {
         cmocka_unit_test(a_short_prompt_passes_a_long_one),
         cmocka_unit_test(a_cached_prompt_counts_as_short),
         cmocka_unit_test(streams_flow_beside_a_long_prompt),
+        cmocka_unit_test(short_prompts_get_steps_between_slow_ones),
         cmocka_unit_test(shared_steps_close_in_on_their_aim_from_below),
         cmocka_unit_test(more_streams_than_a_step_holds_take_turns),
         cmocka_unit_test(the_queue_is_bounded_and_in_order),
