@@ -289,7 +289,7 @@ static void check_case(Case shape) {
     run_at_once(whole, 1);
     // The portable kernels are slow, so with many rows they take only some.
     memcpy(cpu->results, whole->results, count * sizeof(float));
-    run_at_once(cpu, 1 + shape.rows * shape.heads / 150);
+    run_at_once(cpu, 1 + shape.rows * shape.heads * (1 + shape.past / 1000) / 150);
     assert_near(whole->results, cpu->results, count, tolerance_of(&shape));
     run_in_pieces(cut);
     assert_same_bits(cut->results, whole->results, count);
@@ -334,7 +334,7 @@ static void long_contexts_fold_alike(void **state) {
     if (gpu_is_slow()) {
         return;
     }
-    shape.past = 65536 + 1024 - shape.rows / 2;
+    shape.past = 120 * 1024 - shape.rows / 2;
     check_case(shape);
     shape.window = 5000;
     shape.past = 18000;

@@ -207,8 +207,10 @@ static void launch_wave(Attention *attention, Wave wave) {
     launches_add(attention->cuda, KERNEL_attend_few_64 + attention->width_class, grid, &task,
                  sizeof task);
     if (shares > 1) {
-        grid = grid_of(size_div_up(cache->head_size, STRIP_COLUMNS), wave.blocks, STRIP_COLUMNS);
+        size_t threads = size_min(size_round_up(wave.segments, WARP_LANES), FOLD_MOST_THREADS);
+        grid = grid_of(size_div_up(cache->head_size, WARP_LANES), wave.blocks, threads);
         grid.blocks[2] = cache->heads * task.block_queries;
+        grid.shared_size = grid.threads * FOLD_SHARED_EACH;
         launch_fold_segments(attention->cuda, grid, &task);
     }
     attention->task.blocks += wave.blocks;
@@ -243,7 +245,7 @@ static void take_over_store(Attention *attention) {
     StoreTask *own = &attention->task.store;
     const StoreTask *last = launches_last(attention->cuda, KERNEL_store_kv);
     if (!last || memcmp(&last->cache, &own->cache, sizeof own->cache) != 0 ||
-        attention->task.group > FEW_TEAM_QUERIES) {
+        attention->task.group > FEW_TEAM_QUERIES || !moves_vectors(&own->cache)) {
         return;
     }
     for (size_t row = 0; row < cache->row_count; row++) {

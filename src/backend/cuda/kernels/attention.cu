@@ -6,6 +6,7 @@
 #include "backend/cuda/kernels/queries.cuh"
 #include "backend/cuda/kernels/results.cuh"
 
+#define MOST_KEY_WARPS 4
 #define ATTENTION_THREADS (ATTENTION_MOST_WARPS * WARP_LANES)
 
 template <uint32_t WIDTH, uint32_t TEAM_QUERIES, uint32_t TEAM_WARPS, uint32_t STAGES>
@@ -13,14 +14,14 @@ struct Attention {
     static constexpr uint32_t BANDS = TEAM_QUERIES / 16;
     static constexpr uint32_t PANEL = PANEL_COLUMNS(WIDTH);
     static constexpr uint32_t PANELS = WIDTH / PANEL;
-    static constexpr uint32_t KEY_OCTETS = PAGE_SLOTS / 8 / TEAM_WARPS;
+    // Each of these reads all the queries, so more would only keep shared memory busy.
+    static constexpr uint32_t KEY_WARPS = TEAM_WARPS < MOST_KEY_WARPS ? TEAM_WARPS : MOST_KEY_WARPS;
+    static constexpr uint32_t KEY_OCTETS = PAGE_SLOTS / 8 / KEY_WARPS;
     static constexpr uint32_t PANEL_OCTETS = PANEL / 8 / TEAM_WARPS;
     static constexpr uint32_t STEPS = PAGE_SLOTS / 16;
     static constexpr bool FEW = TEAM_WARPS == ATTENTION_MOST_WARPS;
-    // The others are free to store a key and a value.
-    static constexpr uint32_t QUERY_WARPS = FEW ? TEAM_WARPS / 2 : TEAM_WARPS;
     using Ring = PanelRing<WIDTH, STAGES, FEW ? ATTENTION_THREADS : 0>;
-    using Queries = TeamQueries<WIDTH, TEAM_QUERIES, QUERY_WARPS, FEW ? 2 : 4>;
+    using Queries = TeamQueries<WIDTH, TEAM_QUERIES, KEY_WARPS>;
     using Scores = float[BANDS][KEY_OCTETS][4];
     using Weights = uint32_t[BANDS][STEPS][4];
 
@@ -29,7 +30,7 @@ struct Attention {
         uint8_t queries[TEAM_QUERIES * WIDTH * 2];       // Strips.
         uint8_t weights[TEAM_QUERIES * STRIP_ROW_BYTES]; // A strip.
         QueryNote notes[TEAM_QUERIES];
-        alignas(4 * TEAM_WARPS) float largest[TEAM_QUERIES][TEAM_WARPS];
+        Floats<KEY_WARPS> largest[TEAM_QUERIES]; // Scores.
     };
 
     const AttendTask &task;
@@ -69,15 +70,12 @@ struct Attention {
         }
         ring.start(stores ? block.first_slot : NO_SLOT);
         uint32_t tile = block.first_slot / PAGE_SLOTS;
-        if (member() < QUERY_WARPS) {
-            Queries queries(task, block, team());
-            await_inputs();
-            queries.prepare(own().queries, own().notes);
-        } else if (stores && tile < tiles.end && member() < QUERY_WARPS + 2) {
-            NewHead<WIDTH> head(task.store, block.first / task.group, blockIdx.x, member() % 2);
+        if (member() < KEY_WARPS) {
+            Queries(task, block, team()).template prepare<FEW ? 2 : 4>(own().queries, own().notes);
+        } else if (stores && tile < tiles.end && member() < KEY_WARPS + 2) {
             uint32_t in_ring = min(tile - tiles.first, STAGES) * Ring::HEAD_BYTES;
-            await_inputs();
-            head.read();
+            NewHead<WIDTH, VECTOR_RUN> head(task.store, block.first / task.group, blockIdx.x,
+                                            member() % 2);
             head.write_f16(WIDTH, shared_memory() + in_ring, (int32_t)(Ring::BYTES - in_ring));
         } else {
             await_inputs();
@@ -125,7 +123,7 @@ struct Attention {
             float largest =
                 mask_scores(scores[i / 2], i % 2, note, tile * PAGE_SLOTS + first_key(), false);
             if (lane_place_in_octet() == 0) {
-                own().largest[lane_query(i)][member()] = largest;
+                own().largest[lane_query(i)].of[member()] = largest;
             }
         }
     }
@@ -134,17 +132,21 @@ struct Attention {
     MEMBER void weigh(const Scores &scores) {
 #pragma unroll
         for (uint32_t i = 0; i < 2 * BANDS; i++) {
-            float largest = NO_SCORE;
+            Floats<KEY_WARPS> of_warps = own().largest[lane_query(i)];
+            float largest = of_warps.of[0];
 #pragma unroll
-            for (uint32_t warp = 0; warp < TEAM_WARPS; warp++) {
-                largest = fmaxf(largest, own().largest[lane_query(i)][warp]);
+            for (uint32_t warp = 1; warp < KEY_WARPS; warp++) {
+                largest = fmaxf(largest, of_warps.of[warp]);
             }
             results.begin_tile(i, largest);
 #pragma unroll
             for (uint32_t octet = 0; octet < KEY_OCTETS; octet++) {
                 uint32_t key = first_key() + octet * 8 + lane_place_in_octet();
-                *(uint32_t *)(own().weights + strip_offset(TEAM_QUERIES, lane_query(i), key)) =
-                    weight_pair(&scores[i / 2][octet][i % 2 * 2], largest);
+                uint32_t pair = weight_pair(&scores[i / 2][octet][i % 2 * 2], largest);
+                if (member() < KEY_WARPS) {
+                    *(uint32_t *)(own().weights + strip_offset(TEAM_QUERIES, lane_query(i), key)) =
+                        pair;
+                }
             }
         }
     }
@@ -188,9 +190,14 @@ struct Attention {
         Scores scores = {};
 #pragma unroll
         for (uint32_t panel = 0; panel < PANELS; panel++) {
-            score_panel(scores, ring.take(), panel);
+            const uint8_t *keys = ring.take();
+            if (member() < KEY_WARPS) {
+                score_panel(scores, keys, panel);
+            }
         }
-        mask(scores, tile);
+        if (member() < KEY_WARPS) {
+            mask(scores, tile);
+        }
         __syncthreads();
         weigh(scores);
         results.shrink();

@@ -1,15 +1,7 @@
 // Kernels that attend. docs/gpu-kernels.md explains their arithmetic.
 #pragma once
 
-#include <stdbool.h>
-
 #include "backend/cuda/kernels/heads.h"
-
-#ifdef __CUDACC__
-#define ON_BOTH_SIDES static __host__ __device__ __forceinline__
-#else
-#define ON_BOTH_SIDES static inline
-#endif
 
 ON_BOTH_SIDES uint32_t first_visible(uint32_t window, uint32_t slot) {
     return window && slot >= window ? slot + 1 - window : 0;
@@ -97,8 +89,7 @@ typedef struct {
 
 // The grid is [KV heads][query blocks][shares]. With one share, a block takes all the keys and
 // writes `out`. With more it leaves a partial result for each segment of its share to
-// `fold_segments`, whose grid is [strips][query blocks][KV heads * block_queries], with a thread a
-// column.
+// `fold_segments`, whose grid is [columns][query blocks][KV heads * block_queries].
 typedef struct {
     StoreTask store; // With a `row_count`, each block has one row and first stores it.
     NormedHeads queries;
@@ -111,6 +102,10 @@ typedef struct {
     uint32_t block_queries;
     uint32_t segments; // That a query block spans, or more.
 } AttendTask;
+
+// A block folds a warp's worth of columns. It fetches a segment for each thread at a time.
+#define FOLD_MOST_THREADS 256
+#define FOLD_SHARED_EACH ((WARP_LANES + 4) * 4)
 
 // For F32, a block for each query head of each row.
 #define EXACT_THREADS 256

@@ -4,7 +4,7 @@
 
 #define EXACT_WARPS (EXACT_THREADS / WARP_LANES)
 
-using WideHead = Head<WIDEST_HEAD>;
+using WideHead = Head<WIDEST_HEAD, 1>;
 
 DEVICE PartialSoftmax attend_own_slots(const AttendTask &task, const WideHead &query,
                                        WideHead &sums) {
@@ -41,8 +41,7 @@ KERNEL(attend_exact, AttendTask, EXACT_THREADS, 1) {
     query.rotate(WideHead::turns_of(cache, blockIdx.x));
     WideHead sums = {};
     PartialSoftmax own = attend_own_slots(task, query, sums);
-    sums.each(cache, WIDEST_HEAD,
-              [&](uint32_t column, float sum) { warp_sums[warp_index()][column] = sum; });
+    sums.write(cache, WIDEST_HEAD, warp_sums[warp_index()]);
     if (lane_index() == 0) {
         softmaxes[warp_index()] = own;
     }

@@ -18,7 +18,8 @@ template <uint32_t WIDTH> struct HopperAttention {
     static constexpr uint32_t STRIPS = PANEL / STRIP_COLUMNS;
     static constexpr uint32_t TEAMS = 2 / PANELS;
     static constexpr uint32_t TEAM_WARPS = PANELS * GROUP_WARPS;
-    using Queries = TeamQueries<WIDTH, HOPPER_TEAM_QUERIES, TEAM_WARPS, 4>;
+    static constexpr uint32_t QUERY_BATCH = 4 * TEAMS;
+    using Queries = TeamQueries<WIDTH, HOPPER_TEAM_QUERIES, TEAM_WARPS>;
     using Sums = Results<1, PANEL / 8, PANEL / 8, 0>;
 
     struct Shared {
@@ -204,9 +205,8 @@ template <uint32_t WIDTH> struct HopperAttention {
     MEMBER static void attend(const AttendTask &task, const QueryBlock &block, Range tiles,
                               uint32_t group) {
         uint32_t team = group / PANELS;
-        Queries queries(task, block, team);
-        await_inputs();
-        queries.prepare(shared().queries[team][0], shared().notes[team]);
+        Queries(task, block, team)
+            .template prepare<QUERY_BATCH>(shared().queries[team][0], shared().notes[team]);
         publish_to_warpgroups();
         sync_some_threads(1 + team, TEAM_WARPS * WARP_LANES);
         const QueryNote *band = shared().notes[team] + warp_index() % GROUP_WARPS * 16;

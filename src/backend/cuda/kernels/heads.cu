@@ -12,11 +12,10 @@ KERNEL(prepare_rotary, RotaryTask, HEADS_THREADS, 1) {
     }
 }
 
-template <uint32_t WIDTH> DEVICE void store_head(const StoreTask &task, uint32_t index) {
+template <uint32_t WIDTH, uint32_t RUN>
+DEVICE void store_head(const StoreTask &task, uint32_t index) {
     uint32_t heads = task.cache.heads;
-    NewHead<WIDTH> head(task, index / 2 / heads, index / 2 % heads, index % 2);
-    await_inputs();
-    head.read();
+    NewHead<WIDTH, RUN> head(task, index / 2 / heads, index / 2 % heads, index % 2);
     if (task.exact) {
         head.write_f32();
     } else {
@@ -24,14 +23,16 @@ template <uint32_t WIDTH> DEVICE void store_head(const StoreTask &task, uint32_t
     }
 }
 
-KERNEL(store_kv, StoreTask, HEADS_THREADS, 8) {
+KERNEL(store_kv, StoreTask, HEADS_THREADS, 6) {
     release_next();
     uint32_t index = blockIdx.x * (HEADS_THREADS / WARP_LANES) + warp_index();
     if (index >= task.row_count * task.cache.heads * 2) {
         await_inputs();
+    } else if (!moves_vectors(&task.cache)) {
+        store_head<WIDEST_HEAD, 1>(task, index);
     } else if (task.cache.width <= WIDEST_HEAD / 2) {
-        store_head<WIDEST_HEAD / 2>(task, index);
+        store_head<WIDEST_HEAD / 2, VECTOR_RUN>(task, index);
     } else {
-        store_head<WIDEST_HEAD>(task, index);
+        store_head<WIDEST_HEAD, VECTOR_RUN>(task, index);
     }
 }

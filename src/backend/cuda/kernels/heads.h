@@ -1,9 +1,18 @@
 // Kernels that prepare attention heads, and what they share with those that attend.
 #pragma once
 
+#include <stdbool.h>
+
 #include "backend/cuda/kernels/device_row.h"
 #include "backend/cuda/kernels/kv_layout.h"
 
+#ifdef __CUDACC__
+#define ON_BOTH_SIDES static __host__ __device__ __forceinline__
+#else
+#define ON_BOTH_SIDES static inline
+#endif
+
+#define VECTOR_RUN 4
 #define HEADS_THREADS 128
 #define WIDEST_HEAD 512
 
@@ -19,6 +28,12 @@ typedef struct {
     uint32_t head_size;
     uint32_t width; // Of a stored head.
 } CacheView;
+
+// Whether heads move in runs of VECTOR_RUN columns, as those of real models do. Others move a
+// column at a time.
+ON_BOTH_SIDES bool moves_vectors(const CacheView *cache) {
+    return cache->pairs % VECTOR_RUN == 0 && cache->head_size % (2 * VECTOR_RUN) == 0;
+}
 
 // As Heads.
 typedef struct {

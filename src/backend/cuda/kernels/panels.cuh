@@ -4,7 +4,6 @@
 #include "backend/cuda/kernels/softmax.cuh"
 
 #define NO_SLOT 0xFFFFFFFFU
-#define CHUNK_BYTES 16
 
 // Finds the block's KV head in consecutive pages. A warp looks up a page a lane.
 template <uint32_t WIDTH> struct PageWalk {
@@ -72,14 +71,15 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct PanelRing {
     }
 
     MEMBER void fetch(uint32_t skipped) {
-        if (tile < walk.tiles.end) {
-            uint32_t at = threadIdx.x * CHUNK_BYTES;
-#pragma unroll 1
-            do {
-                copy_chunks(at, skipped);
-                at += blockDim.x * CHUNK_BYTES;
-            } while (THREADS * CHUNK_BYTES < HALF_STRIP && at < HALF_STRIP);
+        if (tile == walk.tiles.end) {
+            return;
         }
+        uint32_t at = threadIdx.x * CHUNK_BYTES;
+#pragma unroll 1
+        do {
+            copy_chunks(at, skipped);
+            at += blockDim.x * CHUNK_BYTES;
+        } while (THREADS * CHUNK_BYTES < HALF_STRIP && at < HALF_STRIP);
         to_fill = after(to_fill);
         offset += PANEL_BYTES;
         if (offset == HEAD_BYTES) {
@@ -98,6 +98,7 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct PanelRing {
                 commit_copies();
             }
         }
+#pragma unroll 1
         for (uint32_t at = offset + threadIdx.x * LINE_BYTES;
              THREADS > 0 && tile < walk.tiles.end && at < HEAD_BYTES; at += THREADS * LINE_BYTES) {
             prefetch_line(head + at);

@@ -4,6 +4,7 @@
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/heads.cuh"
 
+#define CHUNK_BYTES 16
 #define LINE_BYTES 128
 
 // The largest score among no keys. It is finite, so that differences are never NaN.
