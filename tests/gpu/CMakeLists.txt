@@ -19,6 +19,11 @@ target_include_directories(emulator_kernels PRIVATE emulator .. ${PROJECT_SOURCE
 set(kernel_options -xc++ -std=c++17 -g1 -fno-strict-aliasing
                    -fno-exceptions -fsanitize=alignment -fno-sanitize-recover=all
                    -Wno-unknown-pragmas -Wno-maybe-uninitialized -Wno-array-bounds)
+# See access_hooks.c. A real sanitizer rules this out.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT APUS_SANITIZE)
+  list(APPEND kernel_options -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
+  target_compile_definitions(emulator PUBLIC ACCESSES_ARE_REPORTED)
+endif()
 target_compile_options(emulator_kernels PRIVATE ${kernel_options})
 if(has_native_flag)
   target_compile_options(emulator_kernels PRIVATE -march=native)
@@ -45,6 +50,8 @@ add_executable(emulator_checks emulator/checks/checks.c emulator/checks/faults.c
 set_source_files_properties(emulator/checks/faults.cu PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "${kernel_options}")
 target_include_directories(emulator_checks PRIVATE emulator)
+target_compile_definitions(emulator_checks
+                           PRIVATE $<TARGET_PROPERTY:emulator,INTERFACE_COMPILE_DEFINITIONS>)
 target_link_libraries(emulator_checks PRIVATE emulated_card test_support)
 add_test(NAME emulator_checks COMMAND emulator_checks)
 

@@ -8,6 +8,7 @@
 #include "base/checked.h"
 #include "gpu/emulator/launch.h"
 #include "gpu/emulator/memory.h"
+#include "gpu/emulator/overlap.h"
 #include "gpu/emulator/sanitizer.h"
 #include "gpu/emulator/settings.h"
 
@@ -42,6 +43,7 @@ typedef struct {
 
 struct Driver {
     Card card;
+    bool overlaps; // On any card, so that every test checks for races.
     Queue queues[STREAM_COUNT];
     Mark marks[DRIVER_MARKS];
     size_t queued_bytes;
@@ -71,9 +73,11 @@ void driver_fail(Driver *driver, const char *cause) {
     }
 }
 
-static void run_launches(Driver *driver, const Launch *launch, size_t size) {
-    const Launch *end = (const Launch *)((const char *)launch + size);
-    for (; launch < end && works(driver); launch = launch_after(launch)) {
+static void run_launches(Driver *driver, const Launch *first, size_t size) {
+    const Launch *end = (const Launch *)((const char *)first + size);
+    for (const Launch *launch = first; launch < end && works(driver);
+         launch = launch_after(launch)) {
+        overlap_start_kernel(driver->overlaps && launch != first);
         Error error;
         // Half of all launches run backwards, in a pattern that has no short period.
         bool backwards = __builtin_parityll(driver->launches);
@@ -168,11 +172,11 @@ static void enqueue(Driver *driver, Stream stream, Command model, bool keeps_sou
 }
 
 Driver *driver_open(Budget *budget, const Card *card, bool overlaps, Error *error) {
-    (void)overlaps;
     Driver *driver = budget_alloc(budget, sizeof *driver, error);
     if (driver) {
         size_t free_size = emulated_number(EMULATED_FREE_MIB, card->total_size / MIB) * MIB;
         driver->card = *card;
+        driver->overlaps = overlaps;
         driver->allocatable = free_size - size_min(card_context_size(card), free_size);
         driver->most_launches = emulated_number(EMULATED_FAIL_AFTER, SIZE_MAX);
     }

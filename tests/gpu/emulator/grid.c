@@ -4,6 +4,7 @@
 
 #include "base/processor.h"
 #include "gpu/emulator/fiber.h"
+#include "gpu/emulator/overlap.h"
 #include "gpu/emulator/sanitizer.h"
 #include "gpu/emulator/threads.h"
 
@@ -32,6 +33,7 @@ typedef struct {
     uint32_t alive;
     uint32_t ready;
     uint32_t meeting;
+    uint32_t awaited; // Its inputs, or it has met a thread that has.
     uint32_t asleep;
     uint32_t masks[WARP_LANES];
     Combine *combines[WARP_LANES];
@@ -42,6 +44,7 @@ typedef struct {
     uint32_t waiting[MOST_WARPS];
     uint32_t arrived;
     uint32_t expected; // 0 for all.
+    bool awaited;
     uint32_t votes;
     uint32_t last_votes;
 } Barrier;
@@ -66,8 +69,13 @@ static struct {
     uint32_t warp_count;
     uint32_t alive;
     bool awaited_inputs;
+    bool released_early;
     const char *failure;
 } block;
+
+static bool has_awaited(void) {
+    return warps[threadIdx.x / WARP_LANES].awaited >> threadIdx.x % WARP_LANES & 1;
+}
 
 static uint32_t first_of(uint32_t lanes) {
     return (uint32_t)(block.backwards ? 31 - __builtin_clz(lanes) : __builtin_ctz(lanes));
@@ -109,6 +117,7 @@ static void open_if_complete(Barrier *barrier) {
     }
     for (uint32_t i = 0; i < block.warp_count; i++) {
         warps[i].ready |= barrier->waiting[i];
+        warps[i].awaited |= barrier->awaited ? barrier->waiting[i] : 0;
     }
     *barrier = (Barrier){.last_votes = barrier->votes};
 }
@@ -122,6 +131,7 @@ uint32_t thread_barrier(uint32_t name, uint32_t count, bool vote) {
     barrier->arrived++;
     barrier->expected = count;
     barrier->votes += vote;
+    barrier->awaited |= has_awaited();
     open_if_complete(barrier);
     let_others_run();
     return barrier->last_votes;
@@ -146,6 +156,7 @@ static void combine_if_complete(Warp *warp, uint32_t lane) {
     warp->combines[lane](operands);
     warp->meeting &= ~lanes;
     warp->ready |= lanes;
+    warp->awaited |= warp->awaited & lanes ? lanes : 0;
 }
 
 void thread_meet_warp(uint32_t mask, Combine *combine, void *operand) {
@@ -170,12 +181,25 @@ void thread_sleep(void) {
 void thread_wake_sleepers(void) {
     for (Warp *warp = warps; warp < warps + block.warp_count; warp++) {
         warp->ready |= warp->asleep;
+        warp->awaited |= has_awaited() ? warp->alive : 0;
         warp->asleep = 0;
     }
 }
 
 void thread_await_inputs(void) {
     block.awaited_inputs = true;
+    warps[threadIdx.x / WARP_LANES].awaited |= 1U << threadIdx.x % WARP_LANES;
+}
+
+void thread_release_next(void) {
+    block.released_early |= !has_awaited();
+}
+
+void thread_access(const void *memory, size_t size, bool writes) {
+    const char *race = overlap_access(memory, size, writes, has_awaited());
+    if (race) {
+        thread_fail(race);
+    }
 }
 
 void thread_copy_async(void *shared, const void *global, size_t size) {
@@ -186,6 +210,7 @@ void thread_copy_async(void *shared, const void *global, size_t size) {
     if (thread->copy_count == MOST_COPIES) {
         thread_fail("a thread has too many copies under way");
     }
+    thread_access(global, size, false);
     memset(shared, POISON, size);
     copies[threadIdx.x][thread->copy_count++] =
         (Copy){shared, global, (uint32_t)size, thread->groups};
@@ -238,9 +263,11 @@ static const char *run_block(Grid grid) {
         uint32_t lanes = grid.threads - i * WARP_LANES;
         warps[i].alive = lanes >= WARP_LANES ? ~0U : (1U << lanes) - 1;
         warps[i].ready = warps[i].alive;
+        warps[i].awaited = 0;
     }
     block.alive = grid.threads;
     block.awaited_inputs = false;
+    block.released_early = false;
     threadIdx.x = block.backwards ? grid.threads - 1 : 0;
     fiber_switch(&host, take_ready_thread());
     if (block.failure) {
@@ -248,6 +275,9 @@ static const char *run_block(Grid grid) {
     }
     if (block.alive > 0) {
         return "its threads wait for each other for ever";
+    }
+    if (!block.released_early) {
+        overlap_settle();
     }
     return block.awaited_inputs ? NULL : "a block never called await_inputs()";
 }

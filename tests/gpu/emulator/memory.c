@@ -1,13 +1,11 @@
 #include "gpu/emulator/memory.h"
 
-#include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/checked.h"
 #include "gpu/emulator/sanitizer.h"
 
-#define ARENA_SIZE ((size_t)32 * 1024 * MIB)
 #define GRANULE (64 * KIB)
 #define MOST_RANGES 4096
 
@@ -22,7 +20,7 @@ typedef struct {
     size_t count;
 } Ranges;
 
-static char *arena;
+char *memory_arena;
 static Ranges allocations;
 static Ranges pins;
 
@@ -64,32 +62,32 @@ static size_t take_out(Ranges *list, uintptr_t start) {
 }
 
 static size_t offset_after(Range range) {
-    return size_round_up(range.start - (uintptr_t)arena + range.size, GRANULE) + GRANULE;
+    return size_round_up(range.start - (uintptr_t)memory_arena + range.size, GRANULE) + GRANULE;
 }
 
 void *memory_alloc(size_t size) {
-    if (!arena) {
-        char *mapped =
-            mmap(NULL, ARENA_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!memory_arena) {
+        char *mapped = mmap(NULL, MEMORY_ARENA_SIZE, PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (mapped == MAP_FAILED) {
             return NULL;
         }
-        arena = mapped;
+        memory_arena = mapped;
     }
     size_t offset = GRANULE;
     for (size_t i = 0; i < allocations.count; i++) {
-        if ((uintptr_t)arena + offset + size + GRANULE <= allocations.ranges[i].start) {
+        if ((uintptr_t)memory_arena + offset + size + GRANULE <= allocations.ranges[i].start) {
             break;
         }
         offset = offset_after(allocations.ranges[i]);
     }
-    if (size > ARENA_SIZE - GRANULE - offset ||
-        !insert(&allocations, (Range){(uintptr_t)arena + offset, size})) {
+    if (size > MEMORY_ARENA_SIZE - GRANULE - offset ||
+        !insert(&allocations, (Range){(uintptr_t)memory_arena + offset, size})) {
         return NULL;
     }
     // The back end zeroes each block that it cuts from this, which tells its exact bounds.
-    FORBID_MEMORY(arena + offset, size);
-    return arena + offset;
+    FORBID_MEMORY(memory_arena + offset, size);
+    return memory_arena + offset;
 }
 
 bool memory_free(void *memory) {
@@ -109,7 +107,7 @@ size_t memory_allocated(void) {
 
 void memory_set_open(bool open) {
     if (allocations.count > 0) {
-        mprotect(arena, offset_after(allocations.ranges[allocations.count - 1]),
+        mprotect(memory_arena, offset_after(allocations.ranges[allocations.count - 1]),
                  open ? PROT_READ | PROT_WRITE : PROT_NONE);
     }
 }
@@ -124,7 +122,7 @@ void memory_unpin(void *memory) {
 
 MemoryKind memory_kind(const void *memory, size_t size) {
     uintptr_t start = (uintptr_t)memory;
-    if (arena && start - (uintptr_t)arena < ARENA_SIZE) {
+    if (memory_offset(memory) < MEMORY_ARENA_SIZE) {
         return holds(&allocations, start, size) ? MEMORY_DEVICE : MEMORY_INVALID;
     }
     return holds(&pins, start, size) ? MEMORY_PINNED : MEMORY_PAGEABLE;

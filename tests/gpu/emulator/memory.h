@@ -4,6 +4,16 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+#define MEMORY_ARENA_SIZE ((size_t)32 << 30)
+// NULL until the first allocation.
+extern char *memory_arena;
+
+// At least MEMORY_ARENA_SIZE for host memory.
+static inline size_t memory_offset(const void *memory) {
+    return memory_arena ? (uintptr_t)memory - (uintptr_t)memory_arena : SIZE_MAX;
+}
 
 // NULL if there is no room.
 void *memory_alloc(size_t size);

@@ -36,6 +36,9 @@ void thread_sleep(void);
 void thread_wake_sleepers(void);
 
 void thread_await_inputs(void);
+void thread_release_next(void);
+// Fails if the access races with an earlier kernel.
+void thread_access(const void *memory, size_t size, bool writes);
 
 // Until a copy is awaited, its target holds poison. A NULL source gives zeros.
 void thread_copy_async(void *shared, const void *global, size_t size);

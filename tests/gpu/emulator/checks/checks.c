@@ -1,11 +1,14 @@
 // The emulator is worth only what it catches.
 #include <signal.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/checked.h"
 #include "gpu/emulator/checks/faults.h"
 #include "gpu/emulator/grid.h"
+#include "gpu/emulator/memory.h"
+#include "gpu/emulator/overlap.h"
 #include "gpu/emulator/sanitizer.h"
 #include "support/unit.h"
 
@@ -22,7 +25,7 @@ static const char *reverse(Fault fault, bool backwards) {
     }
     Grid grid = {{2, 1, 1}, REVERSED_THREADS, WORDS * sizeof *in};
     const char *failure =
-        grid_run(emulated_reverse, &(ReverseTask){in, out, fault}, grid, backwards);
+        grid_run(emulated_reverse, &(ReverseTask){in, out, fault, false}, grid, backwards);
     for (size_t i = 0; !failure && i < WORDS; i++) {
         failure = out[i] == in[WORDS - 1 - i] ? NULL : "wrong";
     }
@@ -48,6 +51,35 @@ static void faults_of_kernels_show(void **state) {
             assert_string_equal(reverse(FAULT_NONE, i % 2), "right");
         }
     }
+}
+
+// The first of three kernels writes what the last reads.
+static const char *run_chain(bool middle_releases_early, Fault last_fault) {
+    uint32_t *memory = memory_alloc(4 * WORDS * sizeof *memory);
+    memory_set_open(true);
+    ReverseTask tasks[] = {{memory, memory + WORDS, FAULT_NONE, true},
+                           {memory, memory + 2 * WORDS, FAULT_NONE, middle_releases_early},
+                           {memory + WORDS, memory + 3 * WORDS, last_fault, true}};
+    Grid grid = {{1, 1, 1}, REVERSED_THREADS, WORDS * sizeof *memory};
+    const char *failure = NULL;
+    for (size_t i = 0; i < COUNT_OF(tasks) && !failure; i++) {
+        overlap_start_kernel(i > 0);
+        failure = grid_run(emulated_reverse, &tasks[i], grid, false);
+    }
+    memory_set_open(false);
+    memory_free(memory);
+    return failure ? failure : "right";
+}
+
+static void races_between_kernels_show(void **state) {
+    (void)state;
+#ifndef ACCESSES_ARE_REPORTED
+    skip();
+#endif
+    assert_string_equal(run_chain(true, FAULT_NONE), "right");
+    assert_string_equal(run_chain(false, FAULT_EARLY_READ), "right");
+    assert_non_null(strstr(run_chain(true, FAULT_EARLY_READ), "a kernel that may still run"));
+    assert_string_equal(run_chain(false, FAULT_EARLY_WRITE), "it wrote before await_inputs()");
 }
 
 static Driver *open_driver(Budget *budget) {
@@ -118,6 +150,7 @@ static void bad_accesses_end_the_process(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(faults_of_kernels_show),
+        cmocka_unit_test(races_between_kernels_show),
         cmocka_unit_test(pinned_memory_is_read_and_written_late),
         cmocka_unit_test(bad_accesses_end_the_process),
     };

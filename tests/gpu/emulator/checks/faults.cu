@@ -2,6 +2,15 @@
 #include "gpu/emulator/checks/faults.h"
 
 KERNEL(reverse, ReverseTask, REVERSED_THREADS, 1) {
+    if (task.releases_early) {
+        release_next();
+    }
+    if (task.fault == FAULT_EARLY_READ) {
+        *(uint32_t *)shared_memory() = task.in[0];
+    }
+    if (task.fault == FAULT_EARLY_WRITE) {
+        task.out[0] = 0;
+    }
     if (task.fault != FAULT_NO_AWAIT_INPUTS) {
         await_inputs();
     }

@@ -12,6 +12,8 @@ typedef enum {
     FAULT_SHARED_OVERRUN,
     FAULT_MISALIGNED_COPY,
     FAULT_MISALIGNED_VECTOR,
+    FAULT_EARLY_READ,
+    FAULT_EARLY_WRITE,
 } Fault;
 
 #define REVERSED_THREADS 64
@@ -21,4 +23,5 @@ typedef struct {
     const uint32_t *in;
     uint32_t *out;
     Fault fault;
+    uint32_t releases_early;
 } ReverseTask;

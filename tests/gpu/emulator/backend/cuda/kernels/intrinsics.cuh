@@ -30,6 +30,7 @@ DEVICE void await_inputs() {
 }
 
 DEVICE void release_next() {
+    thread_release_next();
 }
 
 // Until the end of the launch.
