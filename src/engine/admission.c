@@ -28,14 +28,17 @@ static bool check_queue(const Admission *admission, Error *error) {
                      queued);
 }
 
+static size_t room(const Admission *admission) {
+    size_t held = model_host_state_size(admission->model) + admission->cache_overhead;
+    return size_add(budget_left(admission->budget), held);
+}
+
 // Sequences can be paused, but a waiting request keeps its own memory. So requests must leave
 // enough for the longest sequence to finish alone.
 static bool check_memory(const Admission *admission, size_t longest, Error *error) {
-    const Model *model = admission->model;
     size_t live = admission->accepted - admission->dequeued + admission->stats.active +
                   admission->stats.paused;
-    size_t room = size_add(budget_left(admission->budget), model_host_state_size(model));
-    return live == 0 || room >= model_host_sequence_cost(model, longest) ||
+    return live == 0 || room(admission) >= model_host_sequence_cost(admission->model, longest) ||
            error_set(error, ERROR_QUEUE_FULL,
                      "the queue is full: the memory beside %zu requests is kept for a sequence of "
                      "%zu tokens; try again later, or raise --mem-limit",
@@ -60,11 +63,19 @@ void admission_update(Admission *admission, const SchedulerReport *report) {
     admission->stats = report->stats;
     admission->dequeued = report->dequeued;
     admission->lacks_memory = report->lacks_memory;
+    admission->cache_overhead = report->cache_overhead;
     admission->longest = report->longest;
     if (report->received == admission->accepted) {
         admission->longest_arriving = 0;
     }
     pthread_mutex_unlock(&admission->lock);
+}
+
+size_t admission_room(Admission *admission) {
+    pthread_mutex_lock(&admission->lock);
+    size_t size = room(admission);
+    pthread_mutex_unlock(&admission->lock);
+    return size;
 }
 
 EngineStats admission_stats(Admission *admission) {

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t accepted;
     uint64_t dequeued;
     bool lacks_memory;
+    size_t cache_overhead;
     size_t longest;          // Of the jobs that the scheduler has,
     size_t longest_arriving; // and of those on their way to it.
 } Admission;
@@ -25,6 +26,7 @@ typedef struct {
     uint64_t dequeued; // Those of them that have begun, or never will.
     bool lacks_memory; // To begin the next.
     size_t longest;    // The most tokens that any of its jobs may reach.
+    size_t cache_overhead;
 } SchedulerReport;
 
 void admission_init(Admission *admission, Budget *budget, const Model *model,
@@ -34,4 +36,6 @@ void admission_free(Admission *admission);
 // Counts the job as queued, or gives ERROR_QUEUE_FULL.
 bool admission_accept(Admission *admission, const Job *job, Error *error);
 void admission_update(Admission *admission, const SchedulerReport *report);
+// The memory that would be free with no sequence running or cached.
+size_t admission_room(Admission *admission);
 EngineStats admission_stats(Admission *admission);

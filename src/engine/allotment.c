@@ -12,7 +12,8 @@
 
 void allotment_choose_headroom(Allotment *allotment) {
     const StateStore *store = allotment->store;
-    size_t room = size_add(budget_left(store->budget), model_host_state_size(store->model));
+    size_t held = model_host_state_size(store->model) + state_store_overhead(store);
+    size_t room = size_add(budget_left(store->budget), held);
     allotment->headroom = size_min(room / HEADROOM_SHARE, HEADROOM_MOST);
 }
 

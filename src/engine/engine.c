@@ -48,8 +48,8 @@ static void end_with(Engine *engine, const Error *reason) {
 // The engine's own thread evicts where that is safe, and must not wait for itself.
 static bool reclaim(void *context, size_t size) {
     Engine *engine = context;
-    size_t room = size_add(budget_left(engine->budget), model_host_state_size(engine->model));
-    if (is_engine_thread || size > room || engine_stats(engine).cache_entries == 0) {
+    if (is_engine_thread || size > admission_room(&engine->admission) ||
+        engine_stats(engine).cache_entries == 0) {
         return false;
     }
     pthread_mutex_lock(&engine->lock);

@@ -192,6 +192,7 @@ static void send_report(Scheduler *scheduler) {
     stats->paused = scheduler->running.count - stats->active;
     stats->cache_bytes = state_store_trim(store, size_of_running(scheduler));
     stats->cache_entries = store->memory ? prompt_cache_count(store->memory) : 0;
+    scheduler->report.cache_overhead = state_store_overhead(store);
     stats->pauses = scheduler->allotment.pauses;
     stats->evictions = store->evictions;
     stats->disk_hits = store->disk_hits;
@@ -209,7 +210,7 @@ static void prepare_step(Scheduler *scheduler) {
     if (scheduler->now >= scheduler->review_time) {
         review_queue(scheduler, all_are_supplied);
     }
-    state_store_free_up(scheduler->store, scheduler->allotment.headroom);
+    state_store_leave_headroom(scheduler->store, scheduler->allotment.headroom);
     step_plan_fill(&scheduler->plan);
     count_hits(scheduler);
     send_report(scheduler);

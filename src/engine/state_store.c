@@ -3,6 +3,8 @@
 #include "base/checked.h"
 #include "models/saved_state.h"
 
+#define LEAST_HEADROOM_SHARE 8
+
 bool state_store_init(StateStore *store, Budget *budget, Model *model, const EngineOptions *options,
                       Doorbell *bell, Error *error) {
     *store = (StateStore){.budget = budget,
@@ -47,12 +49,27 @@ bool state_store_free_up(StateStore *store, size_t size) {
     return true;
 }
 
-size_t state_store_trim(StateStore *store, size_t running) {
-    while (model_state_size(store->model) > size_add(running, store->memory_limit) &&
-           evict(store)) {
+void state_store_leave_headroom(StateStore *store, size_t size) {
+    while (store->memory && prompt_cache_count(store->memory) > 1 &&
+           budget_left(store->budget) < size) {
+        evict(store);
     }
-    size_t all = model_state_size(store->model);
-    return all - size_min(all, running);
+    state_store_free_up(store, size / LEAST_HEADROOM_SHARE);
+}
+
+size_t state_store_overhead(const StateStore *store) {
+    return store->memory ? prompt_cache_overhead(store->memory) : 0;
+}
+
+static size_t cached_size(const StateStore *store, size_t running) {
+    size_t pages = model_state_size(store->model);
+    return pages - size_min(pages, running) + state_store_overhead(store);
+}
+
+size_t state_store_trim(StateStore *store, size_t running) {
+    while (cached_size(store, running) > store->memory_limit && evict(store)) {
+    }
+    return cached_size(store, running);
 }
 
 // A choice's prompt and reply, in one array.

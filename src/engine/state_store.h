@@ -36,5 +36,10 @@ void state_store_fail_job(StateStore *store, Job *job, const Error *failure);
 
 // Evicts until the budget has `size` bytes left. False if it never had.
 bool state_store_free_up(StateStore *store, size_t size);
+// The same for requests that have yet to come. The last entry is what the latest conversation goes
+// on from, so it gives way only for a small share of that size.
+void state_store_leave_headroom(StateStore *store, size_t size);
+// Bytes that evicting everything would free beside pages.
+size_t state_store_overhead(const StateStore *store);
 // Evicts down to the limit, and returns what the cache holds beside `running` bytes of sequences.
 size_t state_store_trim(StateStore *store, size_t running);

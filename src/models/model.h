@@ -114,6 +114,8 @@ bool sequence_can_rewind(const Sequence *sequence, size_t length);
 
 // Bytes of the pages that it holds on any device, shared or not.
 size_t sequence_size(const Sequence *sequence);
+// Bytes of its own beside those pages. Truncating does not change them.
+size_t sequence_overhead(const Sequence *sequence);
 // These are safe from any thread. Bytes of all sequences' pages, each counted once:
 size_t model_state_size(const Model *model);
 // The part of that which the model's own budget pays for, and not a GPU's:

@@ -41,18 +41,21 @@ static size_t page_cost(const Model *model, StateKind kind) {
     return size_add(host_page_cost(model, kind), model->sides[SIDE_GPU].page_sizes[kind]);
 }
 
+static size_t table_cost(const Model *model, StateKind kind, size_t capacity) {
+    size_t arrays = 1;
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        arrays += model->sides[side].page_sizes[kind] > 0;
+    }
+    return capacity > 0 ? arrays * budget_cost(capacity * sizeof(void *)) : 0;
+}
+
 size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows) {
     size_t entries = pages_for(model, kind, tokens);
     if (entries == 0) {
         return 0;
     }
-    size_t arrays = 1;
-    for (Side side = 0; side < SIDE_COUNT; side++) {
-        arrays += model->sides[side].page_sizes[kind] > 0;
-    }
     // The arrays of a table double, and one exists twice while it is copied.
-    size_t table =
-        arrays * budget_cost(2 * entries * sizeof(void *)) + budget_cost(entries * sizeof(void *));
+    size_t table = table_cost(model, kind, 2 * entries) + budget_cost(entries * sizeof(void *));
     size_t pages = most_pages(model, kind, tokens, step_rows);
     return size_add(size_mul(pages, host_page_cost(model, kind)), table);
 }
@@ -88,6 +91,14 @@ size_t sequence_size(const Sequence *sequence) {
         if (table->count > table->first) {
             size += (table->count - table->first) * page_cost(sequence->model, kind);
         }
+    }
+    return size;
+}
+
+size_t sequence_overhead(const Sequence *sequence) {
+    size_t size = budget_cost(sizeof *sequence);
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        size += table_cost(sequence->model, kind, sequence->tables[kind].capacity);
     }
     return size;
 }

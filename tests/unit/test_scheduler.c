@@ -344,6 +344,51 @@ static void the_cache_is_evicted_before_anything_is_paused(void **state) {
     }
 }
 
+// The conversation reaches into the eighth of the memory that is kept for requests.
+static void the_last_entry_outlasts_the_headroom(void **state) {
+    (void)state;
+    for (ModelKind kind = 0; kind < KIND_COUNT; kind++) {
+        open_bench(kind, (RigOptions){.room = 4000});
+        for (size_t length = 3500; length <= 3700; length += 100) {
+            Ticket *turn = add_sharing(length, length, 2);
+            finish();
+            assert_true(length == 3500 || job_progress(turn->job).cached >= length - 101);
+            cancel(turn);
+        }
+        close_bench();
+    }
+}
+
+// Each entry has its own copy of the tokens and its own tables, however many pages it shares.
+static void add_branches(size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        Ticket *branch = add_sharing(2048, 2050, 1);
+        finish();
+        cancel(branch);
+    }
+}
+
+static void a_full_cache_turns_no_request_away(void **state) {
+    (void)state;
+    open_bench(KIND_PLAIN, (RigOptions){.room = 4000});
+    add_branches(MOST_JOBS - 2);
+    add(4, 3800);
+    step();
+    add(4, 4);
+    close_bench();
+}
+
+static void the_cap_counts_all_that_entries_hold(void **state) {
+    (void)state;
+    open_bench(KIND_PLAIN, (RigOptions){.engine.cache_memory = 2 * MIB});
+    size_t before = budget_left(&bench.rig.budget);
+    add_branches(MOST_JOBS);
+    size_t held = before - budget_left(&bench.rig.budget);
+    assert_in_range(held, MIB, 2 * MIB);
+    assert_int_equal(finish().cache_bytes, held);
+    close_bench();
+}
+
 static void the_newest_is_paused_and_goes_on(void **state) {
     (void)state;
     for (ModelKind kind = 0; kind < KIND_COUNT; kind++) {
@@ -395,6 +440,9 @@ int main(void) {
         cmocka_unit_test(a_common_prefix_is_computed_once),
         cmocka_unit_test(followers_take_over_from_a_cancelled_leader),
         cmocka_unit_test(the_cache_is_evicted_before_anything_is_paused),
+        cmocka_unit_test(the_last_entry_outlasts_the_headroom),
+        cmocka_unit_test(a_full_cache_turns_no_request_away),
+        cmocka_unit_test(the_cap_counts_all_that_entries_hold),
         cmocka_unit_test(the_newest_is_paused_and_goes_on),
         cmocka_unit_test(the_oldest_waits_for_memory_that_requests_hold),
     };

@@ -31,6 +31,7 @@ typedef struct {
     size_t common;  // With the entry before.
     size_t matched; // With the latest query.
     size_t reply;   // Where its generation prompt began.
+    size_t overhead;
     int64_t used;
     bool is_shared;
     bool is_spare; // Its conversation has gone on, and only an edit would come back to it.
@@ -41,6 +42,7 @@ struct PromptCache {
     bool rewinds;
     int64_t clock;
     size_t count;
+    size_t overhead;
     Entry entries[PROMPT_CACHE_MAX_ENTRIES];
 };
 
@@ -54,6 +56,7 @@ PromptCache *prompt_cache_create(Budget *budget, bool rewinds, Error *error) {
 }
 
 static void remove_entry(PromptCache *cache, Entry *entry) {
+    cache->overhead -= entry->overhead;
     sequence_free(entry->sequence);
     budget_free(entry->tokens);
     size_t after = (size_t)(cache->entries + --cache->count - entry);
@@ -72,6 +75,10 @@ void prompt_cache_free(PromptCache *cache) {
 
 size_t prompt_cache_count(const PromptCache *cache) {
     return cache->count;
+}
+
+size_t prompt_cache_overhead(const PromptCache *cache) {
+    return cache->overhead;
 }
 
 // Sets every entry's `matched`, and returns the largest.
@@ -238,6 +245,9 @@ static void insert_entry(PromptCache *cache, Entry added) {
         memmove(entry + 1, entry, (cache->count - place) * sizeof *entry);
     }
     *entry = added;
+    entry->overhead =
+        budget_cost(added.length * sizeof *added.tokens) + sequence_overhead(added.sequence);
+    cache->overhead += entry->overhead;
     cache->count++;
 }
 

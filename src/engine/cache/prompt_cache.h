@@ -30,3 +30,5 @@ void prompt_cache_put(PromptCache *cache, const Prefix *prefix, Sequence *sequen
 // Drops the least valuable entry, or only its end. False if there is none.
 bool prompt_cache_evict(PromptCache *cache);
 size_t prompt_cache_count(const PromptCache *cache);
+// Bytes that the entries hold beside their pages: tokens and tables, which they never share.
+size_t prompt_cache_overhead(const PromptCache *cache);
