@@ -17,6 +17,11 @@ DEVICE void store_quad(float *values, uint32_t index, Quad quad) {
     ((Quad *)values)[index] = quad;
 }
 
+// For a page, which this step does not read again. nvcc would split a plain store to one in four.
+DEVICE void keep_quad(float *values, uint32_t index, Quad quad) {
+    __stcs((float4 *)values + index, make_float4(quad.at[0], quad.at[1], quad.at[2], quad.at[3]));
+}
+
 DEVICE DeltaHeadState *head_state(const DeltaLayer &layer, uint8_t *page, uint32_t head) {
     return (DeltaHeadState *)(in_global(page) + layer.page_offset) + head;
 }

@@ -105,8 +105,8 @@ struct Stepper {
 #pragma unroll
         for (int i = 0; i < DELTA_PART_ROWS; i++) {
             const float *row = matrix.rows[i];
-            store_quad(state.matrix[warp_index()][i][0], lane_index(),
-                       {{row[0], row[1], row[2], row[3]}});
+            keep_quad(state.matrix[warp_index()][i][0], lane_index(),
+                      {{row[0], row[1], row[2], row[3]}});
         }
     }
 
@@ -129,7 +129,7 @@ struct Stepper {
     MEMBER void convolve_vector(uint32_t place, Quad latest) {
         uint32_t vector = warp_index();
         store_quad(shared.inputs[place][vector], lane_index(), latest);
-        store_quad(state.inputs[place][vector], lane_index(), latest);
+        keep_quad(state.inputs[place][vector], lane_index(), latest);
         Quad inputs[DELTA_GROUP];
         Quad taps[DELTA_GROUP];
 #pragma unroll
@@ -141,7 +141,7 @@ struct Stepper {
         Quad out = convolve(inputs, taps);
         if (vector == DELTA_KEY) {
             store_quad(shared.pending.keys[place], lane_index(), out);
-            store_quad(state.pending.keys[place], lane_index(), out);
+            keep_quad(state.pending.keys[place], lane_index(), out);
         } else {
             store_quad(vector == DELTA_QUERY ? shared.query : shared.value, lane_index(), out);
         }
@@ -226,7 +226,7 @@ struct Stepper {
             surprise.at[i] = fmaf(-factors.recall, recall.at[i], surprise.at[i]);
         }
         store_quad(shared.pending.surprises[place], lane_index(), surprise);
-        store_quad(state.pending.surprises[place], lane_index(), surprise);
+        keep_quad(state.pending.surprises[place], lane_index(), surprise);
         Quad result = mix(place, factors.result);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
@@ -263,9 +263,8 @@ struct Stepper {
         }
     }
 
-    MEMBER void advance(size_t row, uint32_t place, uint32_t later_rows) {
-        RowInputs inputs = read(row);
-        await_copies<0>();
+    // Replaces the inputs with those of the next row.
+    MEMBER void advance(size_t row, uint32_t place, uint32_t later_rows, RowInputs &inputs) {
         __syncthreads();
         if (warp_index() < DELTA_VECTORS) {
             convolve_vector(place, inputs.channels);
@@ -286,6 +285,9 @@ struct Stepper {
                 store_matrix();
             }
         }
+        if (later_rows > 0) {
+            inputs = read(row + 1);
+        }
     }
 };
 
@@ -300,7 +302,10 @@ KERNEL(delta_step, DeltaStepTask, DELTA_STEP_THREADS, 2) {
     stepper.fetch_tokens(run.first_slot % DELTA_GROUP);
     stepper.load_matrix();
     await_inputs();
+    RowInputs inputs = stepper.read(run.first_row);
+    await_copies<0>();
     for (uint32_t i = 0; i < run.rows; i++) {
-        stepper.advance(run.first_row + i, (run.first_slot + i) % DELTA_GROUP, run.rows - 1 - i);
+        stepper.advance(run.first_row + i, (run.first_slot + i) % DELTA_GROUP, run.rows - 1 - i,
+                        inputs);
     }
 }
