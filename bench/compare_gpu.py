@@ -47,12 +47,13 @@ def print_row(name: str, ours: float, theirs: float, note: str = "") -> None:
 class Comparison:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.args = args
+        self.program = args.apus.absolute()
         self.model = folder / "model"
         self.twin = folder / "twin.gguf"
 
     def write_models(self) -> None:
         if not self.model.exists():
-            run(self.args.apus, "synth", self.args.config, "--out", self.model)
+            run(self.program, "synth", self.args.config, "--out", self.model)
         if not self.twin.exists():
             write_twin(json.loads(self.args.config.read_text()), self.twin, None)
 
@@ -60,7 +61,7 @@ class Comparison:
         model = ("--model", self.model, "--device", "cuda")
         sizes = ("--prompt-tokens", prompt, "--decode-tokens", decode, "--repeat", repeat)
         output, mib = watch_memory(
-            lambda: run(self.args.apus, "bench", *model, *sizes, *flags, "--json")
+            lambda: run(self.program, "bench", *model, *sizes, *flags, "--json")
         )
         report = json.loads(output)
         rates = [report[phase]["tokens_per_second"] for phase in ("prefill", "decode")]

@@ -3,12 +3,15 @@
 
 // Up to here, few choices share an expert, and grouping them would cost more than it saves.
 #define MOST_UNGROUPED_CHOICES 32
+// Up to so many choices an expert, most of its groups would fill under half of a wide block.
+#define MOST_USES_FOR_FEW 16
 
 _Static_assert(ROUTING_MOST_CHOSEN == MAX_CHOSEN_EXPERTS, "the kernel holds every choice");
 
 typedef struct {
     uint32_t choices;
     bool are_grouped;
+    uint32_t group_tokens;
     uint32_t group_count; // Enough for any routing.
     uint32_t *experts;
     float *weights;
@@ -20,12 +23,14 @@ static Routes carve_routes(Cuda *cuda, const Experts *experts, size_t rows) {
     Carver area = {cuda, AREA_ROUTES, 0};
     size_t choices = rows * experts->chosen;
     Routes routes = {.choices = (uint32_t)choices, .are_grouped = choices > MOST_UNGROUPED_CHOICES};
-    size_t groups = size_min(choices, choices / WIDE_TOKENS + experts->bank.count);
-    routes.group_count = (uint32_t)(routes.are_grouped ? groups : choices);
+    size_t count = experts->bank.count;
+    size_t wide_tokens = choices <= MOST_USES_FOR_FEW * count ? WIDE_FEW_TOKENS : WIDE_TOKENS;
+    routes.group_tokens = routes.are_grouped ? (uint32_t)wide_tokens : 1;
+    routes.group_count = (uint32_t)size_min(choices, choices / routes.group_tokens + count);
     routes.experts = carve(&area, choices * sizeof *routes.experts);
     routes.weights = carve(&area, choices * sizeof *routes.weights);
     routes.grouped = carve(&area, choices * sizeof *routes.grouped);
-    routes.groups = carve(&area, size_max(groups, MOST_UNGROUPED_CHOICES) * sizeof *routes.groups);
+    routes.groups = carve(&area, choices * sizeof *routes.groups);
     return routes;
 }
 
@@ -35,7 +40,7 @@ static void group_choices(Cuda *cuda, const Experts *experts, const Routes *rout
                       .groups = routes->groups,
                       .choices = routes->choices,
                       .count = (uint32_t)experts->bank.count,
-                      .group_tokens = WIDE_TOKENS,
+                      .group_tokens = routes->group_tokens,
                       .group_count = routes->group_count};
     Grid grid = grid_of(1, 1, GROUP_THREADS);
     grid.shared_size = task.count * sizeof(uint32_t);
@@ -89,7 +94,7 @@ void cuda_run_experts(Backend *backend, const Experts *experts, ExpertSource *so
     Carver scratch = {cuda, AREA_SCRATCH, 0};
     float *results = carve(&scratch, size_mul(routes.choices, width * sizeof *results));
     ProductTask base = {.tokens = routes.choices,
-                        .group_tokens = routes.are_grouped ? WIDE_TOKENS : 1,
+                        .group_tokens = routes.group_tokens,
                         .group_count = routes.group_count,
                         .groups = routes.groups,
                         .grouped = routes.are_grouped ? routes.grouped : NULL,

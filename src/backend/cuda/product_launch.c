@@ -4,7 +4,10 @@
 #define SHORTEST_SEGMENT 4
 // Groups of tokens that pass over the weights together.
 #define BAND_GROUPS 16
-#define FEWEST_WIDE_WARPS 4
+// The narrow kernel is cut into so many blocks a multiprocessor, which leaves room for the next.
+#define NARROW_BLOCKS 3
+#define NARROW_MOST_TOKENS_SIZE (48 * KIB)
+#define NARROW_MOST_SUMS_SIZE (16 * KIB)
 
 // It decides the bits, so it may depend on nothing but the columns.
 static uint32_t count_segments(size_t blocks) {
@@ -53,47 +56,59 @@ static Grid lay_out(ProductTask *task, size_t strip_rows, size_t threads) {
     return grid_of(cut_strips(task, strip_rows) * task->band, bands, threads);
 }
 
-static size_t narrow_ring_size(const ProductTask *task) {
-    size_t parts = task->paired ? 2 : 1;
-    size_t stages =
-        size_min(NARROW_STAGES(task->common), size_div_up(task->blocks, task->segments));
-    size_t stage = parts * task->record_size + (size_t)task->group_tokens * NARROW_TOKEN_PITCH;
-    return size_max(stages * stage, parts * NARROW_TOKENS * TILE_ROWS * sizeof(float));
+static size_t narrow_tokens_size(const ProductTask *task) {
+    return task->group_tokens * ((size_t)task->blocks * TOKEN_BLOCK_SIZE + NARROW_TOKEN_PADDING);
+}
+
+static size_t narrow_fixed_size(const ProductTask *task) {
+    return (size_t)NARROW_WARPS * NARROW_STAGES * task->record_size + narrow_tokens_size(task);
 }
 
 static bool suits_narrow(const Cuda *cuda, const ProductTask *task) {
     return task->group_tokens <= NARROW_TOKENS &&
-           NARROW_WARPS * narrow_ring_size(task) <= cuda->options.card.shared_size;
+           narrow_tokens_size(task) <= NARROW_MOST_TOKENS_SIZE &&
+           narrow_fixed_size(task) + NARROW_MOST_SUMS_SIZE + 2 * KIB <=
+               cuda->options.card.shared_size;
 }
 
+// One token is quicker encoded again by every block than by a kernel of its own.
+static void absorb_encoding(Cuda *cuda, ProductTask *task) {
+    const EncodeTask *last = launches_last(cuda, KERNEL_encode_rows);
+    bool can =
+        last && last->out == task->input && task->group_tokens == 1 && last->input.width % 4 == 0;
+    for (size_t i = 0; can && i < task->count; i++) {
+        can = task->matrices[i].out != last->input.values;
+    }
+    if (can) {
+        task->unencoded = last->input;
+        launches_drop_last(cuda);
+    }
+}
+
+// Each warp of a block gets the same number of segments.
 static void launch_narrow(Cuda *cuda, ProductTask *task) {
-    task->ring_size = (uint32_t)narrow_ring_size(task);
-    size_t strip_rows = (size_t)NARROW_WARPS / task->segments * TILE_ROWS;
-    Grid grid = lay_out(task, strip_rows, (size_t)NARROW_WARPS * WARP_LANES);
-    grid.shared_size = NARROW_WARPS * task->ring_size;
-    (task->paired ? launch_multiply_narrow_pair : launch_multiply_narrow)(cuda, grid, task);
+    size_t tile_segments = (size_t)task->segments << task->paired;
+    size_t tile_size = tile_segments * task->group_tokens * TILE_ROWS * sizeof(float);
+    size_t multiple = size_div_up(NARROW_WARPS, tile_segments);
+    size_t tiles = size_div_up(cut_strips(task, TILE_ROWS) * task->group_count,
+                               NARROW_BLOCKS * cuda->options.card.multiprocessors);
+    task->strip_tiles = (uint32_t)size_min(size_round_up(tiles, multiple),
+                                           NARROW_MOST_SUMS_SIZE / tile_size / multiple * multiple);
+    Grid grid = lay_out(task, (size_t)task->strip_tiles * TILE_ROWS, ROW_THREADS);
+    grid.shared_size = (uint32_t)(narrow_fixed_size(task) + task->strip_tiles * tile_size);
+    absorb_encoding(cuda, task);
+    launch_multiply_narrow(cuda, grid, task);
 }
 
-static size_t wide_strip_rows(const ProductTask *task, size_t warps) {
-    return warps * (task->paired ? 1 : 2) * TILE_ROWS;
+static size_t wide_strip_rows(const ProductTask *task) {
+    return (size_t)WIDE_WARPS * (task->paired ? 1 : 2) * TILE_ROWS;
 }
 
-static size_t wide_blocks(ProductTask *task, size_t warps) {
-    return cut_strips(task, wide_strip_rows(task, warps)) * task->group_count;
-}
-
-static size_t wide_shared_size(const ProductTask *task, size_t warps) {
-    size_t stage = (size_t)WIDE_TOKENS * TOKEN_BLOCK_SIZE + warps * 2 * task->record_size;
+// The warps sort their results where the ring was.
+static size_t wide_shared_size(const ProductTask *task, size_t tokens) {
+    size_t stage = tokens * TOKEN_BLOCK_SIZE + (size_t)WIDE_WARPS * 2 * task->record_size;
     return size_max(WIDE_STAGES(task->common) * stage,
-                    warps * WIDE_TOKENS * WIDE_RESULT_PITCH * sizeof(float));
-}
-
-// Larger blocks read their tokens fewer times, if there are enough to fill the card.
-static size_t choose_wide_warps(const Cuda *cuda, ProductTask *task) {
-    const Card *card = &cuda->options.card;
-    bool fits = wide_shared_size(task, WIDE_MOST_WARPS) + KIB <= card->shared_size;
-    bool fills = wide_blocks(task, WIDE_MOST_WARPS) >= 4 * card->multiprocessors;
-    return fits && fills && !task->expert_size ? WIDE_MOST_WARPS : FEWEST_WIDE_WARPS;
+                    WIDE_WARPS * tokens * WIDE_RESULT_PITCH * sizeof(float));
 }
 
 // Room for the product to be split if it had few enough tokens.
@@ -108,23 +123,29 @@ static SplitRoom carve_split_room(Carver *scratch, ProductTask *task) {
     if (task->expert_size || task->segments == 1) {
         return (SplitRoom){0};
     }
-    size_t blocks =
-        size_min(wide_blocks(task, FEWEST_WIDE_WARPS), cuda->options.card.multiprocessors);
-    size_t block_size = (size_t)FEWEST_WIDE_WARPS * 2 * TILE_ROWS * WIDE_TOKENS * sizeof(float);
+    size_t blocks = size_min(cut_strips(task, wide_strip_rows(task)) * task->group_count,
+                             cuda->options.card.multiprocessors);
+    size_t block_size = (size_t)WIDE_WARPS * 2 * TILE_ROWS * WIDE_TOKENS * sizeof(float);
     return (SplitRoom){blocks, carve(scratch, blocks * task->segments * block_size),
                        carve(&(Carver){cuda, AREA_TICKETS, 0}, blocks * sizeof(uint32_t))};
 }
 
 static void launch_wide(Cuda *cuda, ProductTask *task, SplitRoom room) {
-    size_t warps = choose_wide_warps(cuda, task);
-    Grid grid = lay_out(task, wide_strip_rows(task, warps), warps * WARP_LANES);
-    grid.shared_size = (uint32_t)wide_shared_size(task, warps);
+    bool few = task->common && task->group_tokens <= WIDE_FEW_TOKENS;
+    Grid grid = lay_out(task, wide_strip_rows(task), WIDE_THREADS);
+    grid.shared_size = (uint32_t)wide_shared_size(task, few ? WIDE_FEW_TOKENS : WIDE_TOKENS);
     if ((size_t)grid.blocks[0] * grid.blocks[1] <= room.most_blocks) {
         task->partial_sums = room.partial_sums;
         task->tickets = room.tickets;
         grid.blocks[2] = task->segments;
     }
-    (cuda_uses_hopper(cuda) ? launch_multiply_wide_hopper : launch_multiply_wide)(cuda, grid, task);
+    if (few) {
+        launch_multiply_few(cuda, grid, task);
+    } else if (cuda_uses_hopper(cuda)) {
+        launch_multiply_wide_hopper(cuda, grid, task);
+    } else {
+        launch_multiply_wide(cuda, grid, task);
+    }
 }
 
 void product_launch(Carver scratch, ProductTask *task, bool exact) {

@@ -45,14 +45,15 @@ DEVICE float block_sum(float value) {
 }
 
 DEVICE float inverse_rms(float sum_of_squares, uint32_t count, float epsilon) {
-    return 1.0F / sqrtf(sum_of_squares / (float)count + epsilon);
+    return fast_inverse_root(fmaf(sum_of_squares, fast_reciprocal((float)count), epsilon));
 }
 
 // GELU's tanh form is x * sigmoid(2 sqrt(2 / pi) (x + 0.044715 x^3)).
 DEVICE float nonlinear(float x, Nonlinearity nonlinearity) {
     float slope =
         nonlinearity == NONLINEAR_GELU ? fmaf(x * x, -0.102943240F, -2.30220820F) : -LOG2_E;
-    return (nonlinearity == NONLINEAR_SIGMOID ? 1.0F : x) / (1.0F + fast_exp2(x * slope));
+    return (nonlinearity == NONLINEAR_SIGMOID ? 1.0F : x) *
+           fast_reciprocal(1.0F + fast_exp2(x * slope));
 }
 
 // True in the one block of `blocks` that comes last, which then sees what all have written, if it

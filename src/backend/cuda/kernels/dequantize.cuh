@@ -20,21 +20,33 @@ DEVICE constexpr uint32_t bf16_power(int exponent) {
     return (uint32_t)(127 + exponent) << 7;
 }
 
-// The codes of odd pairs stay in the high half of their byte, and their scale makes up for it.
-DEVICE void dequantize_common(uint32_t pairs[RECORD_PAIRS], const uint8_t *record) {
+// Of rows g and g + 8, with the factors above, each as a pair.
+struct PairScaling {
+    uint32_t scale[2];
+    uint32_t bias[2];
+};
+
+// The codes of row g + 8 may be `odd_shift` bits too high.
+DEVICE PairScaling read_bf16_scaling(const uint8_t *entries, int odd_shift) {
     const uint32_t minus_zeros = 0x80008000U;
-    uint4 codes = ((const uint4 *)record)[lane_index()];
-    uint2 entry = ((const uint2 *)(record + sizeof codes * WARP_LANES))[lane_index() / 4];
-    uint32_t scales = fma_bf16_pairs(entry.x, bf16_power(101) | bf16_power(97) << 16, minus_zeros);
+    uint2 entry = ((const uint2 *)entries)[lane_index() / 4];
+    uint32_t scales =
+        fma_bf16_pairs(entry.x, bf16_power(101) | bf16_power(101 - odd_shift) << 16, minus_zeros);
     uint32_t biases = fma_bf16_pairs(entry.y, bf16_power(-32) | bf16_power(-32) << 16, minus_zeros);
-    uint32_t scale[2] = {__byte_perm(scales, 0, 0x1010), __byte_perm(scales, 0, 0x3232)};
-    uint32_t bias[2] = {__byte_perm(biases, 0, 0x1010), __byte_perm(biases, 0, 0x3232)};
+    return {{__byte_perm(scales, 0, 0x1010), __byte_perm(scales, 0, 0x3232)},
+            {__byte_perm(biases, 0, 0x1010), __byte_perm(biases, 0, 0x3232)}};
+}
+
+// The codes of odd pairs stay in the high half of their byte, which saves their shifts.
+DEVICE void dequantize_common(uint32_t pairs[RECORD_PAIRS], const uint8_t *record) {
+    uint4 codes = ((const uint4 *)record)[lane_index()];
+    PairScaling scaling = read_bf16_scaling(record + sizeof codes * WARP_LANES, 4);
     uint32_t words[RECORD_STEPS] = {codes.x, codes.y, codes.z, codes.w};
 #pragma unroll
     for (uint32_t pair = 0; pair < RECORD_PAIRS; pair++) {
         uint32_t word = words[pair / 4] >> (pair % 4 / 2 * 8);
         uint32_t mask = pair % 2 ? 0x00F000F0U : 0x000F000FU;
-        pairs[pair] = fma_bf16_pairs(word & mask, scale[pair % 2], bias[pair % 2]);
+        pairs[pair] = fma_bf16_pairs(word & mask, scaling.scale[pair % 2], scaling.bias[pair % 2]);
     }
 }
 
@@ -86,7 +98,7 @@ DEVICE void read_any_codes(uint32_t pairs[RECORD_PAIRS], const uint8_t *record, 
     }
 }
 
-// Of rows g and g + 8, with the factors above.
+// The same as floats.
 struct Scaling {
     float scale[2];
     float bias[2];
@@ -149,6 +161,14 @@ DEVICE void convert_float_codes(uint32_t pairs[RECORD_PAIRS], uint32_t kind) {
 DEVICE void dequantize_any(uint32_t pairs[RECORD_PAIRS], const uint8_t *record,
                            RecordFormat format) {
     read_any_codes(pairs, record, format.bits);
+    if (format.scales == SCALES_BF16 && format.parts == 1) {
+        PairScaling scaling = read_bf16_scaling(record + entry_offset(format, 0, 0), 0);
+#pragma unroll
+        for (uint32_t i = 0; i < RECORD_PAIRS; i++) {
+            pairs[i] = fma_bf16_pairs(pairs[i], scaling.scale[i % 2], scaling.bias[i % 2]);
+        }
+        return;
+    }
     convert_float_codes(pairs, format.codes);
     if (format.scales == SCALES_NONE) {
         return;

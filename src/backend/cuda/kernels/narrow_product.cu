@@ -1,196 +1,205 @@
-// For a few tokens, where the only cost is to read the weights. Every warp has its records on their
-// way before the kernel's input exists, and needs no barrier until it has its sums.
+// For a few tokens, where the only cost is to read the weights. A warp streams consecutive
+// segments, which are consecutive in memory too, and has the first records on their way before the
+// kernel's input exists.
+//
+// Shared memory is [warp] rings of records, [token] activations, and [segment of the strip][token]
+// [row] sums. In a pair, the gate's segments and warps come before the up projection's.
 #include "backend/cuda/kernels/products.cuh"
+#include "backend/cuda/kernels/rows.cuh"
 
-// Beyond the ring, so many bytes of a segment are asked into the second-level cache.
-#define PREFETCH_SIZE 4096
-#define CACHE_LINE 128
+static_assert(NARROW_WARPS * WARP_LANES == ROW_THREADS, "a block can encode its own token");
 
-template <uint32_t PARTS, bool COMMON> struct NarrowWarp {
-    static constexpr uint32_t STAGES = NARROW_STAGES(COMMON);
+DEVICE uint32_t token_pitch(const ProductTask &task) {
+    return task.blocks * TOKEN_BLOCK_SIZE + NARROW_TOKEN_PADDING;
+}
 
-    const ProductTask &task;
-    const ProductMatrix *matrices; // [PARTS]
-    uint32_t tokens;
-    uint32_t length; // Of the segment, in records.
-    uint32_t record_size;
-    uint32_t stage_size; // Its records, and then its tokens.
+DEVICE uint8_t *staged_tokens(const ProductTask &task) {
+    return shared_memory() + NARROW_WARPS * NARROW_STAGES * task.record_size;
+}
+
+DEVICE float *segment_sums(const ProductTask &task, uint32_t index) {
+    uint8_t *start = staged_tokens(task) + task.group_tokens * token_pitch(task);
+    return (float *)start + index * task.group_tokens * TILE_ROWS;
+}
+
+DEVICE void encode_token(const ProductTask &task, TokenGroup group) {
+    NormedRow<true> row(task.unencoded, token_of(task, group, 0) / task.input_divisor);
+    uint16_t *staged = (uint16_t *)staged_tokens(task);
+    await_inputs();
+    release_next();
+    row.read(task.blocks * BLOCK_COLUMNS,
+             [&](uint32_t i, float4 quad, bool) { store_bf16_quad(staged + own_column(i), quad); });
+}
+
+// Lane i finds token i.
+DEVICE void copy_tokens(const ProductTask &task, TokenGroup group) {
+    uint8_t *staged = staged_tokens(task);
+    uint64_t own_offset = 2 * input_offset(task, token_of(task, group, lane_index()));
+    await_inputs();
+    release_next();
+#pragma unroll 1
+    for (uint32_t i = 0; i < group.count; i++) {
+        const uint8_t *input =
+            (const uint8_t *)task.input + __shfl_sync(ALL_LANES, own_offset, (int)i);
+#pragma unroll 1
+        for (uint32_t at = 16 * threadIdx.x; at < task.blocks * TOKEN_BLOCK_SIZE;
+             at += 16 * ROW_THREADS) {
+            copy_async(staged + i * token_pitch(task) + at, input + at);
+        }
+    }
+    commit_copies();
+    await_copies<0>();
+}
+
+struct NarrowWarp {
+    RecordFormat format;
+    uint32_t segment; // The next, counted through the tiles of the strip.
+    uint32_t end;
+    uint32_t unfetched;  // Records.
+    const uint8_t *next; // The first of them.
     uint8_t *ring;
-    const uint8_t *records[PARTS];
-    const uint8_t *inputs[2]; // This lane's 16 bytes of tokens lane / 8 and lane / 8 + 4.
+    float *sums;
 
-    MEMBER NarrowWarp(const ProductTask &whole, const Share &share, uint32_t tile, uint32_t segment,
-                      uint8_t *own_ring)
-        : task(whole), matrices(whole.matrices + share.matrix), tokens(share.group.count),
-          record_size(COMMON ? COMMON_RECORD_SIZE : whole.record_size),
-          stage_size(PARTS * record_size + whole.group_tokens * NARROW_TOKEN_PITCH),
-          ring(own_ring) {
-        uint32_t first = segment_start(task, segment);
-        length = segment_start(task, segment + 1) - first;
-#pragma unroll
-        for (uint32_t part = 0; part < PARTS; part++) {
-            records[part] =
-                tile_at(task, matrices[part], share.group, tile) + first * size_of(part);
+    MEMBER static uint32_t record_of(const ProductTask &task, uint32_t index) {
+        return index * task.blocks >> segment_shift(task);
+    }
+
+    MEMBER NarrowWarp(const ProductTask &task, const Share &share) {
+        uint32_t own = (task.strip_tiles * task.segments << task.paired) / NARROW_WARPS;
+        uint32_t part = (warp_index() << task.paired) / NARROW_WARPS;
+        const ProductMatrix &matrix = task.matrices[share.matrix + part];
+        uint32_t first_tile = share.strip * task.strip_tiles;
+        uint32_t tiles = (matrix.rows + TILE_ROWS - 1) / TILE_ROWS;
+        format = matrix.format;
+        segment = (warp_index() - part * NARROW_WARPS / 2) * own;
+        end = max(segment, min(segment + own, (tiles - min(tiles, first_tile)) * task.segments));
+        unfetched = record_of(task, end) - record_of(task, segment);
+        next =
+            tile_at(task, matrix, share.group, first_tile) + record_of(task, segment) * format.size;
+        ring = shared_memory() + warp_index() * NARROW_STAGES * task.record_size;
+        sums = segment_sums(task, warp_index() * own);
+    }
+
+    template <bool COMMON> MEMBER uint32_t record_size() const {
+        return COMMON ? COMMON_RECORD_SIZE : format.size;
+    }
+
+    template <bool COMMON> MEMBER void fetch(uint8_t *stage) {
+        if (unfetched > 0) {
+            fetch_record<COMMON>(stage, next, format);
+            next += record_size<COMMON>();
+            unfetched--;
         }
+        commit_copies();
+    }
+
+    template <bool COMMON> MEMBER void start() {
 #pragma unroll
-        for (uint32_t i = 0; i < 2; i++) {
-            uint32_t token = token_of(task, share.group, lane_index() / 8 + 4 * i);
-            size_t offset =
-                input_offset(task, token) + first * BLOCK_COLUMNS + lane_index() % 8 * 8;
-            inputs[i] = (const uint8_t *)task.input + 2 * offset;
+        for (uint32_t stage = 0; stage < NARROW_STAGES; stage++) {
+            fetch<COMMON>(ring + stage * record_size<COMMON>());
         }
     }
 
-    MEMBER uint32_t size_of(uint32_t part) const {
-        return COMMON ? COMMON_RECORD_SIZE : matrices[part].format.size;
-    }
-
-    MEMBER void fetch_weights(uint32_t block, uint8_t *stage) const {
-#pragma unroll
-        for (uint32_t part = 0; part < PARTS; part++) {
-            fetch_record<COMMON>(stage + part * record_size, records[part] + block * size_of(part),
-                                 matrices[part].format);
-        }
-    }
-
-    MEMBER void fetch_tokens(uint32_t block, uint8_t *stage) const {
-#pragma unroll
-        for (uint32_t i = 0; i < 2; i++) {
-            uint32_t token = lane_index() / 8 + 4 * i;
-            if (token < tokens) {
-                copy_async(stage + PARTS * record_size + token * NARROW_TOKEN_PITCH +
-                               lane_index() % 8 * 16,
-                           inputs[i] + block * TOKEN_BLOCK_SIZE);
-            }
-        }
-    }
-
-    MEMBER void prefetch_weights() const {
-#pragma unroll
-        for (uint32_t part = 0; part < PARTS; part++) {
-            uint32_t at = STAGES * size_of(part) + lane_index() * CACHE_LINE;
-            if (at < length * size_of(part) && lane_index() * CACHE_LINE < PREFETCH_SIZE / PARTS) {
-                prefetch_line(records[part] + at);
-            }
-        }
-    }
-
-    MEMBER void start() const {
-        for (uint32_t block = 0; block < min(length, STAGES); block++) {
-            fetch_weights(block, ring + block * stage_size);
-        }
-        prefetch_weights();
-        await_inputs();
-        release_next();
-#pragma unroll
-        for (uint32_t block = 0; block < STAGES; block++) {
-            if (block < length) {
-                fetch_tokens(block, ring + block * stage_size);
-            }
-            commit_copies();
-        }
-    }
-
-    MEMBER void multiply_stage(float sums[PARTS][4], const uint8_t *stage) const {
-        const uint8_t *row = stage + PARTS * record_size +
-                             min(lane_index() % 8, tokens - 1) * NARROW_TOKEN_PITCH +
-                             lane_index() / 8 * 16;
+    template <bool COMMON>
+    MEMBER void multiply_record(float own_sums[4], const uint8_t *stage,
+                                const uint8_t *tokens) const {
         uint32_t b[2 * RECORD_STEPS];
-        load_matrices(b, row);
-        load_matrices(b + 4, row + TOKEN_BLOCK_SIZE / 2);
+        uint32_t pairs[RECORD_PAIRS];
+        load_matrices(b, tokens);
+        load_matrices(b + 4, tokens + TOKEN_BLOCK_SIZE / 2);
+        dequantize<COMMON>(pairs, stage, format);
 #pragma unroll
-        for (uint32_t part = 0; part < PARTS; part++) {
-            uint32_t pairs[RECORD_PAIRS];
-            dequantize<COMMON>(pairs, stage + part * record_size, matrices[part].format);
-#pragma unroll
-            for (uint32_t step = 0; step < RECORD_STEPS; step++) {
-                mma_bf16(sums[part], pairs + 4 * step, b[2 * step], b[2 * step + 1]);
-            }
+        for (uint32_t step = 0; step < RECORD_STEPS; step++) {
+            mma_bf16(own_sums, pairs + 4 * step, b[2 * step], b[2 * step + 1]);
         }
     }
 
-    // Leaves [PARTS][token][row] sums at the start of the ring.
-    MEMBER void run() const {
-        start();
-        float sums[PARTS][4] = {};
-        uint8_t *stage = ring;
-        for (uint32_t block = 0; block < length; block++) {
-            await_copies<STAGES - 1>();
-            __syncwarp();
-            multiply_stage(sums, stage);
-            __syncwarp();
-            if (block + STAGES < length) {
-                fetch_weights(block + STAGES, stage);
-                fetch_tokens(block + STAGES, stage);
-            }
-            commit_copies();
-            stage = stage == ring + (STAGES - 1) * stage_size ? ring : stage + stage_size;
-        }
+    MEMBER void keep_sums(const ProductTask &task, const float own_sums[4]) {
 #pragma unroll
-        for (uint32_t i = 0; i < 4 * PARTS; i++) {
+        for (uint32_t i = 0; i < 4; i++) {
             uint32_t token = lane_index() % 4 * 2 + i % 2;
-            uint32_t row = lane_index() / 4 + i % 4 / 2 * 8;
-            ((float *)ring)[(i / 4 * NARROW_TOKENS + token) * TILE_ROWS + row] = sums[i / 4][i % 4];
+            if (token < task.group_tokens) {
+                sums[token * TILE_ROWS + lane_index() / 4 + i / 2 * 8] = own_sums[i];
+            }
+        }
+        sums += task.group_tokens * TILE_ROWS;
+    }
+
+    template <bool COMMON> MEMBER void run(const ProductTask &task, TokenGroup group) {
+        const uint8_t *own_tokens = staged_tokens(task) +
+                                    min(lane_index() % 8, group.count - 1) * token_pitch(task) +
+                                    lane_index() / 8 * 16;
+        uint8_t *stage = ring;
+        uint8_t *last_stage = ring + (NARROW_STAGES - 1) * record_size<COMMON>();
+        for (; segment < end; segment++) {
+            uint32_t index = segment & (task.segments - 1);
+            const uint8_t *tokens = own_tokens + segment_start(task, index) * TOKEN_BLOCK_SIZE;
+            const uint8_t *tokens_end =
+                own_tokens + segment_start(task, index + 1) * TOKEN_BLOCK_SIZE;
+            float own_sums[4] = {};
+#pragma unroll 1
+            do {
+                await_copies<NARROW_STAGES - 1>();
+                __syncwarp();
+                multiply_record<COMMON>(own_sums, stage, tokens);
+                __syncwarp();
+                fetch<COMMON>(stage);
+                stage = stage == last_stage ? ring : stage + record_size<COMMON>();
+                tokens += TOKEN_BLOCK_SIZE;
+            } while (tokens != tokens_end);
+            keep_sums(task, own_sums);
         }
     }
 };
 
-DEVICE float add_segments(const ProductTask &task, const uint8_t *rings, uint32_t index) {
+// `tile` counts within the strip, and on through the up projection's.
+DEVICE float add_segments(const ProductTask &task, uint32_t tile, uint32_t token) {
+    const float *sums =
+        segment_sums(task, tile * task.segments) + token * TILE_ROWS + threadIdx.x % TILE_ROWS;
     float total = 0;
 #pragma unroll
     for (uint32_t segment = 0; segment < MOST_SEGMENTS; segment++) {
         if (segment < task.segments) {
-            total += ((const float *)(rings + segment * task.ring_size))[index];
+            total += sums[segment * task.group_tokens * TILE_ROWS];
         }
     }
     return total;
 }
 
-template <uint32_t PARTS> DEVICE void finish_tiles(const ProductTask &task, const Share &share) {
+DEVICE void finish_strip(const ProductTask &task, const Share &share) {
     const ProductMatrix *matrices = task.matrices + share.matrix;
-    uint32_t tiles = NARROW_WARPS / task.segments;
-    uint32_t place = threadIdx.x % (tiles * TILE_ROWS);
-    uint32_t row = share.strip * tiles * TILE_ROWS + place;
-    const uint8_t *rings = shared_memory() + place / TILE_ROWS * task.segments * task.ring_size;
-    if (row >= (PARTS == 2 ? task.hidden_stride : matrices->rows)) {
-        return;
-    }
-    for (uint32_t i = threadIdx.x / (tiles * TILE_ROWS); i < share.group.count;
-         i += 2 * task.segments) {
-        uint32_t token = token_of(task, share.group, i);
-        uint32_t index = i * TILE_ROWS + row % TILE_ROWS;
-        float first = RowFinisher(matrices[0], row, false)(add_segments(task, rings, index));
-        if constexpr (PARTS == 2) {
-            float up = add_segments(task, rings, NARROW_TOKENS * TILE_ROWS + index);
-            write_hidden(task, token, row, first, RowFinisher(matrices[1], row, false)(up));
+    uint32_t count = share.group.count;
+    for (uint32_t i = threadIdx.x / TILE_ROWS; i < task.strip_tiles * count;
+         i += ROW_THREADS / TILE_ROWS) {
+        uint32_t tile = count == 1 ? i : i / count;
+        uint32_t index = i - tile * count;
+        uint32_t row =
+            (share.strip * task.strip_tiles + tile) * TILE_ROWS + threadIdx.x % TILE_ROWS;
+        if (row >= (task.paired ? task.hidden_stride : matrices->rows)) {
+            return;
+        }
+        uint32_t token = token_of(task, share.group, index);
+        float value = RowFinisher(matrices[0], row, false)(add_segments(task, tile, index));
+        if (task.paired) {
+            float up = add_segments(task, task.strip_tiles + tile, index);
+            write_hidden(task, token, row, value, RowFinisher(matrices[1], row, false)(up));
         } else {
-            write_output(task, matrices[0], token, row, first);
+            write_output(task, matrices[0], token, row, value);
         }
     }
 }
 
-template <uint32_t PARTS> DEVICE void multiply_narrow(const ProductTask &task) {
+KERNEL(multiply_narrow, ProductTask, ROW_THREADS, 4) {
     Share share = find_share(task);
     if (share.group.count == 0) {
         await_inputs();
         return;
     }
-    uint32_t tile = (share.strip * NARROW_WARPS + warp_index()) / task.segments;
-    uint32_t segment = warp_index() % task.segments;
-    uint8_t *ring = shared_memory() + warp_index() * task.ring_size;
-    if (task.common) {
-        NarrowWarp<PARTS, true>(task, share, tile, segment, ring).run();
-    } else {
-        NarrowWarp<PARTS, false>(task, share, tile, segment, ring).run();
-    }
+    NarrowWarp warp(task, share);
+    task.common ? warp.start<true>() : warp.start<false>();
+    task.unencoded.values ? encode_token(task, share.group) : copy_tokens(task, share.group);
     __syncthreads();
-    finish_tiles<PARTS>(task, share);
-}
-
-KERNEL(multiply_narrow, ProductTask, NARROW_WARPS *WARP_LANES, 4) {
-    multiply_narrow<1>(task);
-}
-
-KERNEL(multiply_narrow_pair, ProductTask, NARROW_WARPS *WARP_LANES, 4) {
-    multiply_narrow<2>(task);
+    task.common ? warp.run<true>(task, share.group) : warp.run<false>(task, share.group);
+    __syncthreads();
+    finish_strip(task, share);
 }

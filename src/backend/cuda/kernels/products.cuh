@@ -54,9 +54,12 @@ DEVICE const uint8_t *tile_at(const ProductTask &task, const ProductMatrix &matr
     return matrix.data + group.expert * task.expert_size + record * matrix.format.size;
 }
 
-// The number of segments is a power of two.
+DEVICE uint32_t segment_shift(const ProductTask &task) {
+    return 31 - __clz((int)task.segments);
+}
+
 DEVICE uint32_t segment_start(const ProductTask &task, uint32_t segment) {
-    return segment * task.blocks >> (31 - __clz((int)task.segments));
+    return segment * task.blocks >> segment_shift(task);
 }
 
 // Turns one row's sums into outputs.

@@ -7,20 +7,23 @@
 
 #include "backend/cuda/kernels/records.h"
 #include "backend/cuda/kernels/routing.h"
+#include "backend/cuda/kernels/rows.h"
 
 #define PRODUCT_MATRICES 4
 #define MOST_SEGMENTS 8
 #define TOKEN_BLOCK_SIZE 128 // Bytes of a token's activations for one record.
 
-// Narrow: a warp takes one segment of one tile, and streams it through a ring of its own.
+// Narrow: a block holds all of its tokens, and each warp streams some segments through a ring.
 #define NARROW_TOKENS 8
 #define NARROW_WARPS 8
-#define NARROW_TOKEN_PITCH (TOKEN_BLOCK_SIZE + 16)
-#define NARROW_STAGES(common) ((common) ? 6 : 3)
+#define NARROW_STAGES 6
+#define NARROW_TOKEN_PADDING 16 // Bytes, which put the tokens in different banks.
 
 // Wide: a warp takes two tiles, and the block shares its tokens.
 #define WIDE_TOKENS 64
-#define WIDE_MOST_WARPS 8
+#define WIDE_FEW_TOKENS 32 // With the common format, these leave room for twice the blocks.
+#define WIDE_WARPS 4
+#define WIDE_THREADS 128
 #define WIDE_STAGES(common) ((common) ? 6 : 3)
 #define WIDE_RESULT_PITCH (2 * TILE_ROWS + 4) // Floats of a token, as a warp sorts its results.
 
@@ -43,15 +46,17 @@ typedef struct {
     const void *input; // [tokens][blocks * BLOCK_COLUMNS]
     uint32_t count;    // Of the matrices.
     uint32_t blocks;
-    uint32_t segments;
+    uint32_t segments; // A power of two.
     uint32_t tokens;
     uint32_t group_tokens;
     uint32_t group_count;
     uint32_t band;
     uint32_t record_size; // The largest.
     uint32_t common;      // Every matrix has the common format.
-    uint32_t ring_size;   // Of a narrow warp.
+    uint32_t strip_tiles; // Of the narrow kernel.
     uint32_t unused;
+    // If it has values, the narrow kernel encodes its one token from here, and ignores `input`.
+    NormedRows unencoded;
 
     // If `paired`, the two matrices are a gate and an up projection, and the first's `out` is
     // [tokens][hidden_stride] activations of the input's type, padded with zeros.
@@ -79,7 +84,7 @@ typedef struct {
 
 #define PRODUCT_KERNELS(X)               \
     X(multiply_narrow, ProductTask)      \
-    X(multiply_narrow_pair, ProductTask) \
     X(multiply_wide, ProductTask)        \
     X(multiply_wide_hopper, ProductTask) \
+    X(multiply_few, ProductTask)         \
     X(multiply_exact, ProductTask)

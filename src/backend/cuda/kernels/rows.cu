@@ -1,112 +1,68 @@
-#include "backend/cuda/kernels/arithmetic.cuh"
-#include "backend/cuda/kernels/rows.h"
+#include "backend/cuda/kernels/rows.cuh"
 
-// A thread keeps so many of its columns in registers. A decode step waits for every trip to memory,
-// and this leaves one between a row's arrival and its result.
-#define HELD 8
-
-struct NormedRow {
-    const NormedRows &rows;
-    const float *values;
-    float held[HELD];
-    float weights[HELD];
-    float factor;
-
-    MEMBER static uint32_t column(uint32_t i) {
-        return threadIdx.x + i * blockDim.x;
-    }
-
-    MEMBER float weight_at(uint32_t at) const {
-        return rows.weight && rows.epsilon > 0 && at < rows.width ? rows.weight[at] : 1.0F;
-    }
-
-    MEMBER float value_at(uint32_t at) const {
-        return at < rows.width ? values[at] : 0.0F;
-    }
-
-    MEMBER explicit NormedRow(const NormedRows &all)
-        : rows(all), values(all.values + (size_t)blockIdx.x * all.width) {
-#pragma unroll
-        for (uint32_t i = 0; i < HELD; i++) {
-            weights[i] = weight_at(column(i));
-        }
-    }
-
-    MEMBER void read() {
-        float squares = 0;
-#pragma unroll
-        for (uint32_t i = 0; i < HELD; i++) {
-            held[i] = value_at(column(i));
-            squares = fmaf(held[i], held[i], squares);
-        }
-        for (uint32_t at = column(HELD); at < rows.width; at += blockDim.x) {
-            squares = fmaf(values[at], values[at], squares);
-        }
-        factor = rows.epsilon > 0 ? inverse_rms(block_sum(squares), rows.width, rows.epsilon) : 1;
-    }
-
-    MEMBER float normed_held(uint32_t i) const {
-        return held[i] * factor * weights[i];
-    }
-
-    MEMBER float normed_at(uint32_t at) const {
-        return value_at(at) * factor * weight_at(at);
-    }
-};
-
-DEVICE void write_encoded(const EncodeTask &task, uint32_t column, float value) {
-    size_t at = (size_t)blockIdx.x * task.stride + column;
-    if (task.exact) {
-        ((float *)task.out)[at] = value;
+template <bool WHOLE>
+DEVICE void store_quad(float *row, uint32_t column, uint32_t width, float4 quad) {
+    if constexpr (WHOLE) {
+        *(float4 *)(row + column) = quad;
     } else {
-        ((uint16_t *)task.out)[at] = (uint16_t)pack_bf16(value, 0);
-    }
-}
-
-KERNEL(encode_rows, EncodeTask, ROW_MOST_THREADS, 1) {
-    release_next();
-    NormedRow row(task.input);
-    await_inputs();
-    row.read();
+        float values[4] = {quad.x, quad.y, quad.z, quad.w};
 #pragma unroll
-    for (uint32_t i = 0; i < HELD; i++) {
-        if (row.column(i) < task.stride) {
-            write_encoded(task, row.column(i), row.normed_held(i));
+        for (uint32_t i = 0; i < 4; i++) {
+            if (column + i < width) {
+                row[column + i] = values[i];
+            }
         }
     }
-    for (uint32_t at = row.column(HELD); at < task.stride; at += blockDim.x) {
-        write_encoded(task, at, row.normed_at(at));
-    }
 }
 
-KERNEL(sum_rows, SumTask, ROW_MOST_THREADS, 1) {
+template <bool WHOLE> DEVICE void encode_row(const EncodeTask &task) {
+    NormedRow<WHOLE> row(task.input, blockIdx.x);
+    size_t start = (size_t)blockIdx.x * task.stride;
+    await_inputs();
+    row.read(task.stride, [&](uint32_t i, float4 quad, bool) {
+        if (task.exact) {
+            store_quad<WHOLE>((float *)task.out + start, own_column(i), task.stride, quad);
+        } else {
+            store_bf16_quad((uint16_t *)task.out + start + own_column(i), quad);
+        }
+    });
+}
+
+KERNEL(encode_rows, EncodeTask, ROW_THREADS, 4) {
     release_next();
-    NormedRow row(task.term);
+    task.input.width % 4 == 0 ? encode_row<true>(task) : encode_row<false>(task);
+}
+
+template <bool WHOLE> DEVICE void sum_row(const SumTask &task) {
+    NormedRow<WHOLE> row(task.term, blockIdx.x);
     uint32_t width = task.term.width;
+    uint32_t kept_width = task.accumulate ? width : 0;
     float factor = task.factor * (task.scalar ? *task.scalar : 1.0F);
     float *out = task.out + (size_t)blockIdx.x * width;
     await_inputs();
-    float before[HELD];
+    float4 held[HELD_QUADS];
 #pragma unroll
-    for (uint32_t i = 0; i < HELD; i++) {
-        before[i] = task.accumulate && row.column(i) < width ? out[row.column(i)] : 0.0F;
+    for (uint32_t i = 0; i < HELD_QUADS; i++) {
+        held[i] = load_quad<WHOLE>(out, own_column(i), kept_width);
     }
-    float gate = task.gates ? task.gates[blockIdx.x] : 0.0F;
-    row.read();
-    gate = task.gates ? nonlinear(gate, NONLINEAR_SIGMOID) : 1.0F;
-#pragma unroll
-    for (uint32_t i = 0; i < HELD; i++) {
-        if (row.column(i) < width) {
-            out[row.column(i)] = fmaf(row.normed_held(i), gate, before[i]) * factor;
-        }
-    }
-    for (uint32_t at = row.column(HELD); at < width; at += blockDim.x) {
-        out[at] = fmaf(row.normed_at(at), gate, task.accumulate ? out[at] : 0.0F) * factor;
-    }
+    float score = task.gates ? task.gates[blockIdx.x] : 0.0F;
+    row.read(width, [&](uint32_t i, float4 term, bool is_held) {
+        float gate = task.gates ? nonlinear(score, NONLINEAR_SIGMOID) : 1.0F;
+        float4 sum = is_held ? held[i] : load_quad<WHOLE>(out, own_column(i), kept_width);
+        store_quad<WHOLE>(
+            out, own_column(i), width,
+            make_float4(fmaf(term.x, gate, sum.x) * factor, fmaf(term.y, gate, sum.y) * factor,
+                        fmaf(term.z, gate, sum.z) * factor, fmaf(term.w, gate, sum.w) * factor));
+    });
+}
+
+KERNEL(sum_rows, SumTask, ROW_THREADS, 4) {
+    release_next();
+    task.term.width % 4 == 0 ? sum_row<true>(task) : sum_row<false>(task);
 }
 
 // A row may be read for one place and overwritten for the next, so a thread takes them in order.
-KERNEL(keep_rows, KeepTask, ROW_MOST_THREADS, 1) {
+KERNEL(keep_rows, KeepTask, ROW_THREADS, 1) {
     release_next();
     await_inputs();
     uint32_t column = blockIdx.x * blockDim.x + threadIdx.x;

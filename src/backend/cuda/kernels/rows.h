@@ -3,7 +3,7 @@
 
 #include "backend/cuda/kernels/device_row.h"
 
-#define ROW_MOST_THREADS 1024
+#define ROW_THREADS 256
 
 // A row's values, times `weight`, over their root mean square. An `epsilon` of 0 leaves them alone.
 typedef struct {

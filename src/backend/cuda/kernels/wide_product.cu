@@ -20,8 +20,8 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
     // Hopper's tensor cores may still be reading the stage before the current one.
     static constexpr uint32_t AHEAD = STAGES - 2;
     static constexpr uint32_t TOKENS_SIZE = TOKENS * TOKEN_BLOCK_SIZE;
-    // Of the activations, for each thread of the smallest block.
-    static constexpr uint32_t CHUNKS = TOKENS / 16;
+    // Of the activations, for each thread.
+    static constexpr uint32_t CHUNKS = 8 * TOKENS / WIDE_THREADS;
 
     RecordFormat formats[2];
     uint32_t record_size;
@@ -33,7 +33,7 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
     MEMBER WideRing(const ProductTask &task, const Share &share, uint32_t end_block)
         : record_size(COMMON ? COMMON_RECORD_SIZE : task.record_size), end(end_block) {
         own_records = shared_memory() + STAGES * (TOKENS_SIZE + warp_index() * 2 * record_size);
-        uint32_t pair = share.strip * (blockDim.x / WARP_LANES) + warp_index();
+        uint32_t pair = share.strip * WIDE_WARPS + warp_index();
 #pragma unroll
         for (uint32_t i = 0; i < 2; i++) {
             const ProductMatrix &matrix = task.matrices[task.paired ? i : share.matrix];
@@ -42,7 +42,7 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
         }
 #pragma unroll
         for (uint32_t i = 0; i < CHUNKS; i++) {
-            uint32_t token = token_of(task, share.group, (threadIdx.x + i * blockDim.x) / 8);
+            uint32_t token = token_of(task, share.group, (threadIdx.x + i * WIDE_THREADS) / 8);
             inputs[i] =
                 (const uint8_t *)task.input + 2 * input_offset(task, token) + threadIdx.x % 8 * 16;
         }
@@ -68,9 +68,7 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
         uint8_t *own = tokens_at(stage) + 16 * (threadIdx.x ^ threadIdx.x / 8 % 8);
 #pragma unroll
         for (uint32_t i = 0; i < CHUNKS; i++) {
-            if (threadIdx.x + i * blockDim.x < 8 * TOKENS) {
-                copy_async(own + 16 * i * blockDim.x, inputs[i] + block * TOKEN_BLOCK_SIZE);
-            }
+            copy_async(own + 16 * i * WIDE_THREADS, inputs[i] + block * TOKEN_BLOCK_SIZE);
         }
     }
 
@@ -179,24 +177,24 @@ DEVICE void sum_segments(Sums<TOKENS> &totals, const ProductTask &task, const Sh
 template <uint32_t TOKENS>
 DEVICE bool join_segments(Sums<TOKENS> &totals, const ProductTask &task) {
     uint32_t place = blockIdx.y * gridDim.x + blockIdx.x;
-    uint32_t segment_quads = Sums<WIDE_TOKENS>::QUADS * blockDim.x;
+    uint32_t segment_quads = Sums<WIDE_TOKENS>::QUADS * WIDE_THREADS;
     float4 *partial =
         (float4 *)task.partial_sums + (size_t)place * task.segments * segment_quads + threadIdx.x;
 #pragma unroll
     for (uint32_t i = 0; i < totals.QUADS; i++) {
         const float *quad = totals.quad(i);
-        partial[blockIdx.z * segment_quads + i * blockDim.x] =
+        partial[blockIdx.z * segment_quads + i * WIDE_THREADS] =
             make_float4(quad[0], quad[1], quad[2], quad[3]);
     }
     if (!arrives_last(task.tickets + place, task.segments)) {
         return false;
     }
     totals = {};
-#pragma unroll 128 / TOKENS
+#pragma unroll 2
     for (uint32_t segment = 0; segment < task.segments; segment++) {
 #pragma unroll
         for (uint32_t i = 0; i < totals.QUADS; i++) {
-            float4 term = __ldcg(partial + segment * segment_quads + i * blockDim.x);
+            float4 term = __ldcg(partial + segment * segment_quads + i * WIDE_THREADS);
             totals.quad(i)[0] += term.x;
             totals.quad(i)[1] += term.y;
             totals.quad(i)[2] += term.z;
@@ -264,7 +262,23 @@ DEVICE void finish_tiles(const ProductTask &task, const Share &share, uint32_t p
     }
 }
 
-template <bool HOPPER> DEVICE void multiply_wide(const ProductTask &task) {
+// The choice is each block's own, since groups of experts' tokens differ in size.
+template <bool FEW, bool HOPPER>
+DEVICE bool multiply_group(const ProductTask &task, const Share &share, float *results) {
+    if constexpr (!FEW) {
+        if (!task.common) {
+            return multiply_strip<WIDE_TOKENS, false, HOPPER>(task, share, results);
+        }
+        if (share.group.count > WIDE_FEW_TOKENS) {
+            return multiply_strip<WIDE_TOKENS, true, HOPPER>(task, share, results);
+        }
+    } else if (share.group.count <= WIDE_FEW_TOKENS / 2) {
+        return multiply_strip<WIDE_FEW_TOKENS / 2, true, HOPPER>(task, share, results);
+    }
+    return multiply_strip<WIDE_FEW_TOKENS, true, HOPPER>(task, share, results);
+}
+
+template <bool FEW, bool HOPPER> DEVICE void multiply_wide(const ProductTask &task) {
     __shared__ uint32_t tokens[WIDE_TOKENS];
     Share share = find_share(task);
     uint32_t count = share.group.count;
@@ -275,12 +289,10 @@ template <bool HOPPER> DEVICE void multiply_wide(const ProductTask &task) {
     if (threadIdx.x < count) {
         tokens[threadIdx.x] = token_of(task, share.group, threadIdx.x);
     }
-    float *results = (float *)shared_memory() + warp_index() * WIDE_TOKENS * WIDE_RESULT_PITCH;
-    bool has_results = !task.common ? multiply_strip<64, false, HOPPER>(task, share, results)
-                       : count > 32 ? multiply_strip<64, true, HOPPER>(task, share, results)
-                       : count > 16 ? multiply_strip<32, true, HOPPER>(task, share, results)
-                                    : multiply_strip<16, true, HOPPER>(task, share, results);
-    uint32_t pair = share.strip * (blockDim.x / WARP_LANES) + warp_index();
+    uint32_t most_tokens = FEW ? WIDE_FEW_TOKENS : WIDE_TOKENS;
+    float *results = (float *)shared_memory() + warp_index() * most_tokens * WIDE_RESULT_PITCH;
+    bool has_results = multiply_group<FEW, HOPPER>(task, share, results);
+    uint32_t pair = share.strip * WIDE_WARPS + warp_index();
     if (has_results && task.paired) {
         finish_pair(task, share, pair, tokens, results);
     } else if (has_results) {
@@ -288,10 +300,15 @@ template <bool HOPPER> DEVICE void multiply_wide(const ProductTask &task) {
     }
 }
 
-KERNEL(multiply_wide, ProductTask, WIDE_MOST_WARPS *WARP_LANES, 1) {
-    multiply_wide<false>(task);
+KERNEL(multiply_wide, ProductTask, WIDE_THREADS, 2) {
+    multiply_wide<false, false>(task);
 }
 
-KERNEL(multiply_wide_hopper, ProductTask, WIDE_MOST_WARPS *WARP_LANES, 1) {
-    multiply_wide<HAS_WARPGROUPS>(task);
+KERNEL(multiply_wide_hopper, ProductTask, WIDE_THREADS, 2) {
+    multiply_wide<false, HAS_WARPGROUPS>(task);
+}
+
+// So few tokens are no quicker with warpgroups.
+KERNEL(multiply_few, ProductTask, WIDE_THREADS, 4) {
+    multiply_wide<true, false>(task);
 }
