@@ -61,6 +61,24 @@ def time_peer(args: argparse.Namespace, program: Path, twin: Path, *flags: objec
     return Rates(*(statistics.median(json.loads(line)) for line in samples))
 
 
+def time_apus_streams(args: argparse.Namespace, model: Path) -> Rates:
+    setup = ("--model", model, "--device", "cpu", "--threads", args.threads, "--isa", args.isa)
+    sizes = ("--prompt-tokens", args.prompt_tokens, "--decode-tokens", args.decode_tokens)
+    report = json.loads(
+        run(args.apus, "bench", *setup, *sizes, "--streams", args.streams, "--repeat", 1, "--json")
+    )
+    return Rates(report["prefill"]["tokens_per_second"], report["decode"]["tokens_per_second"])
+
+
+def time_peer_streams(args: argparse.Namespace, program: Path, twin: Path) -> Rates:
+    context = args.streams * (args.prompt_tokens + args.decode_tokens)
+    setup = ("-m", twin, "-t", args.threads, "-fa", 1, "-c", context, "--output-format", "jsonl")
+    sizes = ("-npp", args.prompt_tokens, "-ntg", args.decode_tokens, "-npl", args.streams)
+    output = run(program.with_name("llama-batched-bench"), *setup, *sizes)
+    report = json.loads(next(line for line in output.splitlines() if "speed_tg" in line))
+    return Rates(report["speed_pp"], report["speed_tg"])
+
+
 def print_table(rounds: dict[str, list[Rates]]) -> None:
     print("| Tokens a second | Prefill | Decode |\n|---|---|---|")
     for name, rates in rounds.items():
@@ -89,7 +107,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--decode-tokens", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=5, help="turns that each program takes")
     parser.add_argument("--repeat", type=int, default=3, help="runs in a turn")
+    parser.add_argument("--streams", type=int, default=1, help="total rates of so many at once")
     args = parser.parse_args()
+    if args.streams > 1 and (args.ik_llama_cpp or not args.llama_cpp):
+        parser.error("--streams needs llama.cpp, with its llama-batched-bench, as the only peer")
     if not args.llama_cpp and not args.ik_llama_cpp:
         parser.error("name at least one peer")
     return args
@@ -110,6 +131,9 @@ def main() -> None:
             )
         if args.llama_cpp:
             timers["llama.cpp"] = lambda: time_peer(args, args.llama_cpp, twin)
+        if args.streams > 1:
+            timers["Apus"] = lambda: time_apus_streams(args, model)
+            timers["llama.cpp"] = lambda: time_peer_streams(args, args.llama_cpp, twin)
         rounds: dict[str, list[Rates]] = {name: [] for name in timers}
         for _ in range(args.rounds):
             for name, timer in timers.items():
