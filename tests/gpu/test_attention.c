@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "backend/cuda/device.h"
 #include "base/checked.h"
 #include "gpu/support/side.h"
 
@@ -154,6 +155,11 @@ static Scene *open_scene(SideKind kind, Case shape) {
     scene->out = side_alloc(side, out_size);
     scene->staged = side_alloc_host(side, size_max(kv_size, 2 * out_size));
     scene->results = side_alloc_host(side, out_size);
+    if (kind == SIDE_GPU_GENERAL) {
+        // The workspace is then small, and partial results come in waves.
+        cuda_of(side->backend)->options.limits =
+            (StepLimits){rows, SEQUENCES, shape.past + shape.rows};
+    }
     make_pages(scene);
     rehearse(scene, rows);
     return scene;
@@ -331,10 +337,13 @@ static void long_contexts_fold_alike(void **state) {
     Case shape = {.heads = 4, .kv_heads = 1, .size = 16, .pairs = 8, .rows = enough_rows(4)};
     shape.past = 4096 + 256 - shape.rows / 2;
     check_case(shape);
+    shape.window = 200;
+    check_case(shape);
+    shape.window = 0;
     if (gpu_is_slow()) {
         return;
     }
-    shape.past = 120 * 1024 - shape.rows / 2;
+    shape.past = 122880 - shape.rows / 2;
     check_case(shape);
     shape.window = 5000;
     shape.past = 18000;

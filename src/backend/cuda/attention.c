@@ -7,6 +7,8 @@
 // Coarse counts of segments let a graph serve for many tokens.
 #define SMALLEST_BUCKET 8
 #define LARGEST_BUCKET_STEP 32
+// Of `fold_many_segments`, for each multiprocessor.
+#define MOST_FOLD_BLOCKS 16
 // The most blocks in a grid's second dimension.
 #define MOST_BLOCKS_DOWN 65535
 
@@ -180,14 +182,31 @@ static uint32_t few_shared_size(const Attention *attention) {
 }
 
 // Into how many shares to cut each block's keys, so that the longest is about what each place on
-// the card would have with the work spread evenly.
+// the card would have with the work spread evenly. Blocks for half the multiprocessors draw nearly
+// all that memory can give, and save the folds.
 static uint32_t shares_for(const Attention *attention, Wave wave) {
     const Card *card = &attention->cuda->options.card;
     size_t resident = size_min(FEW_RESIDENT_BLOCKS, card->shared_size / few_shared_size(attention));
-    size_t places = card->multiprocessors * resident;
     size_t work = size_max(1, wave.all_tiles * attention->cache->format.heads);
-    size_t shares = places * wave.tiles / work;
-    return (uint32_t)size_max(1, size_min(shares, wave.segments));
+    size_t room = card->multiprocessors * wave.tiles;
+    return (uint32_t)(room < 2 * work ? 1 : size_min(resident * room / work, wave.segments));
+}
+
+// Many segments of few queries are worth the blocks that fetch them all at once.
+static void launch_folds(Cuda *cuda, Wave wave, const AttendTask *task) {
+    const CacheView *cache = &task->store.cache;
+    Grid grid = {
+        {1, (uint32_t)wave.blocks, cache->heads * task->block_queries}, cache->width / 2, 0};
+    size_t across = size_div_up(cache->head_size, WARP_LANES);
+    if (wave.segments <= FOLD_BATCH || across * wave.blocks * grid.blocks[2] >
+                                           MOST_FOLD_BLOCKS * cuda->options.card.multiprocessors) {
+        launch_fold_segments(cuda, grid, task);
+        return;
+    }
+    grid.blocks[0] = (uint32_t)across;
+    grid.threads = (uint32_t)size_min(size_round_up(wave.segments, WARP_LANES), FOLD_MOST_THREADS);
+    grid.shared_size = grid.threads * FOLD_SHARED_EACH;
+    launch_fold_many_segments(cuda, grid, task);
 }
 
 static void launch_wave(Attention *attention, Wave wave) {
@@ -207,11 +226,7 @@ static void launch_wave(Attention *attention, Wave wave) {
     launches_add(attention->cuda, KERNEL_attend_few_64 + attention->width_class, grid, &task,
                  sizeof task);
     if (shares > 1) {
-        size_t threads = size_min(size_round_up(wave.segments, WARP_LANES), FOLD_MOST_THREADS);
-        grid = grid_of(size_div_up(cache->head_size, WARP_LANES), wave.blocks, threads);
-        grid.blocks[2] = cache->heads * task.block_queries;
-        grid.shared_size = grid.threads * FOLD_SHARED_EACH;
-        launch_fold_segments(attention->cuda, grid, &task);
+        launch_folds(attention->cuda, wave, &task);
     }
     attention->task.blocks += wave.blocks;
 }

@@ -83,7 +83,7 @@ typedef struct {
 
 // A softmax over some keys, without its sums.
 typedef struct {
-    float largest;
+    float largest __attribute__((aligned(8)));
     float total;
 } PartialSoftmax;
 
@@ -103,25 +103,28 @@ typedef struct {
     uint32_t segments; // That a query block spans, or more.
 } AttendTask;
 
-// A block folds a warp's worth of columns. It fetches a segment for each thread at a time.
+// In `fold_segments` a block has a query, and a thread two columns and so many segments at a time.
+#define FOLD_BATCH 8
+// In `fold_many_segments` a block has a warp's worth of columns, and fetches a segment a thread.
 #define FOLD_MOST_THREADS 256
 #define FOLD_SHARED_EACH ((WARP_LANES + 4) * 4)
 
 // For F32, a block for each query head of each row.
 #define EXACT_THREADS 256
 
-#define ATTENTION_KERNELS(X)         \
-    X(attend_few_64, AttendTask)     \
-    X(attend_few_128, AttendTask)    \
-    X(attend_few_256, AttendTask)    \
-    X(attend_few_512, AttendTask)    \
-    X(attend_many_64, AttendTask)    \
-    X(attend_many_128, AttendTask)   \
-    X(attend_many_256, AttendTask)   \
-    X(attend_many_512, AttendTask)   \
-    X(attend_hopper_64, AttendTask)  \
-    X(attend_hopper_128, AttendTask) \
-    X(attend_hopper_256, AttendTask) \
-    X(attend_hopper_512, AttendTask) \
-    X(fold_segments, AttendTask)     \
+#define ATTENTION_KERNELS(X)          \
+    X(attend_few_64, AttendTask)      \
+    X(attend_few_128, AttendTask)     \
+    X(attend_few_256, AttendTask)     \
+    X(attend_few_512, AttendTask)     \
+    X(attend_many_64, AttendTask)     \
+    X(attend_many_128, AttendTask)    \
+    X(attend_many_256, AttendTask)    \
+    X(attend_many_512, AttendTask)    \
+    X(attend_hopper_64, AttendTask)   \
+    X(attend_hopper_128, AttendTask)  \
+    X(attend_hopper_256, AttendTask)  \
+    X(attend_hopper_512, AttendTask)  \
+    X(fold_many_segments, AttendTask) \
+    X(fold_segments, AttendTask)      \
     X(attend_exact, AttendTask)

@@ -90,30 +90,89 @@ struct SegmentFolder {
     }
 };
 
-KERNEL(fold_segments, AttendTask, FOLD_MOST_THREADS, 4) {
+// The query that a block folds.
+struct FoldedQuery {
+    bool exists;
+    uint32_t index; // Among the heads of all rows.
+    size_t first;   // Of its partial results.
+    uint32_t count;
+
+    MEMBER explicit FoldedQuery(const AttendTask &task) {
+        const CacheView &cache = task.store.cache;
+        QueryBlock block = task.blocks[blockIdx.y];
+        uint32_t kv_head = blockIdx.z / task.block_queries;
+        uint32_t query = blockIdx.z % task.block_queries;
+        Range segments = segments_of(cache, tiles_of(slots_seen(cache, block)));
+        exists = query < block.count;
+        index = query_index(task, block.first + query, kv_head);
+        first = partials_index(task, kv_head, query);
+        count = segments.end - segments.first;
+    }
+
+    MEMBER float gate_at(const AttendTask &task, uint32_t column) const {
+        return is_gated(task) ? query_gates(task, index)[column] : 0;
+    }
+
+    MEMBER float &out(const AttendTask &task, uint32_t column) const {
+        return task.out[(size_t)index * task.store.cache.head_size + column];
+    }
+};
+
+KERNEL(fold_many_segments, AttendTask, FOLD_MOST_THREADS, 4) {
     release_next();
-    const CacheView &cache = task.store.cache;
-    QueryBlock block = task.blocks[blockIdx.y];
-    uint32_t kv_head = blockIdx.z / task.block_queries;
-    uint32_t query = blockIdx.z % task.block_queries;
-    uint32_t index = query_index(task, block.first + query, kv_head);
+    FoldedQuery query(task);
     uint32_t column = blockIdx.x * WARP_LANES + threadIdx.x;
-    bool writes = warp_index() == 0 && column < cache.head_size;
-    Range segments = segments_of(cache, tiles_of(slots_seen(cache, block)));
-    uint32_t count = segments.end - segments.first;
-    size_t first = partials_index(task, kv_head, query);
+    bool writes = warp_index() == 0 && column < task.store.cache.head_size;
     await_inputs();
-    if (query >= block.count) {
+    if (!query.exists) {
         return;
     }
-    float gate = writes && is_gated(task) ? query_gates(task, index)[column] : 0;
+    float gate = writes ? query.gate_at(task, column) : 0;
     SegmentFolder folder = {task, {NO_SCORE, 0}, 0};
 #pragma unroll 1
-    for (uint32_t done = 0; done < count; done += blockDim.x) {
-        folder.fold(first + done, min(count - done, blockDim.x));
+    for (uint32_t done = 0; done < query.count; done += blockDim.x) {
+        folder.fold(query.first + done, min(query.count - done, blockDim.x));
     }
     if (writes) {
-        task.out[(size_t)index * cache.head_size + column] =
-            finished(task, folder.sum, folder.whole.total, gate);
+        query.out(task, column) = finished(task, folder.sum, folder.whole.total, gate);
     }
+}
+
+// Folds a thread's two columns of at most FOLD_BATCH segments, which it fetches in one trip.
+DEVICE void fold_batch(const AttendTask &task, size_t first, uint32_t count, PartialSoftmax &whole,
+                       float2 &sum) {
+    uint32_t width = task.store.cache.width;
+    const float *own = task.sums + first * width + 2 * threadIdx.x;
+    PartialSoftmax softmaxes[FOLD_BATCH];
+    float2 sums[FOLD_BATCH];
+#pragma unroll
+    for (uint32_t i = 0; i < FOLD_BATCH; i++) {
+        softmaxes[i] = i < count ? task.softmaxes[first + i] : PartialSoftmax{NO_SCORE, 0};
+        sums[i] = i < count ? *(const float2 *)(own + i * width) : float2{0, 0};
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < FOLD_BATCH; i++) {
+        Fold fold = Fold::of(whole.largest, softmaxes[i].largest);
+        whole.total = fold(whole.total, softmaxes[i].total);
+        sum = {fold(sum.x, sums[i].x), fold(sum.y, sums[i].y)};
+    }
+}
+
+KERNEL(fold_segments, AttendTask, WIDEST_HEAD / 2, 4) {
+    release_next();
+    FoldedQuery query(task);
+    uint32_t column = 2 * threadIdx.x;
+    await_inputs();
+    if (!query.exists || column >= task.store.cache.head_size) {
+        return;
+    }
+    float2 gates = {query.gate_at(task, column), query.gate_at(task, column + 1)};
+    PartialSoftmax whole = {NO_SCORE, 0};
+    float2 sum = {0, 0};
+#pragma unroll 1
+    for (uint32_t done = 0; done < query.count; done += FOLD_BATCH) {
+        fold_batch(task, query.first + done, query.count - done, whole, sum);
+    }
+    query.out(task, column) = finished(task, sum.x, whole.total, gates.x);
+    query.out(task, column + 1) = finished(task, sum.y, whole.total, gates.y);
 }
