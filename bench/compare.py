@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gguf_twin import write_twin
 
@@ -28,27 +28,22 @@ def run(*command: object) -> str:
     return result.stdout
 
 
-def time_apus(args: argparse.Namespace, model: Path) -> Rates:
-    def bench(prompt: int, decode: int) -> Any:
-        sizes = ("--prompt-tokens", prompt, "--decode-tokens", decode, "--repeat", args.repeat)
-        return json.loads(
-            run(
-                args.apus,
-                "bench",
-                "--model",
-                model,
-                "--threads",
-                args.threads,
-                "--isa",
-                args.isa,
-                *sizes,
-                "--json",
-            )
-        )
+def bench_apus(
+    args: argparse.Namespace, model: Path, prompt: int, decode: int, repeat: int
+) -> Rates:
+    setup = ("--model", model, "--device", "cpu", "--threads", args.threads, "--isa", args.isa)
+    sizes = ("--prompt-tokens", prompt, "--decode-tokens", decode, "--streams", args.streams)
+    report = json.loads(run(args.apus, "bench", *setup, *sizes, "--repeat", repeat, "--json"))
+    return Rates(report["prefill"]["tokens_per_second"], report["decode"]["tokens_per_second"])
 
-    prefill = bench(args.prompt_tokens, 1)["prefill"]
-    decode = bench(1, args.decode_tokens)["decode"]
-    return Rates(prefill["tokens_per_second"], decode["tokens_per_second"])
+
+def time_apus(args: argparse.Namespace, model: Path) -> Rates:
+    if args.streams > 1:
+        return bench_apus(args, model, args.prompt_tokens, args.decode_tokens, 1)
+    return Rates(
+        bench_apus(args, model, args.prompt_tokens, 1, args.repeat).prefill,
+        bench_apus(args, model, 1, args.decode_tokens, args.repeat).decode,
+    )
 
 
 def time_peer(args: argparse.Namespace, program: Path, twin: Path, *flags: object) -> Rates:
@@ -59,15 +54,6 @@ def time_peer(args: argparse.Namespace, program: Path, twin: Path, *flags: objec
         line.split(":")[1].strip(" ,") for line in output.splitlines() if '"samples_ts"' in line
     ]
     return Rates(*(statistics.median(json.loads(line)) for line in samples))
-
-
-def time_apus_streams(args: argparse.Namespace, model: Path) -> Rates:
-    setup = ("--model", model, "--device", "cpu", "--threads", args.threads, "--isa", args.isa)
-    sizes = ("--prompt-tokens", args.prompt_tokens, "--decode-tokens", args.decode_tokens)
-    report = json.loads(
-        run(args.apus, "bench", *setup, *sizes, "--streams", args.streams, "--repeat", 1, "--json")
-    )
-    return Rates(report["prefill"]["tokens_per_second"], report["decode"]["tokens_per_second"])
 
 
 def time_peer_streams(args: argparse.Namespace, program: Path, twin: Path) -> Rates:
@@ -132,7 +118,6 @@ def main() -> None:
         if args.llama_cpp:
             timers["llama.cpp"] = lambda: time_peer(args, args.llama_cpp, twin)
         if args.streams > 1:
-            timers["Apus"] = lambda: time_apus_streams(args, model)
             timers["llama.cpp"] = lambda: time_peer_streams(args, args.llama_cpp, twin)
         rounds: dict[str, list[Rates]] = {name: [] for name in timers}
         for _ in range(args.rounds):
