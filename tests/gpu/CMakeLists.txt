@@ -18,7 +18,8 @@ target_include_directories(emulator_kernels PRIVATE emulator .. ${PROJECT_SOURCE
 # A card faults on a misaligned vector, so the plain build checks alignment too.
 set(kernel_options -xc++ -std=c++17 -g1 -fno-strict-aliasing
                    -fno-exceptions -fsanitize=alignment -fno-sanitize-recover=all
-                   -Wno-unknown-pragmas -Wno-maybe-uninitialized -Wno-array-bounds)
+                   -Wno-unknown-pragmas -Wno-unknown-warning-option
+                   -Wno-maybe-uninitialized -Wno-array-bounds)
 # See access_hooks.c. A real sanitizer rules this out.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT APUS_SANITIZE)
   list(APPEND kernel_options -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)

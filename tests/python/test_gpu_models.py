@@ -6,9 +6,17 @@ import numpy as np
 import pytest
 from real_text import score_against_oracle
 from serving import start_server
-from tensor_files import Tensor, read_file
+from tensor_files import Tensor
 from tiny_cases import BY_NAME, CASES
-from tiny_models import LOGPROBS, error_sizes, rebuild, record_of, stored_weights, write_checkpoint
+from tiny_models import (
+    error_sizes,
+    expected_logprobs,
+    rebuild,
+    record_of,
+    stored_weights,
+    suited_to,
+    write_checkpoint,
+)
 from wire import post
 
 ROUNDED_DENSE = [
@@ -40,7 +48,7 @@ def cases(emulated, all_cases):
 
 def errors_of(apus, case, folder, kv_bits):
     logprobs = logprobs_of(apus, rebuild(case, folder), case.prompt(), "--kv-bits", kv_bits)
-    return error_sizes(np.array(logprobs) - read_file(LOGPROBS)[case.name].stored)
+    return error_sizes(np.array(logprobs) - expected_logprobs(case))
 
 
 @cases(["qwen3-moe", "mlx-gemma-moe-4-64", "mlx-qwen3.5-moe-4-64"], CASES)
@@ -48,7 +56,7 @@ def test_tiny_models(gpu_apus, name, tmp_path):
     """F32 weights are multiplied in F32. With others, Apus errs no more than the oracle does when
     it rounds both operands to BF16, within the margins that test_tiny_models.py explains.
     """
-    case = BY_NAME[name]
+    case = suited_to(gpu_apus, BY_NAME[name])
     simulated = record_of(case).get("bf16_error")
     errors = errors_of(gpu_apus, case, tmp_path, 32)
     if not simulated:

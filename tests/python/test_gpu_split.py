@@ -7,7 +7,7 @@ import pytest
 from commands import assert_refused, attempt, succeed
 from test_tiny_models import errors_of
 from tiny_cases import BY_NAME
-from tiny_models import rebuild
+from tiny_models import rebuild, suited_to
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 SHORT = ("--prompt-tokens", 20, "--decode-tokens", 2, "--repeat", 1, "--mem-limit", 600)
@@ -26,7 +26,8 @@ ONE_TOKEN = ("--raw", "--max-tokens", 1, "a")
 )
 def test_splits_against_the_oracle(gpu_apus, name, flags, tmp_path):
     """The weights are float32, for which the GPU rounds no activation."""
-    errors = errors_of(gpu_apus, BY_NAME[name], tmp_path, "--device", "cuda", *flags)
+    case = suited_to(gpu_apus, BY_NAME[name])
+    errors = errors_of(gpu_apus, case, tmp_path, "--device", "cuda", *flags)
     assert abs(errors).max() <= 1e-4
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from openai import OpenAI
 from serving import serve
-from tensor_files import read_file
 from tiny_cases import BY_NAME, CASES
-from tiny_models import LOGPROBS, error_sizes, rebuild, record_of
+from tiny_models import error_sizes, expected_logprobs, rebuild, record_of
 
 # The client marks /v1/completions as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -30,7 +29,7 @@ def logprobs_of(apus, case, folder, *flags, echo=True, max_tokens=1):
 
 def errors_of(apus, case, folder, *flags):
     logprobs = logprobs_of(apus, case, folder, *flags)[1 : case.tokens]
-    return np.array(logprobs) - read_file(LOGPROBS)[case.name].stored
+    return np.array(logprobs) - expected_logprobs(case)
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if not c.format], ids=lambda case: case.name)

@@ -5,12 +5,13 @@ digests and logprobs under expected/.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tensor_files import INDEX, SINGLE, Tensor, Tensors, digest, write_file
+from tensor_files import INDEX, SINGLE, Tensor, Tensors, digest, read_file, write_file
 from tiny_cases import Case
 from tiny_families import Config, shapes
 from tiny_naming import as_mlx, experts_one_by_one, is_offset_norm, without_borrowed, wrap_tensors
@@ -131,6 +132,16 @@ def error_sizes(errors: NDArray[Any]) -> dict[str, float]:
 
 def record_of(case: Case) -> Any:
     return json.loads(RECORDS.read_text())[case.name]
+
+
+def expected_logprobs(case: Case) -> NDArray[Any]:
+    return read_file(LOGPROBS)[case.name].stored[: case.tokens - 1]
+
+
+def suited_to(apus: Path, case: Case) -> Case:
+    """The emulator is slow at float32, so it gets only the start of such a case's prompt."""
+    is_slow = apus.name == "apus_emulated" and case.dtype == "F32" and not case.format
+    return replace(case, tokens=100) if is_slow else case
 
 
 def rebuild(case: Case, folder: Path) -> Path:
