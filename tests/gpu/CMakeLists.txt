@@ -26,6 +26,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT APUS_SANITIZE)
   target_compile_definitions(emulator PUBLIC ACCESSES_ARE_REPORTED)
 endif()
 target_compile_options(emulator_kernels PRIVATE ${kernel_options})
+# The probe reads a whole slab, and not only the blocks that are in use.
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/backend/cuda/kernels/probes.cu
+             APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=address)
 if(has_native_flag)
   target_compile_options(emulator_kernels PRIVATE -march=native)
   set_property(SOURCE emulator/tensor_cores.c PROPERTY COMPILE_OPTIONS -march=native -O3)

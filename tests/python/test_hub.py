@@ -62,7 +62,11 @@ class User:
         self.store = self.cache / "models--owner--model"
         self.draft = self.store / f"blobs/{mock_hub.digest(WEIGHTS, SINGLE[WEIGHTS])}.incomplete"
         self.python_options = {"cache_dir": self.cache, "endpoint": hub.main.url, "token": False}
-        self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.main.url}
+        self.environment = {
+            "HOME": str(home),
+            "HF_ENDPOINT": hub.main.url,
+            "CUDA_VISIBLE_DEVICES": "",
+        }
         self.log = ""
 
     def start(self, name=MODEL, *flags, **variables):

@@ -174,7 +174,7 @@ def test_what_cannot_fit_is_not_downloaded(apus, byte_model, tmp_path):
     hub = MockHub()
     files = {path.name: path.read_bytes() for path in byte_model.iterdir()}
     hub.publish(files | {"config.json": json.dumps(MID_SIZE).encode()})
-    environment = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.main.url}
+    environment = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.main.url, "CUDA_VISIBLE_DEVICES": ""}
     try:
         for command in (("serve", "--port", 0), ("bench",)):
             result = attempt(apus, *command, "--model", MODEL, "--mem-limit", 200, env=environment)

@@ -50,6 +50,8 @@ foreach(architecture IN LISTS cuda_architectures)
     list(APPEND cuda_options -gencode=arch=compute_${number},code=compute_${number})
   endif()
 endforeach()
+# The stubs that nvcc writes would otherwise need libstdc++, which costs every process a megabyte.
+list(APPEND cuda_options -Xcompiler=-fno-exceptions,-fno-threadsafe-statics)
 if(APUS_WERROR)
   list(APPEND cuda_options -Werror=all-warnings)
 endif()
@@ -70,4 +72,4 @@ set_property(SOURCE ${host_kernels} APPEND PROPERTY COMPILE_OPTIONS
 # The static runtime loads the driver when asked, so one binary runs with or without it.
 target_sources(apus_library PRIVATE $<TARGET_OBJECTS:apus_kernels> ${cuda_folder}/runtime/cards.c
                                     ${cuda_folder}/runtime/driver.c)
-target_link_libraries(apus_library PRIVATE CUDA::cudart_static stdc++)
+target_link_libraries(apus_library PRIVATE CUDA::cudart_static)

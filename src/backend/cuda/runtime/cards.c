@@ -1,6 +1,8 @@
 // Finds the cards through the CUDA runtime, which is linked statically and loads the driver itself.
 #include <cuda_runtime_api.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "backend/cuda/driver.h"
 #include "base/checked.h"
@@ -26,6 +28,11 @@ static bool explain_no_cards(cudaError_t status, Error *error) {
 }
 
 bool driver_count_cards(int *count, Error *error) {
+    // The driver would say the same, but only after it had taken memory that no plan counts.
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && (!*visible || strcmp(visible, "-1") == 0)) {
+        return error_set(error, ERROR_DEVICE, "CUDA_VISIBLE_DEVICES hides every NVIDIA card");
+    }
     cudaError_t status = cudaGetDeviceCount(count);
     if (status == cudaSuccess && *count == 0) {
         status = cudaErrorNoDevice;
