@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "models/plan.h"
 #include "models/work.h"
+#include "text/matcher.h"
 
 typedef struct Assistant Assistant;
 
@@ -57,6 +58,8 @@ bool assistant_expert_stats(const Assistant *assistant, ExpertStats *stats);
 const Settings *assistant_settings(const Assistant *assistant);
 // The tokens that end a reply.
 const int32_t *assistant_stop_tokens(const Assistant *assistant, size_t *count);
+// Made when it is first asked for.
+const Lexicon *assistant_lexicon(Assistant *assistant, Error *error);
 
 // The prompt lives in `arena`. ERROR_INVALID if there is no chat template, or it refuses.
 bool assistant_render(const Assistant *assistant, const Conversation *conversation, Arena *arena,

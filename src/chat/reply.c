@@ -37,6 +37,7 @@ static Job *submit(Assistant *assistant, const ReplyRequest *request, Error *err
         .max_tokens = settings_max_tokens(&settings),
         .choices = size_max(request->choices, 1),
         .sampling = settings_sampling(&settings),
+        .constraint = request->constraint,
         .logprobs = request->logprobs,
         .top_logprobs = request->top_logprobs,
         .score_prompt = request->echo && request->logprobs,

@@ -16,7 +16,8 @@ typedef struct {
     Settings settings; // They beat the assistant's.
     const LogitBias *biases;
     size_t bias_count;
-    size_t choices;     // 1, and at most ENGINE_MAX_CHOICES.
+    const ConstraintSource *constraint; // Or NULL.
+    size_t choices;                     // 1, and at most ENGINE_MAX_CHOICES.
     const Slice *stops; // Text that ends a choice and is left out of it. Empty ones are ignored.
     size_t stop_count;
     bool ignore_eos;

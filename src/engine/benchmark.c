@@ -42,7 +42,7 @@ static bool step_greedily(Run *run, size_t count, size_t outputs, Error *error) 
     bool ok = model_step_picking(run->model, run->spans, count, error);
     for (size_t row = 0; ok && row < outputs; row++) {
         Picked picked;
-        ok = picker_read(run->model, run->sampler, row, &picked, error);
+        ok = picker_read(run->model, run->sampler, row, NULL, &picked, error);
     }
     return ok;
 }

@@ -2,6 +2,7 @@
 // Every call is safe from any thread, but a job belongs to one thread at a time.
 #pragma once
 
+#include "engine/constraint.h"
 #include "engine/logprobs.h"
 #include "engine/sampling.h"
 #include "models/model.h"
@@ -56,6 +57,7 @@ typedef struct {
     size_t max_tokens;    // For each choice. Clamped to the room left. 0 only reads the prompt.
     size_t choices;       // At least 1. They share the prompt's work.
     Sampling sampling;
+    const ConstraintSource *constraint; // Or NULL.
     const int32_t *stop_tokens;
     size_t stop_token_count;
     bool logprobs;

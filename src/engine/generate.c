@@ -7,7 +7,7 @@ _Static_assert(ENGINE_MAX_CHOICES <= PICK_MOST_CHOICES, "one row starts every ch
 _Static_assert(ENGINE_MAX_TOP_LOGPROBS == PICK_MOST_LIKELY, "an event holds the likely tokens");
 
 // What the row that predicts a position must give. The prompt's last row draws for every choice:
-// their penalties are still the same.
+// their penalties and constraints are still the same.
 static PickRequest request_at(const Choice *choice, size_t position, size_t vocabulary) {
     const JobRequest *request = &choice->job->request;
     bool in_prompt = position < request->prompt_length;
@@ -80,6 +80,8 @@ static bool extend(Choice *choice, const Picked *picked, size_t nth, Error *erro
     buffer_append(&choice->reply, &token, sizeof token);
     if (!buffer_check(&choice->reply, error) ||
         !penalties_accept(&choice->penalties, token, error) ||
+        (choice->constraint &&
+         !choice->constraint->calls->accept(choice->constraint, token, error)) ||
         !send_token(choice, picked, nth, JOB_TOKEN, error)) {
         return false;
     }
@@ -106,7 +108,7 @@ static bool start_choices(Job *job, const Picked *picked, Error *error) {
 bool generate_from_row(Choice *choice, Model *model, Sampler *sampler, size_t output,
                        Error *error) {
     Picked picked;
-    if (!picker_read(model, sampler, output, &picked, error)) {
+    if (!picker_read(model, sampler, output, choice->constraint, &picked, error)) {
         return false;
     }
     size_t predicted = choice->next_output + 1;

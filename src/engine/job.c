@@ -62,6 +62,12 @@ static const void *copy_array(char **next, const void *items, size_t size) {
     return size > 0 ? memcpy(*next - size, items, size) : NULL;
 }
 
+static bool start_constraint(Choice *choice, const ConstraintSource *source, Budget *budget,
+                             Error *error) {
+    choice->constraint = source ? source->start(source, budget, error) : NULL;
+    return !source || choice->constraint;
+}
+
 Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *request, Error *error) {
     if (!check_request(request, model, error)) {
         return NULL;
@@ -83,6 +89,7 @@ Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *reques
         size_min(request->max_tokens, model->context - request->prompt_length);
     job->request.sampling.biases = NULL;
     job->request.sampling.bias_count = 0;
+    job->request.constraint = NULL;
     atomic_init(&job->references, 1);
     atomic_init(&job->open_choices, request->choices);
     event_queue_init(&job->events, budget, request->gather_seconds);
@@ -96,7 +103,8 @@ Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *reques
         choice->reply.budget = budget;
         choice->next_output = i == 0 && request->score_prompt ? 0 : request->prompt_length - 1;
         if (!penalties_init(&choice->penalties, budget, &request->sampling, request->prompt,
-                            request->prompt_length, model->vocabulary, error)) {
+                            request->prompt_length, model->vocabulary, error) ||
+            !start_constraint(choice, request->constraint, budget, error)) {
             job_release(job);
             return NULL;
         }
@@ -115,6 +123,7 @@ void job_release(Job *job) {
     for (size_t i = 0; i < job->request.choices; i++) {
         buffer_free(&job->choices[i].reply);
         penalties_free(&job->choices[i].penalties);
+        constraint_free(job->choices[i].constraint);
     }
     event_queue_free(&job->events);
     budget_free(job);
@@ -129,7 +138,9 @@ bool choice_reserve_output(Choice *choice, size_t most_outputs, Error *error) {
     Choice *end = starts_all ? job->choices + request->choices : choice + 1;
     for (; choice < end; choice++) {
         if (!buffer_reserve(&choice->reply, sizeof(int32_t), error) ||
-            !penalties_reserve(&choice->penalties, error)) {
+            !penalties_reserve(&choice->penalties, error) ||
+            (choice->constraint &&
+             !choice->constraint->calls->reserve(choice->constraint, error))) {
             return false;
         }
     }

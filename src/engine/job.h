@@ -22,10 +22,11 @@ typedef struct Choice {
     ChoiceState state;
     Buffer reply; // Its tokens, as int32_t.
     Penalties penalties;
-    size_t next_output;  // The first position whose logits are still wanted.
-    Sequence *sequence;  // NULL before it is admitted, and while it is paused.
-    DiskTask *loading;   // Of a longer sequence, which will replace that one.
-    size_t known_tokens; // How many of its tokens the cache knew, with their state or not.
+    Constraint *constraint; // Or NULL.
+    size_t next_output;     // The first position whose logits are still wanted.
+    Sequence *sequence;     // NULL before it is admitted, and while it is paused.
+    DiskTask *loading;      // Of a longer sequence, which will replace that one.
+    size_t known_tokens;    // How many of its tokens the cache knew, with their state or not.
     size_t latest_snapshot;
     bool has_advanced; // Since it got its sequence.
     bool was_refused;  // It found no memory when it last asked.

@@ -7,6 +7,7 @@ typedef struct {
     Model *model;
     size_t output;
     const PickRequest *request;
+    Constraint *constraint;
     float *logits; // NULL until they are needed.
     double normalizer;
 } Output;
@@ -42,32 +43,85 @@ static bool score(Output *row, Picked *picked, Error *error) {
     return true;
 }
 
-static bool draw_on_host(Output *row, Sampler *sampler, size_t nth, int32_t *token, Error *error) {
+static bool draw_on_host(Output *row, Sampler *sampler, size_t nth, const uint64_t *mask,
+                         int32_t *token, Error *error) {
+    if (!fetch(row, error)) {
+        return false;
+    }
     const PickRequest *request = row->request;
     uint64_t key = gumbel_key(request->seed, request->first_choice + nth, request->position);
     penalties_apply(request->adjustments, row->logits);
-    bool ok = sampler_pick(sampler, request->rule, row->logits, key, token, error);
+    const float *logits = mask ? sampler_mask(sampler, row->logits, mask, error) : row->logits;
+    bool ok = logits && sampler_pick(sampler, request->rule, logits, key, token, error);
     penalties_undo(request->adjustments, row->logits);
     return ok;
 }
 
+static bool take(Output *row, int32_t token, TokenLogit *pick, Error *error) {
+    if (!fetch(row, error)) {
+        return false;
+    }
+    *pick = (TokenLogit){.token = token, .logit = row->logits[token]};
+    return true;
+}
+
+static bool pick_freely(Output *row, Sampler *sampler, size_t nth, TokenLogit *pick, Error *error) {
+    *pick = model_picked_token(row->model, row->output, nth);
+    if (pick->token != PICK_UNDECIDED) {
+        return true;
+    }
+    int32_t token = row->request->given;
+    return (row->request->choices == 0 || draw_on_host(row, sampler, nth, NULL, &token, error)) &&
+           take(row, token, pick, error);
+}
+
+// Without a filter, the winner among all tokens also wins among any of them that include it.
+static bool has_filter(PickRule rule) {
+    return rule.scale != 0 && (rule.top_k > 0 || rule.top_p < 1 || rule.min_p_gap > -INFINITY);
+}
+
+static bool pick_within(Output *row, Sampler *sampler, size_t nth, TokenLogit *pick, Error *error) {
+    Constraint *constraint = row->constraint;
+    int32_t token = constraint->calls->forced(constraint);
+    if (token != CONSTRAINT_UNFORCED) {
+        return take(row, token, pick, error);
+    }
+    bool allowed = false;
+    if (!has_filter(row->request->rule) &&
+        !(pick_freely(row, sampler, nth, pick, error) &&
+          constraint->calls->allows(constraint, pick->token, &allowed, error))) {
+        return false;
+    }
+    if (allowed) {
+        return true;
+    }
+    const uint64_t *mask;
+    if (!constraint->calls->mask(constraint, &mask, error)) {
+        return false;
+    }
+    if (!mask) {
+        return pick_freely(row, sampler, nth, pick, error);
+    }
+    return draw_on_host(row, sampler, nth, mask, &token, error) && take(row, token, pick, error);
+}
+
 static bool choose(Output *row, Sampler *sampler, size_t nth, TokenScore *chosen, Error *error) {
-    TokenLogit pick = model_picked_token(row->model, row->output, nth);
-    if (pick.token == PICK_UNDECIDED) {
-        pick.token = row->request->given;
-        if (!fetch(row, error) ||
-            (row->request->choices > 0 && !draw_on_host(row, sampler, nth, &pick.token, error))) {
-            return false;
-        }
-        pick.logit = row->logits[pick.token];
+    TokenLogit pick;
+    bool is_constrained = row->constraint && row->request->choices > 0;
+    if (!(is_constrained ? pick_within : pick_freely)(row, sampler, nth, &pick, error)) {
+        return false;
     }
     *chosen = row->request->scored ? logprobs_score(pick, row->normalizer)
                                    : (TokenScore){.token = pick.token};
     return true;
 }
 
-bool picker_read(Model *model, Sampler *sampler, size_t output, Picked *picked, Error *error) {
-    Output row = {.model = model, .output = output, .request = model_pick_requests(model) + output};
+bool picker_read(Model *model, Sampler *sampler, size_t output, Constraint *constraint,
+                 Picked *picked, Error *error) {
+    Output row = {.model = model,
+                  .output = output,
+                  .request = model_pick_requests(model) + output,
+                  .constraint = constraint};
     picked->likely_count = 0;
     if (row.request->scored && !score(&row, picked, error)) {
         return false;

@@ -2,6 +2,7 @@
 // gives the rest to the sampler, which would have decided the same.
 #pragma once
 
+#include "engine/constraint.h"
 #include "engine/logprobs.h"
 #include "engine/sampler.h"
 #include "models/picks.h"
@@ -12,6 +13,7 @@ typedef struct {
     TokenScore likely[PICK_MOST_LIKELY];
 } Picked;
 
-// Answers the request that an output of the last model_step_picking was given. Fails if a logit is
-// NaN or infinitely large.
-bool picker_read(Model *model, Sampler *sampler, size_t output, Picked *picked, Error *error);
+// Answers the request that an output of the last model_step_picking was given, within the
+// constraint if there is one. Fails if a logit is NaN or infinitely large.
+bool picker_read(Model *model, Sampler *sampler, size_t output, Constraint *constraint,
+                 Picked *picked, Error *error);

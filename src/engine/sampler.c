@@ -16,6 +16,7 @@ struct Sampler {
     size_t block_count;
     float *block_max; // [block_count]
     Rank *ranks;      // [vocabulary], of which a small top-k touches little.
+    float *masked;    // [vocabulary]
 
     // The row being sampled.
     const float *logits;
@@ -215,6 +216,29 @@ PickRule sampler_rule(const Sampling *sampling, size_t vocabulary) {
     };
 }
 
+const float *sampler_mask(Sampler *sampler, const float *logits, const uint64_t *mask,
+                          Error *error) {
+    float *masked = sampler->masked;
+    bool has_token = false;
+    for (size_t first = 0; first < sampler->vocabulary; first += 64) {
+        size_t count = size_min(64, sampler->vocabulary - first);
+        uint64_t word = mask[first / 64];
+        for (size_t i = 0; i < count && !has_token; i++) {
+            has_token = (word >> i & 1) && logits[first + i] != -INFINITY;
+        }
+        memcpy(masked + first, logits + first, count * sizeof *masked);
+        for (uint64_t out = ~word & (UINT64_MAX >> (64 - count)); out; out &= out - 1) {
+            masked[first + (size_t)__builtin_ctzll(out)] = -INFINITY;
+        }
+    }
+    if (!has_token) {
+        error_format(error, ERROR_INVALID,
+                     "the reply's format allows no token that the model and logit_bias do");
+        return NULL;
+    }
+    return masked;
+}
+
 bool sampler_pick(Sampler *sampler, PickRule rule, const float *logits, uint64_t noise_key,
                   int32_t *token, Error *error) {
     if (!scan_row(sampler, logits, error)) {
@@ -238,7 +262,8 @@ Sampler *sampler_create(Budget *budget, size_t vocabulary, Error *error) {
     sampler->block_count = size_div_up(vocabulary, LOGIT_BLOCK);
     sampler->block_max = budget_alloc(budget, size_mul(sampler->block_count, sizeof(float)), error);
     sampler->ranks = budget_alloc(budget, size_mul(vocabulary, sizeof(Rank)), error);
-    if (!sampler->block_max || !sampler->ranks) {
+    sampler->masked = budget_alloc(budget, size_mul(vocabulary, sizeof(float)), error);
+    if (!sampler->block_max || !sampler->ranks || !sampler->masked) {
         sampler_free(sampler);
         return NULL;
     }
@@ -249,6 +274,7 @@ void sampler_free(Sampler *sampler) {
     if (sampler) {
         budget_free(sampler->block_max);
         budget_free(sampler->ranks);
+        budget_free(sampler->masked);
         budget_free(sampler);
     }
 }

@@ -14,6 +14,11 @@ void sampler_free(Sampler *sampler);
 
 PickRule sampler_rule(const Sampling *sampling, size_t vocabulary);
 
+// A copy of the row, until the next call, in which tokens whose bit is clear are ruled out.
+// Fails if none is left.
+const float *sampler_mask(Sampler *sampler, const float *logits, const uint64_t *mask,
+                          Error *error);
+
 // `noise_key` is from gumbel_key. Fails if a logit is NaN or infinitely large.
 bool sampler_pick(Sampler *sampler, PickRule rule, const float *logits, uint64_t noise_key,
                   int32_t *token, Error *error);

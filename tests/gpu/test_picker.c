@@ -38,7 +38,7 @@ static void check_output(Model *model, Sampler *sampler, size_t output, float *l
     const PickRequest *request = model_pick_requests(model) + output;
     Picked picked;
     double normalizer;
-    assert_ok(picker_read(model, sampler, output, &picked, &error), &error);
+    assert_ok(picker_read(model, sampler, output, NULL, &picked, &error), &error);
     assert_ok(logprobs_normalizer(logits, TINY_VOCABULARY, &normalizer, &error), &error);
     for (size_t nth = 0; nth < pick_count(request); nth++) {
         int32_t token = request->given;
