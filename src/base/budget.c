@@ -31,6 +31,8 @@ void budget_init(Budget *budget, size_t limit) {
     atomic_init(&budget->peak, 0);
     budget->reclaimer_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
     budget->reclaimer = (Reclaimer){0};
+    budget->shedder_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    budget->shedder = (Shedder){0};
 }
 
 void budget_set_reclaimer(Budget *budget, Reclaimer reclaimer) {
@@ -45,6 +47,20 @@ static bool reclaim(Budget *budget, size_t size) {
     bool freed = reclaimer.reclaim && reclaimer.reclaim(reclaimer.context, size);
     pthread_rwlock_unlock(&budget->reclaimer_lock);
     return freed;
+}
+
+void budget_set_shedder(Budget *budget, Shedder shedder) {
+    pthread_mutex_lock(&budget->shedder_lock);
+    budget->shedder = shedder;
+    pthread_mutex_unlock(&budget->shedder_lock);
+}
+
+void budget_shed(Budget *budget) {
+    pthread_mutex_lock(&budget->shedder_lock);
+    if (budget->shedder.shed) {
+        budget->shedder.shed(budget->shedder.context);
+    }
+    pthread_mutex_unlock(&budget->shedder_lock);
 }
 
 static bool try_charge(Budget *budget, size_t size) {

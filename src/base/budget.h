@@ -14,12 +14,20 @@ typedef struct {
     void *context;
 } Reclaimer;
 
+// Asked to make those give up their memory who have been promised nothing. It does not wait.
+typedef struct {
+    void (*shed)(void *context);
+    void *context;
+} Shedder;
+
 typedef struct {
     size_t limit;
     atomic_size_t used;
     atomic_size_t peak;
     pthread_rwlock_t reclaimer_lock;
     Reclaimer reclaimer;
+    pthread_mutex_t shedder_lock;
+    Shedder shedder;
 } Budget;
 
 #define BUDGET_ALIGNMENT 64
@@ -27,6 +35,10 @@ typedef struct {
 void budget_init(Budget *budget, size_t limit);
 // A charge that does not fit asks it before failing. A zeroed one removes it, once its calls end.
 void budget_set_reclaimer(Budget *budget, Reclaimer reclaimer);
+// Likewise, but only budget_shed asks it.
+void budget_set_shedder(Budget *budget, Shedder shedder);
+// For work that was promised memory, and cannot go on without it.
+void budget_shed(Budget *budget);
 
 // Zeroed memory, aligned to BUDGET_ALIGNMENT. A large block becomes resident only as it is touched.
 void *budget_alloc(Budget *budget, size_t size, Error *error);

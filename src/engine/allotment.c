@@ -52,10 +52,13 @@ static bool take_from_others(Allotment *allotment, const Choice *needy) {
            ((disk && disk_cache_give_up_write(disk)) || pause_newest(allotment, needy));
 }
 
-// The plan has room for any one sequence, so what the oldest lacks is held by requests, and will
-// most likely come back.
+// The plan has room for any one sequence, so what the oldest lacks is held by clients. Those who
+// were not admitted must give it up, and the others' will most likely come back.
 static void starve(Allotment *allotment, Choice *choice, Error *error) {
     DiskCache *disk = allotment->store->disk;
+    if (allotment->starved_since != 0) {
+        budget_shed(allotment->store->budget);
+    }
     if (allotment->starved_since == 0 || (disk && disk_cache_activity(disk) != DISK_IDLE)) {
         allotment->starved_since = allotment->now;
     } else if (allotment->now - allotment->starved_since > allotment->patience) {

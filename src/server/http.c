@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/system.h"
+#include "server/connections.h"
 #include "server/http_framing.h"
 
 // Holds the headers, and the pieces of a body on their way in or out.
@@ -22,7 +23,7 @@
 struct HttpServer {
     HttpOptions options;
     struct MHD_Daemon *daemon;
-    atomic_size_t connections; // Those that were admitted.
+    Connections connections;
     atomic_size_t transfers;
 };
 
@@ -45,22 +46,22 @@ typedef struct {
 // Stands for the Transfer of a request that there is no room for.
 static char turned_away;
 
-// A connection is admitted if its context is set.
+static int socket_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+// NULL if it was not admitted.
+static Connection *admission_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
 static void on_connection(void *context, struct MHD_Connection *connection, void **admitted,
                           enum MHD_ConnectionNotificationCode change) {
-    (void)connection;
     HttpServer *server = context;
-    size_t cost = server->options.stack_size + CONNECTION_MEMORY;
-    Error ignored;
     if (change == MHD_CONNECTION_NOTIFY_STARTED) {
-        if (server->connections < HTTP_MAX_CONNECTIONS &&
-            budget_charge(server->options.budget, cost, &ignored)) {
-            server->connections++;
-            *admitted = server;
-        }
+        *admitted = connections_admit(&server->connections, socket_of(connection));
     } else if (*admitted) {
-        budget_refund(server->options.budget, cost);
-        server->connections--;
+        connections_remove(&server->connections, *admitted);
     }
 }
 
@@ -133,6 +134,7 @@ static struct MHD_Response *prepare_whole(HttpExchange *exchange) {
 
 static enum MHD_Result respond(const HttpServer *server, Transfer *transfer) {
     HttpExchange *exchange = &transfer->exchange;
+    connection_begin_answer(admission_of(transfer->connection));
     server->options.handle(server->options.context, exchange);
     if (exchange->response.failed) {
         return queue_busy(server, transfer->connection);
@@ -190,10 +192,8 @@ static Transfer *transfer_create(HttpServer *server, struct MHD_Connection *conn
                                  const char *method, const char *path) {
     Budget *budget = server->options.budget;
     Error ignored;
-    bool admitted =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     size_t size = sizeof(Transfer) + server->options.state_size;
-    Transfer *transfer = admitted ? budget_alloc(budget, size, &ignored) : NULL;
+    Transfer *transfer = admission_of(connection) ? budget_alloc(budget, size, &ignored) : NULL;
     if (!transfer) {
         return NULL;
     }
@@ -235,7 +235,6 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 
 static void on_completed(void *context, struct MHD_Connection *connection, void **state,
                          enum MHD_RequestTerminationCode how) {
-    (void)connection;
     (void)how;
     HttpServer *server = context;
     if (*state && *state != &turned_away) {
@@ -248,6 +247,7 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
         buffer_free(&exchange->response);
         arena_free(&exchange->arena);
         budget_free(*state);
+        connection_end_answer(admission_of(connection));
         server->transfers--;
     }
     *state = NULL;
@@ -259,6 +259,8 @@ HttpServer *http_start(const HttpOptions *options, Error *error) {
         return NULL;
     }
     server->options = *options;
+    connections_init(&server->connections, options->budget,
+                     options->stack_size + CONNECTION_MEMORY);
     // clang-format off
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
@@ -267,7 +269,7 @@ HttpServer *http_start(const HttpOptions *options, Error *error) {
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
         MHD_OPTION_UNESCAPE_CALLBACK, http_framing_unescape, NULL,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(HTTP_MAX_CONNECTIONS + SPARE_CONNECTIONS),
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(MAX_CONNECTIONS + SPARE_CONNECTIONS),
         MHD_OPTION_CONNECTION_TIMEOUT, options->idle_seconds,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
         MHD_OPTION_THREAD_STACK_SIZE, options->stack_size,
@@ -275,6 +277,7 @@ HttpServer *http_start(const HttpOptions *options, Error *error) {
     // clang-format on
     if (!server->daemon) {
         error_format_errno(error, "cannot start the HTTP server");
+        connections_free(&server->connections);
         budget_free(server);
         return NULL;
     }
@@ -293,6 +296,7 @@ void http_free(HttpServer *server) {
         poll(NULL, 0, GRACE_POLL_MILLISECONDS);
     }
     MHD_stop_daemon(server->daemon);
+    connections_free(&server->connections);
     budget_free(server);
 }
 
@@ -310,8 +314,7 @@ void http_add_header(HttpExchange *exchange, const char *name, const char *value
 
 // Peeking for the end of input would miss it behind bytes that are still unread.
 bool http_client_left(const HttpExchange *exchange) {
-    struct MHD_Connection *connection = ((const Transfer *)exchange)->connection;
-    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    int socket = socket_of(((const Transfer *)exchange)->connection);
     struct pollfd watch = {.fd = socket, .events = POLLRDHUP};
     return poll(&watch, 1, 0) > 0;
 }

@@ -7,7 +7,6 @@
 #include "base/checked.h"
 
 #define HTTP_MAX_BODY (100 * MIB)
-#define HTTP_MAX_CONNECTIONS 576
 #define HTTP_MAX_HEADERS 8 // That a handler adds to a response.
 
 enum {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <time.h>
 
+#include "server/connections.h"
 #include "server/openai.h"
 #include "server/routes.h"
 #include "text/jinja.h"
@@ -11,7 +12,7 @@
 // Rendering a template is the deepest that a handler goes.
 #define STACK_SIZE (JINJA_MAX_STACK + 192 * KIB)
 
-_Static_assert(HTTP_MAX_CONNECTIONS > POOL_MAX_LEASES,
+_Static_assert(MAX_CONNECTIONS > POOL_MAX_LEASES,
                "a full queue must leave connections for its 429 and for /health");
 
 struct Server {

@@ -151,6 +151,42 @@ def test_the_queue_fills_before_the_connections_do(build, byte_model):
         assert health(server.url)["stats"]["requests_queued"] == MAX_REQUESTS - 1
 
 
+@pytest.mark.parametrize("sent", [0, -1], ids=["idle", "uploading"])
+def test_clients_that_were_not_admitted_give_way(build, byte_model, sent):
+    flags = ("--mem-limit", 40, "--ctx-size", 8192)
+    body = {"prompt": "a" * 4000, "max_tokens": 1}
+    with faulty_server(build, byte_model, *flags) as server, ExitStack() as held:
+        streams = [stall(held, server), send_stream(held, server.url, body)]
+        while True:
+            with open_socket(server.url) as probe:
+                probe.sendall(request_bytes("/tokenize", {"content": "a"}))
+                if read_response(probe).status == 503:
+                    break
+            sock = held.enter_context(open_socket(server.url))
+            sock.sendall(request_bytes(COMPLETE, QUICK)[:sent])
+        server.process.stdin.close()
+        for stream in streams:
+            *_, last, _ = events(stream)
+            assert last["choices"][0]["finish_reason"]
+
+
+def test_health_does_not_wait_for_a_full_cache(build, byte_model):
+    with faulty_server(build, byte_model, "--mem-limit", 32) as server, ExitStack() as held:
+        for first in itertools.count():
+            post(server.url, COMPLETE, QUICK | {"prompt": f"{first}" + "a" * 1000})
+            if metrics(server.url)["apus_cache_evictions_total"] > 0:
+                break
+        stall(held, server)
+        assert health(server.url)["stats"]["requests_active"] == 1
+
+
+def test_fast_tokens_each_have_their_own_chunk(apus, byte_model):
+    body = {"prompt": "a", "max_tokens": 300, "logit_bias": {str(ord("b")): 100}}
+    with start_server(apus, byte_model, "--threads", 1) as server, ExitStack() as held:
+        *chunks, _ = events(send_stream(held, server.url, body))
+    assert [text for chunk in chunks if (text := chunk["choices"][0]["text"])] == ["b"] * 300
+
+
 def test_progress_is_true_and_comes_while_one_step_lasts(build, byte_model):
     prompt = "a" * 70 + STALL + "a" * 28
     body = QUICK | {"prompt": prompt, "messages": HELLO}
