@@ -154,6 +154,7 @@ static void print_text(const Forecast *forecast, bool has_optional_cache) {
     printf("  for one sequence at full context%s",
            has_optional_cache ? ", with the least expert cache" : "");
     print_size("limit", plan->limit);
+    printf("  which further requests and the prompt cache may fill");
     if (!plan->fits) {
         printf("\n\nIt does not fit: %s.\n", plan->refusal.message);
         return;

@@ -122,6 +122,10 @@ static void announce(const Launch *launch) {
         log_printf(log, LOG_WARNING, "--host %s lets in other machines, and there is no --api-key",
                    flag_text(launch->invocation->flags, FLAG_HOST));
     }
+    log_printf(log, LOG_INFO,
+               "a plan's peak is for one request; further ones and the prompt cache may fill the "
+               "limit of %zu MiB (see --mem-limit and --cache-ram)",
+               launch->invocation->budget->limit / MIB);
     serve_events_ready(launch->server.pool, launch->listener.port);
     log_printf(log, LOG_INFO, "listening on %s", url);
     if (!launch->pool.assistant.name) {

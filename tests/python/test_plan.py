@@ -212,6 +212,19 @@ def test_one_request_at_full_context_peaks_just_under_the_plan(apus, tmp_path):
         assert 0.95 * peak <= fill_context(server, 1024) <= peak
 
 
+def test_the_cache_passes_the_peak_only_as_stated(apus, byte_model, is_sanitized):
+    flags = ("--ctx-size", 1024, "--threads", 1, "--mem-limit", 32)
+    peak = plan(apus, byte_model, *flags)["peak_bytes"]
+    report = succeed(apus, "plan", "--model", byte_model, *flags).stdout
+    assert re.search(r"limit +32.0 MiB .*the prompt cache may fill", report)
+    with start_server(apus, byte_model, *flags) as server:
+        assert "the prompt cache may fill the limit of 32 MiB" in server.log()
+        for first in range(50):
+            post(server.url, "/v1/completions", {"prompt": [first] * 1000, "max_tokens": 1})
+        assert peak < metrics(server.url)["swiftlm_memory_peak_bytes"] <= 32 * MIB
+        assert is_sanitized or server.memory("VmHWM") <= 32 * MIB
+
+
 @pytest.mark.usefixtures("unsanitized")
 def test_a_streaming_server_keeps_to_its_plan(apus, experts):
     flags = ("--ctx-size", 1024, "--threads", 2, "--mem-limit", 100)
