@@ -2,17 +2,21 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/checked.h"
 #include "base/system.h"
 
 // From this size on a block is its own mapping, so that freeing it gives the memory back at once.
 #define MAPPED_FROM (128 * KIB)
+#define WAIT_MICROSECONDS 10000
 
 typedef struct {
     _Alignas(BUDGET_ALIGNMENT) Budget *budget;
     size_t size;
 } Header;
+
+static _Thread_local double patience;
 
 // AddressSanitizer guards only what comes from malloc. A boundless budget serves dry runs, whose
 // large blocks are not worth zeroing.
@@ -77,9 +81,27 @@ static bool try_charge(Budget *budget, size_t size) {
     return true;
 }
 
+void budget_set_thread_patience(double seconds) {
+    patience = seconds;
+}
+
+// `*deadline` is 0 before a charge's first wait.
+static bool wait_for_others(Budget *budget, double *deadline) {
+    double now = system_seconds();
+    *deadline = *deadline > 0 ? *deadline : now + patience;
+    if (now >= *deadline) {
+        patience = 0;
+        return false;
+    }
+    budget_shed(budget);
+    usleep(WAIT_MICROSECONDS);
+    return true;
+}
+
 bool budget_charge(Budget *budget, size_t size, Error *error) {
+    double deadline = 0;
     while (!try_charge(budget, size)) {
-        if (!reclaim(budget, size)) {
+        if (!reclaim(budget, size) && !wait_for_others(budget, &deadline)) {
             return error_set(error, ERROR_MEMORY,
                              "out of memory: %zu MiB more are needed, with %zu of %zu MiB in use",
                              size_div_up(size, MIB), atomic_load(&budget->used) / MIB,

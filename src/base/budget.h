@@ -39,6 +39,9 @@ void budget_set_reclaimer(Budget *budget, Reclaimer reclaimer);
 void budget_set_shedder(Budget *budget, Shedder shedder);
 // For work that was promised memory, and cannot go on without it.
 void budget_shed(Budget *budget);
+// For a thread that does such work. Its charges that do not fit shed, and wait up to `seconds`.
+// That ends with 0, or once a wait was in vain.
+void budget_set_thread_patience(double seconds);
 
 // Zeroed memory, aligned to BUDGET_ALIGNMENT. A large block becomes resident only as it is touched.
 void *budget_alloc(Budget *budget, size_t size, Error *error);

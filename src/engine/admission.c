@@ -10,11 +10,13 @@ void admission_init(Admission *admission, Budget *budget, const Model *model,
         .parallel = options->parallel ? options->parallel : ENGINE_PARALLEL,
         .queue_size = options->queue_size ? options->queue_size : ENGINE_QUEUE_SIZE,
     };
+    pthread_mutex_init(&admission->allotting, NULL);
     pthread_mutex_init(&admission->lock, NULL);
 }
 
 void admission_free(Admission *admission) {
     pthread_mutex_destroy(&admission->lock);
+    pthread_mutex_destroy(&admission->allotting);
 }
 
 // Jobs that will begin as soon as they are seen take no place in the queue.
@@ -69,6 +71,13 @@ void admission_update(Admission *admission, const SchedulerReport *report) {
         admission->longest_arriving = 0;
     }
     pthread_mutex_unlock(&admission->lock);
+}
+
+size_t admission_settled_left(Admission *admission) {
+    pthread_mutex_lock(&admission->allotting);
+    size_t left = budget_left(admission->budget);
+    pthread_mutex_unlock(&admission->allotting);
+    return left;
 }
 
 size_t admission_room(Admission *admission) {

@@ -10,6 +10,10 @@ typedef struct {
     size_t parallel;
     size_t queue_size;
 
+    // The scheduler holds it while it hands out memory. Until it is done, the budget is also
+    // charged for jobs that turn out not to fit.
+    pthread_mutex_t allotting;
+
     pthread_mutex_t lock; // Guards what follows.
     EngineStats stats;
     uint64_t accepted;
@@ -36,6 +40,8 @@ void admission_free(Admission *admission);
 // Counts the job as queued, or gives ERROR_QUEUE_FULL.
 bool admission_accept(Admission *admission, const Job *job, Error *error);
 void admission_update(Admission *admission, const SchedulerReport *report);
+// The memory that is free once the scheduler has handed out its own. It waits for no step.
+size_t admission_settled_left(Admission *admission);
 // The memory that would be free with no sequence running or cached.
 size_t admission_room(Admission *admission);
 EngineStats admission_stats(Admission *admission);

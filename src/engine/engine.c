@@ -48,8 +48,13 @@ static void end_with(Engine *engine, const Error *reason) {
 // The engine's own thread evicts where that is safe, and must not wait for itself.
 static bool reclaim(void *context, size_t size) {
     Engine *engine = context;
-    if (is_engine_thread || size > admission_room(&engine->admission) ||
-        engine_stats(engine).cache_entries == 0) {
+    if (is_engine_thread) {
+        return false;
+    }
+    if (admission_settled_left(&engine->admission) >= size) {
+        return true;
+    }
+    if (size > admission_room(&engine->admission) || engine_stats(engine).cache_entries == 0) {
         return false;
     }
     pthread_mutex_lock(&engine->lock);
@@ -62,7 +67,7 @@ static bool reclaim(void *context, size_t size) {
     }
     bool has_freed = engine->fruitful_rounds != fruitful;
     pthread_mutex_unlock(&engine->lock);
-    return has_freed || budget_left(engine->budget) >= size;
+    return has_freed || admission_settled_left(&engine->admission) >= size;
 }
 
 static void evict_for_others(Engine *engine) {

@@ -203,6 +203,7 @@ static void send_report(Scheduler *scheduler) {
 }
 
 static void prepare_step(Scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->admission->allotting);
     retire_running(scheduler);
     step_plan_clear(&scheduler->plan);
     allotment_begin_round(&scheduler->allotment, scheduler->now);
@@ -214,6 +215,7 @@ static void prepare_step(Scheduler *scheduler) {
     step_plan_fill(&scheduler->plan);
     count_hits(scheduler);
     send_report(scheduler);
+    pthread_mutex_unlock(&scheduler->admission->allotting);
 }
 
 // Running it

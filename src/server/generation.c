@@ -10,6 +10,8 @@
 
 // A stream that has fallen behind sends about this much at a time.
 #define BURST_SIZE (12 * KIB)
+// A request that was admitted waits this long for the memory to hold its reply.
+#define PATIENCE_SECONDS 10.0
 
 typedef struct {
     Call *call;
@@ -207,6 +209,7 @@ bool generation_respond(Call *call, const GenerationPlan *plan) {
                      plan->request_count, call->arena, &call->failure.error)) {
         return failure_blame(&call->failure, plan->prompt_field);
     }
+    budget_set_thread_patience(PATIENCE_SECONDS); // Until routes_finish.
     for (size_t i = 0; call->service->options.logs_prompts && i < plan->request_count; i++) {
         transcript_log_prompt(call, &plan->requests[i]);
     }

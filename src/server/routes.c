@@ -192,5 +192,6 @@ void routes_answer(void *service, HttpExchange *exchange) {
 
 void routes_finish(void *service, HttpExchange *exchange) {
     Call *call = exchange->state;
+    budget_set_thread_patience(0);
     pool_release(((const Service *)service)->options.pool, &call->lease);
 }

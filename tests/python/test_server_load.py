@@ -151,23 +151,36 @@ def test_the_queue_fills_before_the_connections_do(build, byte_model):
         assert health(server.url)["stats"]["requests_queued"] == MAX_REQUESTS - 1
 
 
+def fill_memory(held, server, data=b""):
+    """Opens connections that send `data` and then nothing, until no other fits."""
+    while send(server.url, "POST", "/tokenize", {"content": "a"})[0] == 200:
+        held.enter_context(open_socket(server.url)).sendall(data)
+
+
 @pytest.mark.parametrize("sent", [0, -1], ids=["idle", "uploading"])
 def test_clients_that_were_not_admitted_give_way(build, byte_model, sent):
     flags = ("--mem-limit", 40, "--ctx-size", 8192)
     body = {"prompt": "a" * 4000, "max_tokens": 1}
     with faulty_server(build, byte_model, *flags) as server, ExitStack() as held:
         streams = [stall(held, server), send_stream(held, server.url, body)]
-        while True:
-            with open_socket(server.url) as probe:
-                probe.sendall(request_bytes("/tokenize", {"content": "a"}))
-                if read_response(probe).status == 503:
-                    break
-            sock = held.enter_context(open_socket(server.url))
-            sock.sendall(request_bytes(COMPLETE, QUICK)[:sent])
+        fill_memory(held, server, request_bytes(COMPLETE, QUICK)[:sent])
         server.process.stdin.close()
         for stream in streams:
             *_, last, _ = events(stream)
             assert last["choices"][0]["finish_reason"]
+
+
+def test_a_reply_waits_for_the_memory_to_be_written_in(build, byte_model):
+    body = {"prompt": "a" * 4000 + STALL + "a", "max_tokens": 0, "echo": True, "logprobs": 20}
+    flags = ("--mem-limit", 40, "--ctx-size", 8192, "--cache-ram", 0)
+    with faulty_server(build, byte_model, *flags) as server, ExitStack() as held:
+        sock = held.enter_context(open_socket(server.url))
+        sock.sendall(request_bytes(COMPLETE, body))
+        server.wait_for_log("stalling")
+        fill_memory(held, server)
+        server.process.stdin.close()
+        answer = json.load(held.enter_context(read_response(sock)))
+        assert len(answer["choices"][0]["logprobs"]["tokens"]) == 4003
 
 
 def test_health_does_not_wait_for_a_full_cache(build, byte_model):

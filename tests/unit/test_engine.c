@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/gumbel.h"
+#include "base/system.h"
 #include "engine/engine.h"
 #include "engine/penalties.h"
 #include "engine/sampler.h"
@@ -308,6 +309,22 @@ static void only_what_cannot_fit_alone_fails(void **state) {
     close_rig(&rig);
 }
 
+// The job takes all that is free each time it tries to begin, and gives it back.
+static void a_job_that_tries_in_vain_takes_nothing_from_others(void **state) {
+    (void)state;
+    Rig rig;
+    open_rig(&rig, 64, 320);
+    JobRequest large = endless(500);
+    Job *job = submit(&rig, &large);
+    size_t size = budget_left(&rig.budget) / 4;
+    for (double end = system_seconds() + 0.5; system_seconds() < end;) {
+        assert_ok(budget_charge(&rig.budget, size, &error), &error);
+        budget_refund(&rig.budget, size);
+    }
+    job_free(job);
+    close_rig(&rig);
+}
+
 static void assert_refused(Rig *rig, JobRequest request, ErrorCode code, const char *start) {
     assert_null(engine_submit(rig->engine, &request, &error));
     assert_int_equal(error.code, code);
@@ -379,6 +396,7 @@ int main(void) {
         cmocka_unit_test(pausing_is_invisible),
         cmocka_unit_test(cancelling_leaves_the_others_unchanged),
         cmocka_unit_test(only_what_cannot_fit_alone_fails),
+        cmocka_unit_test(a_job_that_tries_in_vain_takes_nothing_from_others),
         cmocka_unit_test(limits_are_clamped_or_refused),
         cmocka_unit_test(shutting_down_fails_live_and_later_jobs),
     };

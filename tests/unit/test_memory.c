@@ -104,6 +104,26 @@ static void threads_never_pass_the_limit(void **state) {
     assert_int_equal(budget.peak, 10);
 }
 
+static void refund_a_byte(void *budget) {
+    budget_refund(budget, budget_left(budget) < 3);
+}
+
+static void only_a_patient_thread_sheds_and_only_until_it_fails(void **state) {
+    (void)state;
+    Budget budget;
+    Error error;
+    budget_init(&budget, 10);
+    budget_set_shedder(&budget, (Shedder){refund_a_byte, &budget});
+    assert_ok(budget_charge(&budget, 10, &error), &error);
+    assert_false(budget_charge(&budget, 1, &error));
+    budget_set_thread_patience(60);
+    assert_ok(budget_charge(&budget, 3, &error), &error);
+    budget_set_thread_patience(0.001);
+    assert_false(budget_charge(&budget, 4, &error));
+    assert_ok(budget_charge(&budget, budget_left(&budget), &error), &error);
+    assert_false(budget_charge(&budget, 1, &error));
+}
+
 static void arena_pieces_never_overlap(void **state) {
     (void)state;
     Budget budget;
@@ -184,6 +204,7 @@ int main(void) {
         cmocka_unit_test(impossible_sizes_are_refused_without_a_limit),
         cmocka_unit_test(resizing_keeps_the_contents),
         cmocka_unit_test(threads_never_pass_the_limit),
+        cmocka_unit_test(only_a_patient_thread_sheds_and_only_until_it_fails),
         cmocka_unit_test(arena_pieces_never_overlap),
         cmocka_unit_test(buffer_behaves_as_an_array),
         cmocka_unit_test(buffer_remembers_a_failure),
