@@ -263,8 +263,9 @@ struct Stepper {
         }
     }
 
-    // Replaces the inputs with those of the next row.
-    MEMBER void advance(size_t row, uint32_t place, uint32_t later_rows, RowInputs &inputs) {
+    MEMBER void advance(size_t row, uint32_t place, uint32_t later_rows) {
+        RowInputs inputs = read(row);
+        await_copies<0>();
         __syncthreads();
         if (warp_index() < DELTA_VECTORS) {
             convolve_vector(place, inputs.channels);
@@ -285,9 +286,6 @@ struct Stepper {
                 store_matrix();
             }
         }
-        if (later_rows > 0) {
-            inputs = read(row + 1);
-        }
     }
 };
 
@@ -302,10 +300,7 @@ KERNEL(delta_step, DeltaStepTask, DELTA_STEP_THREADS, 2) {
     stepper.fetch_tokens(run.first_slot % DELTA_GROUP);
     stepper.load_matrix();
     await_inputs();
-    RowInputs inputs = stepper.read(run.first_row);
-    await_copies<0>();
     for (uint32_t i = 0; i < run.rows; i++) {
-        stepper.advance(run.first_row + i, (run.first_slot + i) % DELTA_GROUP, run.rows - 1 - i,
-                        inputs);
+        stepper.advance(run.first_row + i, (run.first_slot + i) % DELTA_GROUP, run.rows - 1 - i);
     }
 }
