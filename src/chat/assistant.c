@@ -25,6 +25,8 @@ struct Assistant {
     Log log;
     Tokenizer *tokenizer;
     ChatTemplate *template; // NULL if the checkpoint has none.
+    TemplateTraits traits;
+    atomic_bool has_warned;
     Settings settings;
     TokenList stop_tokens;
     Model *model;
@@ -92,7 +94,8 @@ static bool load_template(Assistant *assistant, const char *folder, const char *
                    "the model has no chat template, so it can only continue raw text");
         return true;
     }
-    return assistant->template != NULL;
+    return assistant->template &&
+           template_traits_find(assistant->template, assistant->budget, &assistant->traits, error);
 }
 
 // Some checkpoints list control tokens past their embeddings, such as the image markers of a
@@ -274,6 +277,18 @@ const int32_t *assistant_stop_tokens(const Assistant *assistant, size_t *count) 
     return assistant->stop_tokens.ids;
 }
 
+const TemplateTraits *assistant_traits(const Assistant *assistant) {
+    return &assistant->traits;
+}
+
+void assistant_warn_of_generic_calls(Assistant *assistant) {
+    if (!atomic_exchange(&assistant->has_warned, true)) {
+        log_printf(&assistant->log, LOG_WARNING,
+                   "the chat template has no known syntax for tools, so the prompt teaches a "
+                   "generic one, which the model may follow poorly");
+    }
+}
+
 bool assistant_render(const Assistant *assistant, const Conversation *conversation, Arena *arena,
                       RenderedPrompt *prompt, Error *error) {
     if (!assistant->template) {
@@ -293,17 +308,20 @@ static bool encode(const Assistant *assistant, Slice text, EncodeOptions options
     return tokenizer_encode(assistant->tokenizer, text, options, tokens, error);
 }
 
+bool assistant_encode_rendered(const Assistant *assistant, const RenderedPrompt *prompt,
+                               TokenList *tokens, Error *error) {
+    // A template writes its own BOS.
+    EncodeOptions options = {.untrusted = prompt->untrusted,
+                             .untrusted_count = prompt->untrusted_count};
+    return encode(assistant, prompt->text, options, tokens, error);
+}
+
 bool assistant_encode_chat(const Assistant *assistant, const Conversation *conversation,
                            TokenList *tokens, Error *error) {
     Arena arena = {.budget = tokens->budget};
     RenderedPrompt prompt;
-    bool ok = assistant_render(assistant, conversation, &arena, &prompt, error);
-    if (ok) {
-        // A template writes its own BOS.
-        EncodeOptions options = {.untrusted = prompt.untrusted,
-                                 .untrusted_count = prompt.untrusted_count};
-        ok = encode(assistant, prompt.text, options, tokens, error);
-    }
+    bool ok = assistant_render(assistant, conversation, &arena, &prompt, error) &&
+              assistant_encode_rendered(assistant, &prompt, tokens, error);
     arena_free(&arena);
     return ok;
 }

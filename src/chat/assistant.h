@@ -4,6 +4,7 @@
 
 #include "chat/chat_template.h"
 #include "chat/settings.h"
+#include "chat/template_traits.h"
 #include "engine/engine.h"
 #include "models/plan.h"
 #include "models/work.h"
@@ -61,10 +62,17 @@ const int32_t *assistant_stop_tokens(const Assistant *assistant, size_t *count);
 // Made when it is first asked for.
 const Lexicon *assistant_lexicon(Assistant *assistant, Error *error);
 
+const TemplateTraits *assistant_traits(const Assistant *assistant);
+// Logs, the first time, that the template has no syntax for tools.
+void assistant_warn_of_generic_calls(Assistant *assistant);
+
 // The prompt lives in `arena`. ERROR_INVALID if there is no chat template, or it refuses.
 bool assistant_render(const Assistant *assistant, const Conversation *conversation, Arena *arena,
                       RenderedPrompt *prompt, Error *error);
 // Appends the rendered prompt's tokens. Only the template's own text can spell a control token.
+bool assistant_encode_rendered(const Assistant *assistant, const RenderedPrompt *prompt,
+                               TokenList *tokens, Error *error);
+// Both in one.
 bool assistant_encode_chat(const Assistant *assistant, const Conversation *conversation,
                            TokenList *tokens, Error *error);
 // Appends the tokens of raw text, which may spell control tokens. `add_special` lets the

@@ -1,26 +1,84 @@
 #include "chat/chat.h"
 
 #include "chat/conversation.h"
+#include "chat/thinking.h"
+
+// Some templates open a thought whatever they are told.
+static bool close_thought(ThoughtSyntax syntax, Arena *arena, Slice *prompt, Error *error) {
+    const char *close = syntax == THOUGHTS_TAGS ? "\n</think>\n\n" : thought_markers(syntax).close;
+    char *text = arena_alloc(arena, prompt->length + strlen(close) + 1, error);
+    if (text) {
+        memcpy(mempcpy(text, prompt->bytes, prompt->length), close, strlen(close));
+        *prompt = (Slice){text, prompt->length + strlen(close)};
+    }
+    return text != NULL;
+}
 
 bool chat_render(const Assistant *assistant, const ChatRequest *chat, Arena *arena,
                  RenderedPrompt *prompt, Error *error) {
+    const TemplateTraits *traits = assistant_traits(assistant);
     Conversation conversation;
-    return conversation_build(chat, arena, &conversation, error) &&
-           assistant_render(assistant, &conversation, arena, prompt, error);
+    if (!conversation_build(traits, chat, arena, &conversation, error) ||
+        !assistant_render(assistant, &conversation, arena, prompt, error)) {
+        return false;
+    }
+    bool must_close = thinking_switch(chat, true) == THINKING_OFF &&
+                      thinking_after(traits->thoughts, prompt->text) == THOUGHT_OPEN;
+    return !must_close || close_thought(traits->thoughts, arena, &prompt->text, error);
+}
+
+static bool encode(const Assistant *assistant, const RenderedPrompt *prompt, Arena *arena,
+                   ReplyRequest *request, Error *error) {
+    TokenList tokens = {.budget = arena->budget};
+    bool ok = assistant_encode_rendered(assistant, prompt, &tokens, error);
+    int32_t *ids = ok ? arena_alloc(arena, tokens.count * sizeof *ids, error) : NULL;
+    if (ids && tokens.count > 0) {
+        memcpy(ids, tokens.ids, tokens.count * sizeof *ids);
+    }
+    request->prompt = ids;
+    request->prompt_length = tokens.count;
+    token_list_free(&tokens);
+    return ids != NULL;
+}
+
+static bool check_choice(const ChatRequest *chat, Error *error) {
+    if (chat->tool_choice == TOOL_CHOICE_REQUIRED && chat->tool_count == 0) {
+        return error_set(error, ERROR_INVALID,
+                         "tool_choice requires a call, but there are no tools");
+    }
+    if (chat->tool_choice == TOOL_CHOICE_NAMED &&
+        !tool_find(chat->tools, chat->tool_count, chat->chosen_tool)) {
+        return error_set(error, ERROR_INVALID, "tool_choice names '%.*s', which is not among tools",
+                         SLICE_ARGS(chat->chosen_tool));
+    }
+    return true;
 }
 
 bool chat_prepare(Assistant *assistant, const ChatRequest *chat, Arena *arena,
                   ReplyRequest *request, Error *error) {
-    Conversation conversation;
-    TokenList tokens = {.budget = arena->budget};
-    bool ok = conversation_build(chat, arena, &conversation, error) &&
-              assistant_encode_chat(assistant, &conversation, &tokens, error);
-    int32_t *prompt = ok ? arena_alloc(arena, tokens.count * sizeof *prompt, error) : NULL;
-    if (prompt && tokens.count > 0) {
-        memcpy(prompt, tokens.ids, tokens.count * sizeof *prompt);
+    const TemplateTraits *traits = assistant_traits(assistant);
+    ReplySyntax *syntax = arena_alloc(arena, sizeof *syntax, error);
+    Arena scratch = {.budget = arena->budget};
+    RenderedPrompt prompt;
+    bool ok = syntax && check_choice(chat, error) &&
+              chat_render(assistant, chat, &scratch, &prompt, error) &&
+              encode(assistant, &prompt, arena, request, error);
+    PromptThought thought = ok ? thinking_after(traits->thoughts, prompt.text) : THOUGHT_CLOSED;
+    arena_free(&scratch);
+    if (!ok) {
+        return false;
     }
-    request->prompt = prompt;
-    request->prompt_length = tokens.count;
-    token_list_free(&tokens);
-    return prompt != NULL;
+    *syntax = (ReplySyntax){
+        .calls = traits->calls,
+        .thoughts = traits->thoughts,
+        .starts_in_thought = thought == THOUGHT_OPEN,
+        .tools = chat->tools,
+        .tool_count = chat->tool_choice == TOOL_CHOICE_NONE ? 0 : chat->tool_count,
+        .single_call = chat->single_call || chat->tool_choice == TOOL_CHOICE_NAMED,
+    };
+    if (syntax->tool_count > 0 && syntax->calls == CALLS_GENERIC) {
+        assistant_warn_of_generic_calls(assistant);
+    }
+    request->syntax = syntax->tool_count > 0 || syntax->thoughts != THOUGHTS_NONE ? syntax : NULL;
+    return true;
 }

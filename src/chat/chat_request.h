@@ -88,3 +88,7 @@ typedef struct {
 const char *effort_name(ThinkingEffort effort);
 // False if there is none of that name.
 bool effort_find(Slice name, ThinkingEffort *effort);
+
+// Templates walk the arguments as an object. A call that was cut short comes back with every
+// later turn and must not fail them all, so what is no object becomes {"arguments": itself}.
+bool past_call_arguments(const PastCall *call, Arena *arena, Json *out, Error *error);

@@ -3,6 +3,8 @@
 #include "chat/chat_template_files.h"
 #include "text/jinja.h"
 
+#define TINY_LIMITS ((JinjaLimits){.steps = 1000000, .string_size = MIB, .memory = 8 * MIB})
+
 enum {
     FROM_VARIABLES = JINJA_FROM_TEMPLATE + 1,
     FROM_TOOLS,
@@ -181,7 +183,7 @@ static bool render(const ChatTemplate *template, const Conversation *conversatio
         .variables = (const JinjaVariable *)variables.bytes,
         .variable_count = variables.length / sizeof(JinjaVariable),
         .now = time(NULL),
-        .limits = JINJA_DEFAULT_LIMITS,
+        .limits = conversation->is_tiny ? TINY_LIMITS : JINJA_DEFAULT_LIMITS,
     };
     bool ok =
         buffer_check(&variables, error) && (jinja_render(chosen, &input, arena, output, error) ||

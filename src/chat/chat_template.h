@@ -13,6 +13,7 @@ typedef struct {
     const Json *tools;     // An array, or NULL.
     const Json *variables; // An object (`chat_template_kwargs`), or NULL.
     bool add_generation_prompt;
+    bool is_tiny; // It gets so little time and memory that a runaway template costs nothing.
 } Conversation;
 
 typedef struct {

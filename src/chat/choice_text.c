@@ -43,6 +43,19 @@ void choice_text_push(ChoiceText *choice, ReplyToken token) {
     buffer_append(&choice->ranges, &range, sizeof range);
 }
 
+void choice_text_add_token(ChoiceText *choice, ReplyToken token, size_t length) {
+    size_t start = choice->text_start + choice->text.length;
+    token.offset = choice->characters;
+    buffer_append(&choice->tokens, &token, sizeof token);
+    buffer_append(&choice->ranges, &(ByteRange){start, start + length}, sizeof(ByteRange));
+}
+
+void choice_text_add_text(ChoiceText *choice, Slice text) {
+    size_t old_length = choice->text.length;
+    buffer_append(&choice->text, text.bytes, text.length);
+    search_new_text(choice, old_length);
+}
+
 void choice_text_finish(ChoiceText *choice) {
     size_t old_length = choice->text.length;
     detokenizer_finish(&choice->detokenizer, &choice->text);

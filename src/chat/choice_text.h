@@ -29,6 +29,9 @@ void choice_text_free(ChoiceText *choice);
 // Sets the token's offset. Afterwards `search.found` tells whether the choice has met a stop
 // string.
 void choice_text_push(ChoiceText *choice, ReplyToken token);
+// In place of that, for a caller that decodes: the token stands for the next `length` bytes added.
+void choice_text_add_token(ChoiceText *choice, ReplyToken token, size_t length);
+void choice_text_add_text(ChoiceText *choice, Slice text);
 // No more tokens follow, so what was held in case of a stop string can go.
 void choice_text_finish(ChoiceText *choice);
 // Sets the event's text and tokens, which may be empty. They live until the next call on `choice`.

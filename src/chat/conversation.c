@@ -1,34 +1,15 @@
 #include "chat/conversation.h"
 
 #include "base/checked.h"
+#include "chat/history.h"
 #include "chat/json_edit.h"
-
-// Templates walk the arguments as an object. A call that was cut short comes back with every
-// later turn and must not fail them all, so what is no object becomes {"arguments": itself}.
-static bool build_arguments(const Json *arguments, Arena *arena, Json *out, Error *error) {
-    *out = (Json){.type = JSON_OBJECT};
-    if (!json_is_set(arguments) || json_is_text(arguments, "")) {
-        return true;
-    }
-    const Json *parsed = arguments;
-    if (arguments->type == JSON_STRING) {
-        parsed = json_parse(arena, arguments->text, (JsonOptions){0}, error);
-        if (!parsed && error->code == ERROR_MEMORY) {
-            return false;
-        }
-    }
-    if (json_is(parsed, JSON_OBJECT)) {
-        *out = *parsed;
-        return true;
-    }
-    return json_set(arena, out, "arguments", arguments, error);
-}
+#include "chat/thinking.h"
 
 static bool build_call(const PastCall *call, Arena *arena, Json *out, Error *error) {
     Json function = {.type = JSON_OBJECT};
     Json arguments;
     *out = (Json){.type = JSON_OBJECT};
-    return build_arguments(call->arguments, arena, &arguments, error) &&
+    return past_call_arguments(call, arena, &arguments, error) &&
            json_set_string(arena, &function, "name", call->name, error) &&
            json_set(arena, &function, "arguments", &arguments, error) &&
            (call->id.length == 0 || json_set_string(arena, out, "id", call->id, error)) &&
@@ -69,19 +50,13 @@ static bool build_tool(const Tool *tool, Arena *arena, Json *out, Error *error) 
            json_set(arena, out, "function", &function, error);
 }
 
-static bool build_variables(const ChatRequest *chat, Arena *arena, Json *out, Error *error) {
-    *out = chat->variables ? *chat->variables : (Json){.type = JSON_OBJECT};
-    Json thinks = {.type = JSON_BOOL, .boolean = chat->thinking.mode == THINKING_ON};
-    return chat->thinking.mode == THINKING_DEFAULT ||
-           json_set(arena, out, "enable_thinking", &thinks, error);
-}
-
-bool conversation_build(const ChatRequest *chat, Arena *arena, Conversation *conversation,
-                        Error *error) {
+static bool build(const TemplateTraits *traits, const ChatRequest *chat, Arena *arena,
+                  Conversation *conversation, Error *error) {
     Json *trees = arena_alloc(arena, 3 * sizeof *trees, error);
     Json *messages = arena_alloc(arena, size_mul(chat->message_count, sizeof *messages), error);
     Json *tools = arena_alloc(arena, size_mul(chat->tool_count, sizeof *tools), error);
-    bool ok = trees && messages && tools && build_variables(chat, arena, &trees[2], error);
+    bool ok =
+        trees && messages && tools && thinking_variables(traits, chat, arena, &trees[2], error);
     for (size_t i = 0; ok && i < chat->message_count; i++) {
         ok = build_message(&chat->messages[i], arena, &messages[i], error);
     }
@@ -98,4 +73,14 @@ bool conversation_build(const ChatRequest *chat, Arena *arena, Conversation *con
                                    .variables = &trees[2],
                                    .add_generation_prompt = !chat->omits_generation_prompt};
     return true;
+}
+
+bool conversation_build(const TemplateTraits *traits, const ChatRequest *chat, Arena *arena,
+                        Conversation *conversation, Error *error) {
+    ChatRequest adapted = *chat;
+    if (chat->tool_choice == TOOL_CHOICE_NONE) {
+        adapted.tool_count = 0;
+    }
+    return history_adapt(traits, &adapted, arena, error) &&
+           build(traits, &adapted, arena, conversation, error);
 }

@@ -4,7 +4,7 @@
 #include "base/system.h"
 #include "chat/boundaries.h"
 #include "chat/characters.h"
-#include "chat/choice_text.h"
+#include "chat/choice_events.h"
 #include "chat/echo.h"
 
 struct Reply {
@@ -17,7 +17,7 @@ struct Reply {
     bool echo_is_due;
     size_t echo_ready; // How many of its tokens need no more scores.
 
-    ReplyEvent finish; // Follows a choice's last text, if its kind is REPLY_FINISH.
+    size_t latest_choice; // Only this one may have events left.
     Error failure;
 
     ReplyUsage usage;
@@ -25,7 +25,7 @@ struct Reply {
     double first_token_time; // 0 until there is one.
 
     size_t choice_count;
-    ChoiceText choices[];
+    ChoiceEvents choices[];
 };
 
 static Job *submit(Assistant *assistant, const ReplyRequest *request, Error *error) {
@@ -73,10 +73,11 @@ static bool prepare_text(Reply *reply, const Tokenizer *tokenizer, const ReplyRe
     Detokenizer detokenizer = {
         .tokenizer = tokenizer, .skip_special = true, .starts_text = !request->raw};
     for (size_t i = 0; i < reply->choice_count; i++) {
-        if (!choice_text_init(&reply->choices[i], arena, detokenizer, &reply->stops, error)) {
+        if (!choice_events_init(&reply->choices[i], arena, detokenizer, &reply->stops,
+                                request->syntax, error)) {
             return false;
         }
-        reply->choices[i].characters = echoed;
+        reply->choices[i].text.characters = echoed;
     }
     return true;
 }
@@ -89,7 +90,7 @@ Reply *reply_start(Assistant *assistant, const ReplyRequest *request, Error *err
     }
     Budget *budget = assistant_budget(assistant);
     size_t choice_count = size_max(request->choices, 1);
-    Reply *reply = budget_alloc(budget, sizeof *reply + choice_count * sizeof(ChoiceText), error);
+    Reply *reply = budget_alloc(budget, sizeof *reply + choice_count * sizeof(ChoiceEvents), error);
     if (!reply) {
         job_free(job);
         return NULL;
@@ -125,31 +126,31 @@ static void count_usage(Reply *reply, const JobEvent *happened) {
     }
 }
 
-// Gives the choice's token, or its end, to its text. `event` gets what that releases.
-static bool advance_choice(Reply *reply, const JobEvent *happened, ReplyEvent *event,
-                           Error *error) {
-    ChoiceText *choice = &reply->choices[happened->choice];
+// Gives a choice its token, or its end.
+static void advance_choice(Reply *reply, const JobEvent *happened) {
+    ChoiceEvents *choice = &reply->choices[happened->choice];
+    reply->latest_choice = happened->choice;
     count_usage(reply, happened);
-    if (happened->kind == JOB_TOKEN) {
-        ReplyToken token = {.chosen = happened->chosen};
-        if (reply->logprobs) {
-            copy_scores(&token, happened);
-        }
-        choice_text_push(choice, token);
-    } else {
-        choice_text_finish(choice);
-    }
-    if (choice->search.found || choice->finished) {
+    if (happened->kind != JOB_TOKEN) {
         FinishReason end = happened->kind == JOB_LENGTH ? FINISH_LENGTH : FINISH_STOP_TOKEN;
-        reply->finish = (ReplyEvent){.kind = REPLY_FINISH,
-                                     .choice = happened->choice,
-                                     .text = slice_of(""),
-                                     .finish = choice->search.found ? FINISH_STOP_STRING : end,
-                                     .stop_index = choice->search.found_index};
-        job_stop_choice(reply->job, happened->choice);
+        choice_events_end(choice, end, &reply->failure);
+        return;
     }
-    event->choice = happened->choice;
-    return choice_text_release(choice, event, error);
+    ReplyToken token = {.chosen = happened->chosen};
+    if (reply->logprobs) {
+        copy_scores(&token, happened);
+    }
+    choice_events_push(choice, token, &reply->failure);
+}
+
+static bool take_from_choice(Reply *reply, ReplyEvent *event) {
+    ChoiceEvents *choice = &reply->choices[reply->latest_choice];
+    bool ok = choice_events_next(choice, event, &reply->failure);
+    if (choice->is_over) {
+        job_stop_choice(reply->job, reply->latest_choice);
+    }
+    event->choice = reply->latest_choice;
+    return ok && event->kind != REPLY_WAITING;
 }
 
 // Takes one event from the job. False if that leaves the caller nothing to see.
@@ -168,14 +169,16 @@ static bool read_job(Reply *reply, double timeout, ReplyEvent *event) {
         copy_scores(&reply->echo.tokens[reply->echo_ready++], &happened);
         return false;
     default:
-        event->kind = REPLY_TEXT;
-        return advance_choice(reply, &happened, event, &reply->failure) &&
-               (event->text.length > 0 || event->token_count > 0);
+        advance_choice(reply, &happened);
+        return false;
     }
 }
 
 // False if no event is waiting in the reply itself.
 static bool take_due(Reply *reply, ReplyEvent *event, Error *error) {
+    if (reply->failure.code == ERROR_NONE && take_from_choice(reply, event)) {
+        return true;
+    }
     if (reply->failure.code != ERROR_NONE) {
         event->kind = REPLY_FAILED;
         *error = reply->failure;
@@ -187,11 +190,6 @@ static bool take_due(Reply *reply, ReplyEvent *event, Error *error) {
                               .text = buffer_slice(&reply->echo.text),
                               .tokens = reply->echo.tokens,
                               .token_count = reply->echo.token_count};
-        return true;
-    }
-    if (reply->finish.kind == REPLY_FINISH) {
-        *event = reply->finish;
-        reply->finish.kind = REPLY_WAITING;
         return true;
     }
     return false;
@@ -209,6 +207,9 @@ ReplyEventKind reply_next(Reply *reply, double timeout, ReplyEvent *event, Error
 ReplyUsage reply_usage(const Reply *reply) {
     JobProgress progress = job_progress(reply->job);
     ReplyUsage usage = reply->usage;
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        usage.reasoning_tokens += reply->choices[i].reasoning_tokens;
+    }
     usage.cached_tokens = progress.cached;
     usage.queue_seconds = progress.queue_seconds;
     if (reply->first_token_time != 0) {
@@ -227,7 +228,7 @@ void reply_free(Reply *reply) {
     }
     job_free(reply->job);
     for (size_t i = 0; i < reply->choice_count; i++) {
-        choice_text_free(&reply->choices[i]);
+        choice_events_free(&reply->choices[i]);
     }
     echo_free(&reply->echo);
     arena_free(&reply->arena);

@@ -8,7 +8,7 @@
 
 typedef struct Reply Reply;
 
-// A zeroed field asks for the default. reply_start copies all of it.
+// A zeroed field asks for the default. reply_start copies all of it but the syntax.
 typedef struct {
     const int32_t *prompt;
     size_t prompt_length;
@@ -20,6 +20,7 @@ typedef struct {
     size_t choices;                     // 1, and at most ENGINE_MAX_CHOICES.
     const Slice *stops; // Text that ends a choice and is left out of it. Empty ones are ignored.
     size_t stop_count;
+    const ReplySyntax *syntax; // Borrowed. NULL leaves thinking and calls as text.
     bool ignore_eos;
     bool logprobs;
     size_t top_logprobs;   // At most ENGINE_MAX_TOP_LOGPROBS.
@@ -45,7 +46,7 @@ typedef enum {
     // within a call. Calls do not overlap, and each that starts also ends.
     REPLY_REASONING,      // More of the model's thinking, as `text`.
     REPLY_CALL_START,     // It has no text.
-    REPLY_CALL_ARGUMENTS, // The texts join to a JSON object, unless the choice is cut short.
+    REPLY_CALL_ARGUMENTS, // The texts join to a JSON object, unless it is cut short or malformed.
     REPLY_CALL_END,       // It has no text.
     REPLY_FINISH,         // The last event of a choice. It has no text.
     REPLY_DONE,           // Every choice has finished. It repeats.
@@ -56,7 +57,7 @@ typedef enum {
     FINISH_STOP_TOKEN,
     FINISH_STOP_STRING,
     FINISH_LENGTH,
-    FINISH_TOOL_CALLS, // In place of a stop, if the choice made calls and finished them.
+    FINISH_TOOL_CALLS, // In place of a stop, if the choice made calls.
 } FinishReason;
 
 typedef struct {

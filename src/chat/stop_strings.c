@@ -42,6 +42,16 @@ bool stop_strings_init(StopStrings *stops, Arena *arena, const Slice *texts, siz
     return items != NULL;
 }
 
+bool stop_strings_find(const StopStrings *stops, Slice text, size_t *index) {
+    for (size_t i = 0; i < stops->count && text.length > 0; i++) {
+        if (slice_equal(stops->items[i].text, text)) {
+            *index = i;
+            return true;
+        }
+    }
+    return false;
+}
+
 bool stop_search_init(StopSearch *search, Arena *arena, const StopStrings *stops, Error *error) {
     *search = (StopSearch){.stops = stops};
     search->matched = arena_alloc(arena, size_mul(stops->count, sizeof(size_t)), error);
@@ -76,11 +86,13 @@ void stop_search_read(StopSearch *search, Slice piece) {
 }
 
 void stop_search_read_marker(StopSearch *search, Slice marker) {
-    for (size_t i = 0; i < search->stops->count && marker.length > 0 && !search->found; i++) {
-        if (slice_equal(search->stops->items[i].text, marker)) {
-            search->found = true;
-            search->found_index = i;
-            search->safe = search->length;
-        }
+    if (!search->found && stop_strings_find(search->stops, marker, &search->found_index)) {
+        search->found = true;
+        search->safe = search->length;
     }
+}
+
+void stop_search_interrupt(StopSearch *search) {
+    memset(search->matched, 0, search->stops->count * sizeof *search->matched);
+    search->safe = search->length;
 }

@@ -28,9 +28,13 @@ typedef struct {
 // Copies the strings into `arena`. They must be UTF-8, so that `safe` never splits a character.
 bool stop_strings_init(StopStrings *stops, Arena *arena, const Slice *texts, size_t count,
                        Error *error);
+// False if `text` is none of them.
+bool stop_strings_find(const StopStrings *stops, Slice text, size_t *index);
 
 bool stop_search_init(StopSearch *search, Arena *arena, const StopStrings *stops, Error *error);
 // Finds the stop string that ends first, and of several that end together the longest.
 void stop_search_read(StopSearch *search, Slice piece);
 // Ends the search if `marker`, which stands outside the text, is one of the stop strings.
 void stop_search_read_marker(StopSearch *search, Slice marker);
+// Something else than text follows, so no stop string that has begun can be completed.
+void stop_search_interrupt(StopSearch *search);

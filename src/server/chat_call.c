@@ -1,11 +1,10 @@
 #include "server/chat_call.h"
 
+#include "chat/thinking.h"
+
 static ChatRequest with_defaults(const Call *call, const ChatRequest *given) {
     ChatRequest chat = *given;
-    bool is_silent = chat.thinking.mode == THINKING_DEFAULT &&
-                     chat.thinking.effort != EFFORT_NONE &&
-                     !json_get(chat.variables, "enable_thinking");
-    if (is_silent && call->service->options.thinks) {
+    if (call->service->options.thinks && thinking_switch(&chat, false) == THINKING_DEFAULT) {
         chat.thinking.mode = THINKING_ON;
     }
     return chat;

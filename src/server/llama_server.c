@@ -1,6 +1,7 @@
 #include "server/llama_server.h"
 
 #include "base/utf8.h"
+#include "server/chat_call.h"
 #include "server/openai_logprobs.h"
 #include "server/openai_messages.h"
 
@@ -79,12 +80,11 @@ bool llama_server_detokenize(Call *call) {
 }
 
 bool llama_server_apply_template(Call *call) {
-    Conversation conversation;
+    ChatRequest chat;
     RenderedPrompt prompt;
-    if (!openai_read_conversation(call, &conversation) ||
-        !assistant_render(call->lease.assistant, &conversation, call->arena, &prompt,
-                          &call->failure.error)) {
-        return failure_blame(&call->failure, "messages");
+    if (!openai_read_conversation(call, &chat) ||
+        !call_render_chat(call, &chat, "messages", &prompt)) {
+        return false;
     }
     json_begin_object(&call->json, NULL);
     json_write_slice(&call->json, "prompt", prompt.text);

@@ -1,20 +1,71 @@
 // /v1/chat/completions.
+#include <stdio.h>
+
+#include "server/chat_call.h"
 #include "server/openai.h"
 #include "server/openai_logprobs.h"
 #include "server/openai_messages.h"
 #include "server/openai_response.h"
+
+// A delta that goes on with a call has only its index and more arguments.
+static void write_call(JsonWriter *json, const ReplyCall *call, bool is_delta, bool is_new,
+                       Slice arguments) {
+    json_begin_object(json, NULL);
+    if (is_delta) {
+        json_write_int(json, "index", (int64_t)call->index);
+    }
+    if (is_new) {
+        char id[sizeof "call_" + sizeof call->id];
+        snprintf(id, sizeof id, "call_%s", call->id);
+        json_write_text(json, "id", id);
+        json_write_text(json, "type", "function");
+    }
+    json_begin_object(json, "function");
+    if (is_new) {
+        json_write_slice(json, "name", call->name);
+    }
+    json_write_slice(json, "arguments", arguments);
+    json_end_object(json);
+    json_end_object(json);
+}
+
+static void write_delta(JsonWriter *json, const ReplyEvent *event) {
+    if (event->kind == REPLY_CALL_START || event->kind == REPLY_CALL_ARGUMENTS) {
+        json_begin_array(json, "tool_calls");
+        write_call(json, &event->call, true, event->kind == REPLY_CALL_START, event->text);
+        json_end_array(json);
+    } else if (event->kind == REPLY_REASONING) {
+        json_write_slice(json, "reasoning_content", event->text);
+    } else if (event->kind == REPLY_TEXT || event->kind == REPLY_WAITING) {
+        json_write_slice(json, "content", event->text);
+    }
+}
+
+static void write_whole(JsonWriter *json, const ReplyEvent *choice) {
+    if (choice->call_count > 0 && choice->text.length == 0) {
+        json_write_null(json, "content");
+    } else {
+        json_write_slice(json, "content", choice->text);
+    }
+    if (choice->reasoning.length > 0) {
+        json_write_slice(json, "reasoning_content", choice->reasoning);
+    }
+    if (choice->call_count > 0) {
+        json_begin_array(json, "tool_calls");
+        for (size_t i = 0; i < choice->call_count; i++) {
+            write_call(json, &choice->calls[i], false, true, choice->calls[i].arguments);
+        }
+        json_end_array(json);
+    }
+    json_write_null(json, "refusal");
+}
 
 static void write_message(JsonWriter *json, const ChoiceContext *context, const ReplyEvent *event) {
     json_begin_object(json, context->stream ? "delta" : "message");
     if (context->opens || !context->stream) {
         json_write_text(json, "role", "assistant");
     }
-    if (event->kind != REPLY_FINISH || !context->stream) {
-        json_write_slice(json, "content", event->text);
-    }
-    if (!context->stream) {
-        json_write_null(json, "refusal");
-    }
+    (context->stream ? write_delta : write_whole)(json, event);
     json_end_object(json);
 }
 
@@ -28,33 +79,18 @@ static const OpenAiKind chat_completion = {
     .write_logprobs = openai_write_chat_logprobs,
 };
 
-// These ask for a kind of reply that cannot be promised.
-static bool refuse_unsupported(const Field *body) {
-    Field tool_choice = field_get(body, "tool_choice");
-    if (tool_choice.value && !json_is_text(tool_choice.value, "auto") &&
-        !json_is_text(tool_choice.value, "none")) {
-        return field_unsupported(&tool_choice, "is supported only as 'auto' or 'none'");
-    }
+static bool refuse_audio(const Field *body) {
     Field audio = field_get(body, "audio");
     return !audio.value || field_unsupported(&audio, "is not supported: replies are text");
 }
 
 bool openai_chat(Call *call) {
-    Conversation conversation;
+    ChatRequest chat;
     OpenAiOptions options;
-    if (!openai_read_conversation(call, &conversation) || !openai_read_options(call, &options) ||
-        !openai_read_logprobs(&call->body, &options.request) || !refuse_unsupported(&call->body)) {
-        return false;
-    }
-    TokenList prompt = {.budget = call->arena->budget};
-    bool ok = assistant_encode_chat(call->lease.assistant, &conversation, &prompt,
-                                    &call->failure.error) ||
-              failure_blame(&call->failure, "messages");
-    options.request.prompt = prompt.ids;
-    options.request.prompt_length = prompt.count;
-    ok = ok && openai_respond(call, &chat_completion, &options, &options.request, 1);
-    token_list_free(&prompt);
-    return ok;
+    return openai_read_conversation(call, &chat) && openai_read_options(call, &options) &&
+           openai_read_logprobs(&call->body, &options.request) && refuse_audio(&call->body) &&
+           call_prepare_chat(call, &chat, "messages", &options.request) &&
+           openai_respond(call, &chat_completion, &options, &options.request, 1);
 }
 
 void openai_keep_chat_alive(const Call *call, Buffer *out) {

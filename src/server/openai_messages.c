@@ -1,69 +1,23 @@
 #include "server/openai_messages.h"
 
 #include "base/checked.h"
+#include "server/openai_thinking.h"
+#include "server/openai_tools.h"
 
-static Json text_value(Slice text) {
-    return (Json){.type = JSON_STRING, .text = text};
-}
-
-// Makes `*object` a copy of itself in which `key` is `*value`, or is absent if that is NULL.
-// Members keep their order, which shows in a prompt.
-static bool set_member(Arena *arena, Json *object, const char *key, const Json *value,
-                       Error *error) {
-    JsonMember *members = arena_alloc(arena, size_mul(object->count + 1, sizeof *members), error);
-    if (!members) {
-        return false;
-    }
-    size_t count = 0;
-    for (size_t i = 0; i < object->count; i++) {
-        if (!slice_is(object->members[i].key, key)) {
-            members[count++] = object->members[i];
-        } else if (value) {
-            members[count++] = (JsonMember){slice_of(key), *value};
-            value = NULL;
-        }
-    }
-    if (value) {
-        members[count++] = (JsonMember){slice_of(key), *value};
-    }
-    object->members = members;
-    object->count = count;
-    return true;
-}
-
-// Builds an array from what `read` makes of each item of one.
-static bool read_each(const Field *array, Arena *arena, Json *out,
-                      bool (*read)(const Field *item, Arena *arena, Json *out)) {
-    if (!field_expect(array, JSON_ARRAY)) {
-        return false;
-    }
-    size_t count = field_count(array);
-    Json *items = arena_alloc(arena, size_mul(count, sizeof *items), &array->failure->error);
-    if (!items) {
-        return false;
-    }
-    for (size_t i = 0; i < count; i++) {
-        Field item = field_item(array, i);
-        if (!field_expect(&item, JSON_OBJECT) || !read(&item, arena, &items[i])) {
-            return false;
-        }
-    }
-    *out = (Json){.type = JSON_ARRAY, .count = count, .items = items};
-    return true;
-}
-
-static bool read_role(const Field *message, Json *out) {
-    static const char *const roles[][2] = {
-        {"system", "system"},       {"developer", "system"}, {"user", "user"},
-        {"assistant", "assistant"}, {"tool", "tool"},        {"function", "tool"},
-    };
+static bool read_role(const Field *message, Role *out) {
+    static const struct {
+        const char *name;
+        Role role;
+    } roles[] = {{"system", ROLE_SYSTEM}, {"developer", ROLE_SYSTEM},
+                 {"user", ROLE_USER},     {"assistant", ROLE_ASSISTANT},
+                 {"tool", ROLE_TOOL},     {"function", ROLE_TOOL}};
     Field role = field_get(message, "role");
     if (!field_expect(&role, JSON_STRING)) {
         return false;
     }
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        if (json_is_text(role.value, roles[i][0])) {
-            *out = text_value(slice_of(roles[i][1]));
+        if (json_is_text(role.value, roles[i].name)) {
+            *out = roles[i].role;
             return true;
         }
     }
@@ -71,10 +25,9 @@ static bool read_role(const Field *message, Json *out) {
                          SLICE_ARGS(role.value->text));
 }
 
-static bool read_part(const Field *part, Arena *arena, Json *out) {
-    (void)arena;
+static bool read_part(const Field *part, Buffer *out) {
     Field type = field_get(part, "type");
-    if (!field_expect(&type, JSON_STRING)) {
+    if (!field_expect(part, JSON_OBJECT) || !field_expect(&type, JSON_STRING)) {
         return false;
     }
     if (!json_is_text(type.value, "text") && !json_is_text(type.value, "refusal")) {
@@ -85,149 +38,90 @@ static bool read_part(const Field *part, Arena *arena, Json *out) {
     if (!field_expect(&text, JSON_STRING)) {
         return false;
     }
-    *out = *text.value;
+    buffer_append_text(out, part->index > 0 ? "\n" : "");
+    buffer_append(out, text.value->text.bytes, text.value->text.length);
     return true;
 }
 
-static bool join_lines(const Json *texts, Arena *arena, Json *out, Error *error) {
-    size_t size = 1;
-    for (size_t i = 0; i < texts->count; i++) {
-        size += texts->items[i].text.length + 1;
+static bool join_parts(const Field *parts, Arena *arena, Slice *out) {
+    Error *error = &parts->failure->error;
+    Buffer joined = {.budget = arena->budget};
+    bool ok = true;
+    for (size_t i = 0; ok && i < field_count(parts); i++) {
+        Field part = field_item(parts, i);
+        ok = read_part(&part, &joined);
     }
-    char *joined = arena_alloc(arena, size, error);
-    if (!joined) {
-        return false;
-    }
-    size_t length = 0;
-    for (size_t i = 0; i < texts->count; i++) {
-        Slice text = texts->items[i].text;
-        if (i > 0) {
-            joined[length++] = '\n';
-        }
-        memcpy(joined + length, text.bytes, text.length);
-        length += text.length;
-    }
-    *out = text_value((Slice){joined, length});
-    return true;
+    ok = ok && buffer_check(&joined, error);
+    *out = buffer_slice(&joined);
+    out->bytes = ok ? arena_copy(arena, out->bytes, out->length, error) : NULL;
+    buffer_free(&joined);
+    return out->bytes != NULL;
 }
 
-// Always a string: many templates fail on null or on parts.
-static bool read_content(const Field *message, bool required, Arena *arena, Json *out) {
+// Empty unless the member is a string.
+static Slice text_of(const Field *object, const char *key) {
+    const Json *value = json_get(object->value, key);
+    return json_is(value, JSON_STRING) ? value->text : slice_of("");
+}
+
+static bool read_content(const Field *message, bool required, Arena *arena, Slice *out) {
     Field content = field_get(message, "content");
     if (json_is(content.value, JSON_ARRAY)) {
-        Json texts;
-        return read_each(&content, arena, &texts, read_part) &&
-               join_lines(&texts, arena, out, &message->failure->error);
+        return join_parts(&content, arena, out);
     }
-    *out = content.value ? *content.value : text_value(slice_of(""));
+    *out = text_of(message, "content");
     bool is_missing = required && !json_get(message->value, "content");
-    return (out->type == JSON_STRING && !is_missing) ||
+    return (content.value ? content.value->type == JSON_STRING : !is_missing) ||
            field_mismatch(&content, "a string or an array of parts");
 }
 
-// Templates walk the arguments as an object. A call that was cut short comes back with every
-// later turn and must not fail them all, so what is no object becomes {"arguments": itself}.
-static bool read_arguments(const Json *arguments, Arena *arena, Json *out, Error *error) {
-    *out = (Json){.type = JSON_OBJECT};
-    if (!arguments || json_is_text(arguments, "")) {
-        return true;
-    }
-    const Json *parsed = arguments;
-    if (arguments->type == JSON_STRING) {
-        parsed = json_parse(arena, arguments->text, (JsonOptions){0}, error);
-        if (!parsed && error->code == ERROR_MEMORY) {
-            return false;
-        }
-    }
-    if (json_is(parsed, JSON_OBJECT)) {
-        *out = *parsed;
-        return true;
-    }
-    return set_member(arena, out, "arguments", arguments, error);
-}
-
-static bool require_named(const Field *function) {
-    Field name = field_get(function, "name");
-    return field_expect(function, JSON_OBJECT) && field_expect(&name, JSON_STRING);
-}
-
-static bool read_tool_call(const Field *call, Arena *arena, Json *out) {
-    Error *error = &call->failure->error;
+static bool read_call(const Field *call, PastCall *out) {
     Field function = field_get(call, "function");
-    if (!require_named(&function)) {
-        return false;
-    }
-    Json arguments;
-    Json rewritten = *function.value;
-    *out = *call->value;
-    return read_arguments(field_get(&function, "arguments").value, arena, &arguments, error) &&
-           set_member(arena, &rewritten, "arguments", &arguments, error) &&
-           set_member(arena, out, "function", &rewritten, error);
+    Field name = field_get(&function, "name");
+    *out = (PastCall){.id = text_of(call, "id"),
+                      .name = text_of(&function, "name"),
+                      .arguments = field_get(&function, "arguments").value};
+    return field_expect(call, JSON_OBJECT) && field_expect(&function, JSON_OBJECT) &&
+           field_expect(&name, JSON_STRING);
 }
 
-// Other members, such as "name" and "reasoning_content", reach the template as they are.
-static bool read_message(const Field *message, Arena *arena, Json *out) {
-    Error *error = &message->failure->error;
-    Field call_list = field_get(message, "tool_calls");
-    Json role;
-    Json content;
-    Json calls = {.type = JSON_ARRAY};
-    *out = *message->value;
-    return read_role(message, &role) &&
-           read_content(message, !json_is_text(&role, "assistant"), arena, &content) &&
-           (!call_list.value || read_each(&call_list, arena, &calls, read_tool_call)) &&
-           set_member(arena, out, "role", &role, error) &&
-           set_member(arena, out, "content", &content, error) &&
-           (!call_list.value ||
-            set_member(arena, out, "tool_calls", calls.count > 0 ? &calls : NULL, error));
+static bool read_calls(const Field *message, Arena *arena, Message *out) {
+    Field list = field_get(message, "tool_calls");
+    size_t count = field_count(&list);
+    PastCall *calls = arena_alloc(arena, size_mul(count, sizeof *calls), &list.failure->error);
+    bool ok = calls && field_allow(&list, JSON_ARRAY);
+    for (size_t i = 0; ok && i < count; i++) {
+        Field call = field_item(&list, i);
+        ok = read_call(&call, &calls[i]);
+    }
+    out->calls = calls;
+    out->call_count = count;
+    return ok;
 }
 
-static bool read_tools(const Field *body, Conversation *conversation) {
-    Field tools = field_get(body, "tools");
-    if (!field_allow(&tools, JSON_ARRAY)) {
-        return false;
+static bool read_message(const Field *message, Arena *arena, Message *out) {
+    static const char *const reasoning_keys[] = {"reasoning_content", "thinking", "reasoning"};
+    *out = (Message){.call_id = text_of(message, "tool_call_id"), .other = message->value};
+    for (size_t i = 0; i < COUNT_OF(reasoning_keys) && out->reasoning.length == 0; i++) {
+        out->reasoning = text_of(message, reasoning_keys[i]);
     }
-    for (size_t i = 0; i < field_count(&tools); i++) {
-        Field tool = field_item(&tools, i);
-        Field function = field_get(&tool, "function");
-        if (!field_expect(&tool, JSON_OBJECT) || (function.value && !require_named(&function))) {
-            return false;
-        }
-    }
-    bool withheld = json_is_text(json_get(body->value, "tool_choice"), "none");
-    conversation->tools = field_count(&tools) > 0 && !withheld ? tools.value : NULL;
-    return true;
+    return field_expect(message, JSON_OBJECT) && read_role(message, &out->role) &&
+           read_content(message, out->role != ROLE_ASSISTANT, arena, &out->content) &&
+           read_calls(message, arena, out);
 }
 
-// A field of the body beats the variable of its name, and both beat what an effort implies, and
-// that beats the server's default.
-static bool read_variables(const Field *body, bool thinks, Arena *arena,
-                           Conversation *conversation) {
-    static const Json no = {.type = JSON_BOOL};
-    static const Json yes = {.type = JSON_BOOL, .boolean = true};
-    Error *error = &body->failure->error;
-    Field given = field_get(body, "chat_template_kwargs");
-    Field thinking = field_get(body, "enable_thinking");
-    Field effort = field_get(body, "reasoning_effort");
-    if (!field_allow(&given, JSON_OBJECT) || !field_allow(&thinking, JSON_BOOL) ||
-        !field_allow(&effort, JSON_STRING)) {
-        return false;
+static bool read_messages(const Field *body, Arena *arena, ChatRequest *chat) {
+    Field list = field_get(body, "messages");
+    size_t count = field_count(&list);
+    Message *messages = arena_alloc(arena, size_mul(count, sizeof *messages), &list.failure->error);
+    bool ok = messages && field_expect(&list, JSON_ARRAY);
+    for (size_t i = 0; ok && i < count; i++) {
+        Field message = field_item(&list, i);
+        ok = read_message(&message, arena, &messages[i]);
     }
-    if (!thinking.value && !json_get(given.value, thinking.key)) {
-        if (json_is_text(effort.value, "none")) {
-            thinking.value = &no;
-        } else if (thinks) {
-            thinking.value = &yes;
-        }
-    }
-    Json *variables = arena_alloc(arena, sizeof *variables, error);
-    if (!variables) {
-        return false;
-    }
-    *variables = given.value ? *given.value : (Json){.type = JSON_OBJECT};
-    conversation->variables = variables;
-    return (!thinking.value || set_member(arena, variables, thinking.key, thinking.value, error)) &&
-           (!effort.value || set_member(arena, variables, effort.key, effort.value, error));
+    chat->messages = messages;
+    chat->message_count = count;
+    return ok && (count > 0 || field_invalid(&list, "must not be empty"));
 }
 
 // Ignoring one of these would give another prompt than the one asked for.
@@ -245,16 +139,14 @@ static bool refuse_unsupported(const Field *body) {
     return !json_is_true(continuing.value) || field_unsupported(&continuing, "is not supported");
 }
 
-bool openai_read_conversation(const Call *call, Conversation *conversation) {
+bool openai_read_conversation(const Call *call, ChatRequest *chat) {
     const Field *body = &call->body;
-    Arena *arena = call->arena;
-    Field list = field_get(body, "messages");
-    Json *messages = arena_alloc(arena, sizeof *messages, &body->failure->error);
-    *conversation = (Conversation){.messages = messages, .add_generation_prompt = true};
-    return messages && read_each(&list, arena, messages, read_message) &&
-           (messages->count > 0 || field_invalid(&list, "must not be empty")) &&
-           read_tools(body, conversation) &&
-           read_variables(body, call->service->options.thinks, arena, conversation) &&
-           field_read_bool(body, "add_generation_prompt", &conversation->add_generation_prompt) &&
-           refuse_unsupported(body);
+    Field variables = field_get(body, "chat_template_kwargs");
+    bool adds_generation_prompt = true;
+    bool ok = field_read_bool(body, "add_generation_prompt", &adds_generation_prompt);
+    *chat = (ChatRequest){.variables = variables.value,
+                          .omits_generation_prompt = !adds_generation_prompt};
+    return ok && read_messages(body, call->arena, chat) &&
+           openai_read_tools(body, call->arena, chat) && field_allow(&variables, JSON_OBJECT) &&
+           openai_read_thinking(body, &chat->thinking) && refuse_unsupported(body);
 }

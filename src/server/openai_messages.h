@@ -1,8 +1,8 @@
-// Translates OpenAI's messages and tools into the conversation that templates expect.
+// Translates OpenAI's messages and tools into a chat request.
 #pragma once
 
-#include "chat/chat_template.h"
+#include "chat/chat_request.h"
 #include "server/call.h"
 
-// The conversation lives in the call's arena, and points into the body.
-bool openai_read_conversation(const Call *call, Conversation *conversation);
+// The request lives in the call's arena, and points into the body.
+bool openai_read_conversation(const Call *call, ChatRequest *chat);

@@ -27,6 +27,10 @@ static void write_identity(JsonWriter *json, const Response *response) {
 }
 
 static void write_choice(JsonWriter *json, const Response *response, const ReplyEvent *event) {
+    static const char *const reasons[] = {[FINISH_STOP_TOKEN] = "stop",
+                                          [FINISH_STOP_STRING] = "stop",
+                                          [FINISH_LENGTH] = "length",
+                                          [FINISH_TOOL_CALLS] = "tool_calls"};
     const ChoiceContext *context = &response->context;
     json_begin_object(json, NULL);
     json_write_int(json, "index", (int64_t)event->choice);
@@ -37,7 +41,7 @@ static void write_choice(JsonWriter *json, const Response *response, const Reply
         json_write_null(json, "logprobs");
     }
     if (event->kind == REPLY_FINISH) {
-        json_write_text(json, "finish_reason", event->finish == FINISH_LENGTH ? "length" : "stop");
+        json_write_text(json, "finish_reason", reasons[event->finish]);
     } else {
         json_write_null(json, "finish_reason");
     }
@@ -53,6 +57,11 @@ static void write_usage(JsonWriter *json, const Response *response, const ReplyU
     json_begin_object(json, "prompt_tokens_details");
     json_write_int(json, "cached_tokens", (int64_t)usage->cached_tokens);
     json_end_object(json);
+    if (usage->reasoning_tokens > 0) {
+        json_begin_object(json, "completion_tokens_details");
+        json_write_int(json, "reasoning_tokens", (int64_t)usage->reasoning_tokens);
+        json_end_object(json);
+    }
     // In a stream SwiftLM's clients look for it here, and llama.cpp's beside the usage.
     if (response->context.stream) {
         timings_write(json, usage);
@@ -86,6 +95,9 @@ static void write_whole(void *dialect, const ReplyEvent *choices, size_t count, 
 
 // A keep-alive is a chunk with no text: some clients' timers do not count comments.
 static void write_event(void *dialect, const ReplyEvent *event, Buffer *out) {
+    if (event->kind == REPLY_CALL_END && event->token_count == 0) {
+        return;
+    }
     if (event->kind == REPLY_WAITING) {
         sse_write_comment(out, "keepalive");
     }

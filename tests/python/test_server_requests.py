@@ -11,12 +11,13 @@ from wire import HELLO, post, refusal, send
 CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
 GOOD = {"messages": HELLO, "prompt": "a", "max_tokens": 1}
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"z": 1.0, "a": None}}}]
-# It prints what it is given.
+# It prints what it is given, and enough to pass for a template that knows tools.
 MIRROR = """\
 {%- if refuse %}{{ raise_exception('not this one') }}{% endif %}
 {%- macro dig() %}{{ [[[[[[[[dig()]]]]]]]] }}{% endmacro %}
 {%- if recurse %}{{ dig() }}{% endif %}
-{{- {'messages': messages, 'tools': tools or none, 'mood': mood | default(none),
+{{- {'messages': messages, 'call': '<tool_call>{', 'tools': tools or none,
+     'mood': mood | default(none),
      'thinking': enable_thinking | default(none), 'effort': reasoning_effort | default(none)}
     | tojson }}"""
 
@@ -170,8 +171,8 @@ BAD = [
     ),
     (CHAT, {"tools": {}}, "tools"),
     (CHAT, {"tools": [{"function": {"name": 5}}]}, "tools[0].function.name"),
-    (CHAT, {"tools": TOOLS, "tool_choice": "required"}, "tool_choice"),
-    (CHAT, {"tools": TOOLS, "tool_choice": TOOLS[0]}, "tool_choice"),
+    (CHAT, {"tool_choice": "required"}, "tool_choice"),
+    (CHAT, {"tools": TOOLS, "tool_choice": {"function": {"name": "other"}}}, "tool_choice"),
     (CHAT, {"functions": [{"name": "look"}]}, "functions"),
     (CHAT, {"audio": {"voice": "alloy"}}, "audio"),
     (CHAT, {"continue_final_message": True}, "continue_final_message"),

@@ -1,21 +1,271 @@
-"""Tool calls through the official openai package, with a scripted model."""
+"""Tool calls and thinking through the official openai package, with a scripted model."""
+
+import json
 
 import openai
 import pytest
 from scripted import SYNTAXES, scripted_server
+from wire import post
+
+PUBLISHED = {
+    "gemma-4": "gemma",
+    "gemma-4-e2b-e4b": "gemma",
+    "gemma-4-2026-04": "gemma",
+    "qwen3.5": "xml",
+    "qwen3.8": "xml",
+    "qwen3": "json",
+    "llama-3.1": "llama",
+    "llama-3": "generic",
+}
+STRING = {"type": "string"}
 
 
-@pytest.fixture(scope="module", params=SYNTAXES)
+def tool(name, strict=False, **properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    function = {"name": name, "description": f"Does {name}.", "parameters": schema}
+    return {"type": "function", "function": function | ({"strict": True} if strict else {})}
+
+
+TOOLS = [tool("read", path=STRING), tool("edit", line={"type": "integer"}, text=STRING)]
+READ = ("read", {"path": "007"})
+EDIT = ("edit", {"line": 3, "text": '    print("é")\n' * 12})
+QUESTION = {"role": "user", "content": "Fix it."}
+THINKING = {"enable_thinking": True}
+
+
+@pytest.fixture(scope="module", params=[*SYNTAXES, *PUBLISHED])
 def server(request, build, byte_model):
-    with scripted_server(build, byte_model, request.param) as script:
-        yield script
+    name, template = request.param, None
+    if name in PUBLISHED:
+        name, template = PUBLISHED[name], request.getfixturevalue("templates") / f"{name}.jinja"
+    with scripted_server(build, byte_model, name, "--threads", 1, template=template) as script:
+        script.name = request.param
+        with openai.OpenAI(base_url=script.url + "/v1", api_key="none") as script.client:
+            yield script
 
 
-def test_plain_text_stays_as_it_is(server):
-    server.say(server.syntax.reply("Hello."))
-    with openai.OpenAI(base_url=server.url + "/v1", api_key="none") as client:
-        reply = client.chat.completions.create(
-            model="any", messages=[{"role": "user", "content": "Hi"}]
+@pytest.fixture
+def thinker(server):
+    if not server.syntax.thinks:
+        pytest.skip("this template has no thinking")
+    return server
+
+
+def ask(server, reply, messages=(QUESTION,), stream=False, **fields):
+    """The completion, which the package puts together if it is streamed."""
+    server.say(reply)
+    request = {"model": "any", "messages": messages, "extra_body": {"max_tokens": 900} | fields}
+    if not stream:
+        return server.client.chat.completions.create(**request)
+    with server.client.chat.completions.stream(
+        **request, stream_options={"include_usage": True}
+    ) as events:
+        for _ in events:
+            pass
+        return events.current_completion_snapshot
+
+
+def said(completion):
+    message = completion.choices[0].message
+    functions = [call.function for call in message.tool_calls or []]
+    calls = [(function.name, json.loads(function.arguments)) for function in functions]
+    return message.content or "", getattr(message, "reasoning_content", ""), calls
+
+
+def prompt_of(server, messages, **fields):
+    return post(server.url, "/apply-template", {"messages": messages} | fields)["prompt"]
+
+
+def tool_round(*calls, **fields):
+    made = [
+        {"id": name, "type": "function", "function": {"name": name, "arguments": arguments}}
+        for name, arguments in calls
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": name, "content": f"{name} done"} for name, _ in calls
+    ]
+    return [{"role": "assistant", "tool_calls": made, **fields}, *results]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_tool_loop_of_several_rounds(server, stream):
+    thought = "Let me see." if server.syntax.thinks else ""
+    rounds = [("", thought, [READ]), ("Both now.", thought, [EDIT, READ]), ("Fixed.", thought, [])]
+    messages = [{"role": "system", "content": f"Streaming is {stream}."}, QUESTION]
+    ids, before = [], None
+    for turn in rounds:
+        reply = ask(server, server.syntax.reply(*turn), messages, stream, tools=TOOLS, **THINKING)
+        assert said(reply) == turn
+        assert reply.choices[0].finish_reason == ("tool_calls" if turn[2] else "stop")
+        assert all(f"Result {id}" in server.prompts[-1] for id in ids)
+        assert not server.prompts[-1].endswith("<turn|>\n")
+        if before:
+            # Where the template writes a reply back as it came, even that is not computed again.
+            is_verbatim = (
+                server.name not in ("gemma-4-2026-04", "llama", "llama-3.1") or len(ids) < 2
+            )
+            wanted = before.total_tokens - 1 if is_verbatim else before.prompt_tokens
+            assert reply.usage.prompt_tokens_details.cached_tokens >= wanted
+        before, message = reply.usage, reply.choices[0].message
+        messages.append(message.model_dump(exclude_none=True))
+        for call in message.tool_calls or []:
+            ids.append(call.id)
+            messages.append(
+                {"role": "tool", "tool_call_id": call.id, "content": f"Result {call.id}"}
+            )
+    assert len(set(ids)) == 3
+    assert ("no known syntax for tools" in server.log()) == (server.syntax.name == "generic")
+
+
+def test_streamed_calls_have_their_own_index_and_id_in_each_choice(server):
+    server.say(server.syntax.reply(calls=[READ, EDIT]))
+    request = {"model": "any", "messages": [QUESTION], "tools": TOOLS, "n": 2, "stream": True}
+    choices = [chunk.choices[0] for chunk in server.client.chat.completions.create(**request)]
+    ids = set()
+    for index in range(2):
+        own = [choice for choice in choices if choice.index == index]
+        deltas = [call for choice in own for call in choice.delta.tool_calls or []]
+        firsts = [(call.index, call.type, call.function.name) for call in deltas if call.id]
+        assert firsts == [(0, "function", "read"), (1, "function", "edit")]
+        assert sum(call.index == 1 for call in deltas) > 20
+        assert [choice.finish_reason for choice in own if choice.finish_reason] == ["tool_calls"]
+        ids |= {call.id for call in deltas if call.id}
+    assert len(ids) == 4
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_that_is_cut_short_can_be_replayed(server, stream):
+    reply = ask(
+        server, server.syntax.reply(calls=[EDIT]), stream=stream, tools=TOOLS, max_tokens=120
+    )
+    choice = reply.choices[0]
+    assert choice.finish_reason == "length"
+    arguments = choice.message.tool_calls[0].function.arguments
+    assert arguments.startswith('{"line":3,"text":"    print')
+    history = [QUESTION, *tool_round(("edit", arguments))]
+    assert said(ask(server, server.syntax.reply("Sorry."), history, tools=TOOLS))[0] == "Sorry."
+
+
+def test_without_parallel_calls_the_first_ends_the_reply(server):
+    reply = ask(
+        server, server.syntax.reply(calls=[READ, EDIT]), tools=TOOLS, parallel_tool_calls=False
+    )
+    assert (said(reply)[2], reply.choices[0].finish_reason) == ([READ], "tool_calls")
+
+
+def test_stop_strings_cut_only_the_text(server):
+    thought = "A dot. And more" if server.syntax.thinks else ""
+    call = ("read", {"path": "a.c"})
+    fields = {"tools": TOOLS, "stop": [".", "So\n\nnever"], **THINKING}
+    assert said(ask(server, server.syntax.reply("One. Two", thought), **fields)) == (
+        "One",
+        thought,
+        [],
+    )
+    turn = ("So", thought, [call])
+    assert said(ask(server, server.syntax.reply(*turn), **fields)) == turn
+
+
+def test_replayed_keys_keep_their_order(server):
+    prompt = prompt_of(server, [QUESTION, *tool_round(("f", '{"zulu": 1, "alfa": 2}'))])
+    assert (prompt.index("zulu") < prompt.index("alfa")) == (
+        server.syntax.name != "gemma"
+    )  # It sorts.
+
+
+def test_the_billing_line_does_not_reach_the_prompt(server):
+    def with_system(*texts):
+        content = [{"type": "text", "text": text} for text in texts]
+        return prompt_of(server, [{"role": "system", "content": content}, QUESTION])
+
+    assert with_system("x-anthropic-billing-header: cch=1;", "Be brief.") == with_system(
+        "Be brief."
+    )
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_a_late_system_message_stays_in_place(server, role):
+    history = [QUESTION, *tool_round(READ, reasoning_content="Hm.")]
+    fields = {"tools": TOOLS, **THINKING}
+    earlier = prompt_of(server, history, **fields)
+    late = [*history, {"role": role, "content": "Hurry."}]
+    assert said(ask(server, server.syntax.reply(calls=[EDIT]), late, **fields))[2] == [EDIT]
+    prompt = prompt_of(server, late, **fields)
+    assert prompt.startswith(earlier[: earlier.index("read done")])
+    assert prompt.index("read done") < prompt.index("Hurry.")
+    talk = [{"role": role, "content": "One"}, {"role": role, "content": "Two"}, QUESTION]
+    talk += [{"role": "assistant", "content": "Three"}, {"role": role, "content": "Four"}]
+    prompt = prompt_of(server, [*talk, {"role": "user", "content": "Five"}])
+    places = [prompt.index(word) for word in ("One", "Two", "Fix it.", "Three", "Four", "Five")]
+    assert places == sorted(places)
+
+
+def test_a_hundred_tools_with_awkward_schemas_render(server):
+    awkward = {
+        "text": {"type": "string", "maxLength": 524288, "pattern": r"^(?!x)\w+$"},
+        "union": {"type": ["string", "null"], "description": "long " * 400},
+        "any": {"anyOf": [STRING, {"type": "array", "items": {"type": ["integer", "null"]}}]},
+        "list": {"type": "array", "items": [STRING, True]},
+        "free": True,
+    }
+    tools = [tool(f"tool{number}", **awkward) for number in range(100)]
+    tools += [{"type": "function", "function": {"name": "bare"}}, {"type": "web_search"}]
+    prompt = prompt_of(server, [QUESTION], tools=tools)
+    assert len(prompt) > 200_000 and "tool99" in prompt and "bare" in prompt
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_in_unclosed_thinking_is_made(thinker, stream):
+    def unclosed(prompt):
+        return (
+            thinker.syntax.thought("Hm.", prompt).split("Hm.")[0]
+            + "Hm.\n"
+            + thinker.syntax.call(*EDIT)
         )
-    assert reply.choices[0].message.content.endswith("Hello.")
-    assert "Hi" in server.prompts[-1]
+
+    reply = ask(thinker, unclosed, stream=stream, tools=TOOLS, **THINKING)
+    assert (said(reply), reply.choices[0].finish_reason) == (("", "Hm.", [EDIT]), "tool_calls")
+
+
+@pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])
+def test_past_thinking_is_read_under_both_names(thinker, key):
+    assert "Pondered" in prompt_of(thinker, [QUESTION, *tool_round(READ, **{key: "Pondered"})])
+
+
+def test_every_switch_does_the_same(thinker):
+    def prompt(**fields):
+        return prompt_of(thinker, [QUESTION], **fields)
+
+    on, off = prompt(enable_thinking=True), prompt(enable_thinking=False)
+    assert on != off
+    for thinks, expected in [(True, on), (False, off)]:
+        assert prompt(chat_template_kwargs={"enable_thinking": thinks}) == expected
+        assert prompt(chat_template_kwargs={"thinking": thinks}) == expected
+        assert prompt(thinking={"type": "enabled" if thinks else "disabled"}) == expected
+        assert prompt(reasoning={"enabled": thinks}) == expected
+        assert prompt(think=thinks) == expected
+    assert prompt(reasoning_effort="none") == prompt(reasoning={"effort": "none"}) == off
+    assert prompt(thinking_budget=0) == off
+    assert prompt(reasoning_effort="xhigh") == on
+
+
+@pytest.mark.parametrize(
+    ("given", "taken"),
+    [("minimal", "low"), ("medium", "medium"), ("high", "xhigh"), ("max", "xhigh")],
+)
+def test_an_effort_becomes_one_that_the_template_takes(server, given, taken):
+    expected = prompt_of(server, [QUESTION], reasoning_effort=taken)
+    assert prompt_of(server, [QUESTION], reasoning_effort=given) == expected
+    assert (
+        prompt_of(server, [QUESTION], chat_template_kwargs={"reasoning_effort": given}) == expected
+    )
+    if server.name in ("xml", "qwen3.8") and taken != "xhigh":
+        assert expected != prompt_of(server, [QUESTION])
+
+
+def test_thinking_is_closed_for_a_template_that_has_no_switch(build, byte_model, tmp_path):
+    template = tmp_path / "always.jinja"
+    template.write_text("{{ messages[0].content }}<think>\n\n")
+    with scripted_server(build, byte_model, "json", template=template) as script:
+        assert prompt_of(script, [QUESTION]) == "Fix it.<think>\n"
+        assert prompt_of(script, [QUESTION], think=False) == "Fix it.<think>\n\n</think>\n\n"
