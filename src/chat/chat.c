@@ -1,15 +1,18 @@
 #include "chat/chat.h"
 
 #include "chat/conversation.h"
+#include "chat/steering.h"
 #include "chat/thinking.h"
 
 // Some templates open a thought whatever they are told.
 static bool close_thought(ThoughtSyntax syntax, Arena *arena, Slice *prompt, Error *error) {
     const char *close = syntax == THOUGHTS_TAGS ? "\n</think>\n\n" : thought_markers(syntax).close;
-    char *text = arena_alloc(arena, prompt->length + strlen(close) + 1, error);
+    size_t length = prompt->length + strlen(close);
+    char *text = arena_alloc(arena, length + 1, error);
     if (text) {
-        memcpy(mempcpy(text, prompt->bytes, prompt->length), close, strlen(close));
-        *prompt = (Slice){text, prompt->length + strlen(close)};
+        memcpy(text, prompt->bytes, prompt->length);
+        memcpy(text + prompt->length, close, strlen(close) + 1);
+        *prompt = (Slice){text, length};
     }
     return text != NULL;
 }
@@ -80,5 +83,6 @@ bool chat_prepare(Assistant *assistant, const ChatRequest *chat, Arena *arena,
         assistant_warn_of_generic_calls(assistant);
     }
     request->syntax = syntax->tool_count > 0 || syntax->thoughts != THOUGHTS_NONE ? syntax : NULL;
-    return true;
+    bool may_think = thought == THOUGHT_UNOPENED && thinking_switch(chat, true) != THINKING_OFF;
+    return steering_prepare(assistant, chat, syntax, may_think, arena, request, error);
 }

@@ -66,7 +66,7 @@ typedef struct {
     ThinkingSwitch mode;
     ThinkingEffort effort; // The template gets the nearest that it accepts.
     bool has_budget;
-    size_t budget; // The most tokens of thought. It is lowered to leave room for an answer.
+    size_t budget; // In tokens, lowered to leave room for an answer. SIZE_MAX is no limit.
 } Thinking;
 
 // A zeroed field asks for the default.

@@ -35,6 +35,8 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_THINKING] = {"--thinking", "", COMMAND_SERVE, VALUE_NONE,
                        .help =
                            "Think unless a request says not to (default: as the template has it)"},
+    [FLAG_THINKING_BUDGET] = {"--thinking-budget", "N", COMMAND_SERVE, VALUE_INTEGER, 1, MOST,
+                              .help = "End thinking within so many tokens (default: no limit)"},
     [FLAG_LOG_PROMPTS] = {"--log-prompts", "", COMMAND_SERVE, VALUE_NONE,
                           .help = "Write every prompt and reply to the log"},
     [FLAG_PARALLEL] = {"--parallel", "N", COMMAND_SERVE, VALUE_INTEGER, 1, 4096,

@@ -89,6 +89,7 @@ static bool read_flags(Launch *launch, Error *error) {
                    .origins = gather(flags, FLAG_CORS, launch->origins)},
         .max_prompt_tokens = flag_integer(flags, FLAG_MAX_PROMPT_TOKENS),
         .thinks = flag_given(flags, FLAG_THINKING),
+        .thinking_budget = flag_integer(flags, FLAG_THINKING_BUDGET),
         .logs_prompts = logs_prompts,
         .logs_replies = logs_prompts && !flag_given(flags, FLAG_NO_TOKEN_ECHO),
         .log = invocation->log,

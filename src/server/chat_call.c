@@ -7,6 +7,10 @@ static ChatRequest with_defaults(const Call *call, const ChatRequest *given) {
     if (call->service->options.thinks && thinking_switch(&chat, false) == THINKING_DEFAULT) {
         chat.thinking.mode = THINKING_ON;
     }
+    if (!chat.thinking.has_budget && call->service->options.thinking_budget > 0) {
+        chat.thinking.has_budget = true;
+        chat.thinking.budget = call->service->options.thinking_budget;
+    }
     return chat;
 }
 

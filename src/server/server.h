@@ -12,6 +12,7 @@ typedef struct {
     AccessPolicy access;
     size_t max_prompt_tokens; // 0 leaves only the context as a limit.
     bool thinks;              // Where a request is silent, in place of the template's choice.
+    size_t thinking_budget;   // Likewise. 0 is none.
     bool logs_prompts;
     bool logs_replies;
     Log log;

@@ -269,3 +269,52 @@ def test_thinking_is_closed_for_a_template_that_has_no_switch(build, byte_model,
     with scripted_server(build, byte_model, "json", template=template) as script:
         assert prompt_of(script, [QUESTION]) == "Fix it.<think>\n"
         assert prompt_of(script, [QUESTION], think=False) == "Fix it.<think>\n\n</think>\n\n"
+
+
+def rambling(server):
+    """It would think past any limit. Where it is cut off, the rest serves as its answer."""
+    return server.syntax.reply("Late.", "z" * 2000)
+
+
+@pytest.mark.parametrize(
+    ("fields", "most"),
+    [
+        ({"thinking_budget": 30}, 30),
+        ({"thinking": {"type": "enabled", "budget_tokens": 40}}, 40),
+        ({"reasoning": {"max_tokens": 5000}}, 75),
+    ],
+)
+def test_a_budget_ends_thinking_and_an_answer_follows(thinker, fields, most):
+    reply = ask(thinker, rambling(thinker), max_tokens=100, **THINKING, **fields)
+    content, reasoning, _ = said(reply)
+    assert reply.usage.completion_tokens_details.reasoning_tokens == most
+    assert set(reasoning) == {"z"} and content == "z" * (100 - most)
+
+
+def test_a_budget_leaves_shorter_thinking_alone(thinker):
+    turn = ("Quoting <think> " + "y" * 60, "Hm.", [])
+    assert said(ask(thinker, thinker.syntax.reply(*turn), thinking_budget=30, **THINKING)) == turn
+
+
+def test_the_flags_give_way_to_a_request(build, byte_model):
+    flags = ("--thinking", "--thinking-budget", 20, "--max-tokens", 60)
+    with scripted_server(build, byte_model, "gemma", *flags) as script:
+        script.default = rambling(script)
+        for fields, spent in [
+            ({}, 20),
+            ({"thinking_budget": 30}, 30),
+            ({"thinking_budget": -1}, 60),
+        ]:
+            usage = post(script.url, "/v1/chat/completions", {"messages": [QUESTION]} | fields)[
+                "usage"
+            ]
+            assert usage["completion_tokens_details"]["reasoning_tokens"] == spent
+            assert "<|think|>" in script.prompts[-1]
+
+
+def test_choosing_no_tool_gives_no_call(server):
+    history = [QUESTION, *tool_round(READ)]
+    reply = ask(server, server.syntax.reply(calls=[EDIT]), history, tools=TOOLS, tool_choice="none")
+    content, _, calls = said(reply)
+    assert (calls, reply.choices[0].finish_reason) == ([], "stop")
+    assert "tool_call" not in content and "Does edit" not in server.prompts[-1]

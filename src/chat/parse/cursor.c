@@ -44,8 +44,8 @@ Slice cursor_take_character(Cursor *cursor) {
 
 Slice cursor_take_until(Cursor *cursor, const char *stops) {
     size_t start = cursor->at;
-    size_t stop_count = strlen(stops);
-    while (cursor_peek(cursor) != CURSOR_END && !memchr(stops, cursor_peek(cursor), stop_count)) {
+    while (cursor_peek(cursor) == '\0' ||
+           (cursor_peek(cursor) > 0 && !strchr(stops, cursor_peek(cursor)))) {
         cursor->at++;
     }
     return (Slice){cursor->text.bytes + start, cursor->at - start};

@@ -344,5 +344,8 @@ PieceQueue *reply_parser_pieces(ReplyParser *parser) {
 }
 
 bool reply_parser_is_thinking(const ReplyParser *parser) {
-    return parser->in_thought;
+    bool awaits_channel_name =
+        parser->syntax->thoughts == THOUGHTS_CHANNEL &&
+        slice_starts_with(buffer_slice(&parser->input), thought_markers(THOUGHTS_CHANNEL).open);
+    return parser->in_thought || awaits_channel_name;
 }

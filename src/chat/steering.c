@@ -1,0 +1,56 @@
+#include "chat/steering.h"
+
+#include <math.h>
+
+#include "base/checked.h"
+#include "chat/thought_budget.h"
+
+// A thinking budget leaves the answer a quarter of the reply's tokens, up to so many.
+#define ANSWER_RESERVE 1024
+
+// The tools are not in the prompt, but earlier calls may tempt the model to another.
+static bool forbid_calls(Assistant *assistant, CallSyntax calls, Arena *arena,
+                         ReplyRequest *request, Error *error) {
+    int32_t opening =
+        tokenizer_find(assistant_tokenizer(assistant), slice_of(call_markers(calls).open));
+    if (opening < 0 || (size_t)opening >= assistant_model_info(assistant)->vocabulary) {
+        return true;
+    }
+    LogitBias *biases = arena_alloc(arena, (request->bias_count + 1) * sizeof *biases, error);
+    if (!biases) {
+        return false;
+    }
+    for (size_t i = 0; i < request->bias_count; i++) {
+        biases[i] = request->biases[i];
+    }
+    biases[request->bias_count++] = (LogitBias){opening, -INFINITY};
+    request->biases = biases;
+    return true;
+}
+
+static size_t fit_budget(const Assistant *assistant, const ReplyRequest *request, size_t budget) {
+    Settings settings = request->settings;
+    settings_inherit(&settings, assistant_settings(assistant));
+    size_t context = assistant_model_info(assistant)->context;
+    size_t room = size_min(settings_max_tokens(&settings),
+                           context - size_min(context, request->prompt_length));
+    return size_min(budget, room - size_min(room / 4, ANSWER_RESERVE));
+}
+
+bool steering_prepare(Assistant *assistant, const ChatRequest *chat, const ReplySyntax *syntax,
+                      bool may_think, Arena *arena, ReplyRequest *request, Error *error) {
+    (void)may_think;
+    if (chat->tool_choice == TOOL_CHOICE_NONE && chat->tool_count > 0 &&
+        !forbid_calls(assistant, syntax->calls, arena, request, error)) {
+        return false;
+    }
+    const Thinking *thinking = &chat->thinking;
+    if (!thinking->has_budget || thinking->budget == SIZE_MAX ||
+        syntax->thoughts == THOUGHTS_NONE) {
+        return true;
+    }
+    size_t budget = fit_budget(assistant, request, thinking->budget);
+    request->constraint = thought_budget(assistant_tokenizer(assistant), syntax, budget,
+                                         request->constraint, arena, error);
+    return request->constraint != NULL;
+}
