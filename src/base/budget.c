@@ -16,6 +16,7 @@ typedef struct {
     size_t size;
 } Header;
 
+static _Thread_local bool is_exempt;
 static _Thread_local double patience;
 
 // AddressSanitizer guards only what comes from malloc. A boundless budget serves dry runs, whose
@@ -45,7 +46,14 @@ void budget_set_reclaimer(Budget *budget, Reclaimer reclaimer) {
     pthread_rwlock_unlock(&budget->reclaimer_lock);
 }
 
+void budget_exempt_thread(void) {
+    is_exempt = true;
+}
+
 static bool reclaim(Budget *budget, size_t size) {
+    if (is_exempt) {
+        return false;
+    }
     pthread_rwlock_rdlock(&budget->reclaimer_lock);
     Reclaimer reclaimer = budget->reclaimer;
     bool freed = reclaimer.reclaim && reclaimer.reclaim(reclaimer.context, size);

@@ -35,7 +35,9 @@ typedef struct {
 void budget_init(Budget *budget, size_t limit);
 // A charge that does not fit asks it before failing. A zeroed one removes it, once its calls end.
 void budget_set_reclaimer(Budget *budget, Reclaimer reclaimer);
-// Likewise, but only budget_shed asks it.
+// For the thread that a reclaimer waits for: its own charges never ask one.
+void budget_exempt_thread(void);
+// It is set and removed like a reclaimer, but only budget_shed asks it.
 void budget_set_shedder(Budget *budget, Shedder shedder);
 // For work that was promised memory, and cannot go on without it.
 void budget_shed(Budget *budget);

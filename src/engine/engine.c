@@ -32,8 +32,6 @@ struct Engine {
     pthread_cond_t round_ended;
 };
 
-static _Thread_local bool is_engine_thread;
-
 // The first reason stays.
 static void end_with(Engine *engine, const Error *reason) {
     pthread_mutex_lock(&engine->lock);
@@ -45,12 +43,8 @@ static void end_with(Engine *engine, const Error *reason) {
     doorbell_ring(&engine->bell);
 }
 
-// The engine's own thread evicts where that is safe, and must not wait for itself.
 static bool reclaim(void *context, size_t size) {
     Engine *engine = context;
-    if (is_engine_thread) {
-        return false;
-    }
     if (admission_settled_left(&engine->admission) >= size) {
         return true;
     }
@@ -108,7 +102,7 @@ static void flush_disk_cache(Engine *engine) {
 
 static void *run(void *argument) {
     Engine *engine = argument;
-    is_engine_thread = true;
+    budget_exempt_thread(); // It evicts where that is safe, and must not wait for itself.
     while (receive(engine)) {
         Error failure;
         double wake_time;
