@@ -80,11 +80,14 @@ def leave(sock, draw):
         time.sleep(draw.random() / 20)
 
 
-def send_crowd(url, expected):
-    everyone = Barrier(CLIENTS, timeout=PATIENCE)
+def send_crowd(server, expected):
+    def await_threads():
+        wait_until(lambda: entries(server, "task") > CLIENTS)
+
+    everyone = Barrier(CLIENTS, await_threads, PATIENCE)
 
     def visit(seed):
-        with open_socket(url) as sock:
+        with open_socket(server.url) as sock:
             everyone.wait()
             if seed % 3 == 0:
                 leave(sock, random.Random(seed))
@@ -117,7 +120,7 @@ def test_a_crowd_of_which_a_third_leaves(apus, byte_model, is_sanitized):
         server.wait_for_log(r"because it is idle\n\Z")
         before = tuple(map(min, holdings(), holdings(), holdings()))
         post(url, COMPLETE, QUICK)
-        send_crowd(url, expected)
+        send_crowd(server, expected)
         wait_until(lambda: holdings() == before)
         assert 100 * MIB < metrics(url)["swiftlm_memory_peak_bytes"] <= limit * MIB
         assert is_sanitized or server.memory("VmHWM") <= limit * MIB
