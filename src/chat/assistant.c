@@ -32,6 +32,8 @@ struct Assistant {
     Model *model;
     double guessed_speed;
     Engine *engine;
+    pthread_mutex_t lexicon_lock;
+    Lexicon *lexicon; // NULL until a reply is constrained.
 };
 
 size_t assistant_default_memory_limit(void) {
@@ -163,6 +165,7 @@ static Assistant *create(const AssistantOptions *options, Error *error) {
     budget_init(&assistant->own_budget,
                 options->memory_limit ? options->memory_limit : assistant_default_memory_limit());
     assistant->budget = options->budget ? options->budget : &assistant->own_budget;
+    pthread_mutex_init(&assistant->lexicon_lock, NULL);
     assistant->log = options->log;
     assistant->settings = options->settings;
     assistant->stop_tokens.budget = assistant->budget;
@@ -224,6 +227,8 @@ void assistant_close(Assistant *assistant) {
         return;
     }
     engine_free(assistant->engine);
+    lexicon_free(assistant->lexicon);
+    pthread_mutex_destroy(&assistant->lexicon_lock);
     model_free(assistant->model);
     token_list_free(&assistant->stop_tokens);
     chat_template_free(assistant->template);
@@ -287,6 +292,18 @@ void assistant_warn_of_generic_calls(Assistant *assistant) {
                    "the chat template has no known syntax for tools, so the prompt teaches a "
                    "generic one, which the model may follow poorly");
     }
+}
+
+const Lexicon *assistant_lexicon(Assistant *assistant, Error *error) {
+    pthread_mutex_lock(&assistant->lexicon_lock);
+    if (!assistant->lexicon) {
+        assistant->lexicon = lexicon_create(
+            assistant->budget, assistant->tokenizer, model_info(assistant->model)->vocabulary,
+            assistant->stop_tokens.ids, assistant->stop_tokens.count, error);
+    }
+    const Lexicon *lexicon = assistant->lexicon;
+    pthread_mutex_unlock(&assistant->lexicon_lock);
+    return lexicon;
 }
 
 bool assistant_render(const Assistant *assistant, const Conversation *conversation, Arena *arena,

@@ -72,10 +72,10 @@ void normalizer_scratch_free(NormalizerScratch *scratch) {
         buffer_free(&scratch->sides[i].text);
         buffer_free(&scratch->sides[i].marks);
     }
-    matcher_free(&scratch->matcher);
+    pattern_matcher_free(&scratch->matcher);
 }
 
-static bool replace(const NormalizerStep *step, Matcher *matcher, MarkedText input,
+static bool replace(const NormalizerStep *step, PatternMatcher *matcher, MarkedText input,
                     MarkedBuffer *out, Error *error) {
     Search search = search_start(&step->pattern, matcher, input.text);
     size_t copied = 0;
@@ -99,7 +99,7 @@ static MarkedText strip(const NormalizerStep *step, MarkedText input) {
     return marked_between(input, start, end);
 }
 
-static bool apply_step(const NormalizerStep *step, Matcher *matcher, MarkedText input,
+static bool apply_step(const NormalizerStep *step, PatternMatcher *matcher, MarkedText input,
                        MarkedBuffer *out, Error *error) {
     switch (step->type) {
     case STEP_NFC:

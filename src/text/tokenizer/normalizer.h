@@ -20,7 +20,7 @@ void normalizer_free(Normalizer *normalizer);
 // One thread's working memory. Each step reads one side and writes the other.
 typedef struct {
     MarkedBuffer sides[2];
-    Matcher matcher;
+    PatternMatcher matcher;
 } NormalizerScratch;
 
 NormalizerScratch normalizer_scratch(Budget *budget);

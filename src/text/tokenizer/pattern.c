@@ -95,7 +95,7 @@ void pattern_free(Pattern *pattern) {
     }
 }
 
-static bool matcher_prepare(Matcher *matcher) {
+static bool pattern_matcher_prepare(PatternMatcher *matcher) {
     if (!matcher->data && !matcher->context) {
         pcre2_general_context *memory =
             pcre2_general_context_create(allocate, release, matcher->budget);
@@ -106,22 +106,22 @@ static bool matcher_prepare(Matcher *matcher) {
     return matcher->data && matcher->context;
 }
 
-void matcher_free(Matcher *matcher) {
+void pattern_matcher_free(PatternMatcher *matcher) {
     pcre2_match_data_free(matcher->data);
     pcre2_match_context_free(matcher->context);
 }
 
-Search search_start(const Pattern *pattern, Matcher *matcher, Slice text) {
+Search search_start(const Pattern *pattern, PatternMatcher *matcher, Slice text) {
     Search search = {.pattern = pattern, .matcher = matcher, .text = text};
     if (pattern->regex.code) {
         search.regex = text_has_recent_character(text) ? &pattern->recent_regex : &pattern->regex;
-        search.failure = matcher_prepare(matcher) ? 0 : PCRE2_ERROR_NOMEMORY;
+        search.failure = pattern_matcher_prepare(matcher) ? 0 : PCRE2_ERROR_NOMEMORY;
     }
     return search;
 }
 
 static bool find_regex(Search *search, ByteRange *match) {
-    const Matcher *matcher = search->matcher;
+    const PatternMatcher *matcher = search->matcher;
     const Regex *regex = search->regex;
     PCRE2_SPTR subject = (PCRE2_SPTR)search->text.bytes;
     size_t length = search->text.length;

@@ -32,22 +32,22 @@ typedef struct {
     Budget *budget;
     pcre2_match_data *data;
     pcre2_match_context *context;
-} Matcher;
+} PatternMatcher;
 
-void matcher_free(Matcher *matcher);
+void pattern_matcher_free(PatternMatcher *matcher);
 
 // A walk over the matches in valid UTF-8.
 typedef struct {
     const Pattern *pattern;
     const Regex *regex;
-    Matcher *matcher;
+    PatternMatcher *matcher;
     Slice text;
     size_t at;
     bool has_matched;
     int failure; // PCRE2's error code, or 0.
 } Search;
 
-Search search_start(const Pattern *pattern, Matcher *matcher, Slice text);
+Search search_start(const Pattern *pattern, PatternMatcher *matcher, Slice text);
 // False after the last match or a failure, which search_check tells apart.
 bool search_next(Search *search, ByteRange *match);
 bool search_check(const Search *search, Error *error);

@@ -283,5 +283,5 @@ void word_splitter_free(WordSplitter *splitter) {
     for (size_t i = 0; i < splitter->pre_tokenizer->count; i++) {
         buffer_free(&splitter->rewritten[i]);
     }
-    matcher_free(&splitter->matcher);
+    pattern_matcher_free(&splitter->matcher);
 }

@@ -22,7 +22,7 @@ typedef struct {
     const PreTokenizer *pre_tokenizer;
     bool (*take_word)(void *receiver, Slice word, Error *error);
     void *receiver;
-    Matcher matcher;
+    PatternMatcher matcher;
     Buffer rewritten[MAX_STEPS];
 } WordSplitter;
 

@@ -1,0 +1,168 @@
+#include "text/matcher.h"
+
+#include "base/checked.h"
+#include "text/grammar/mask.h"
+
+#define KEPT_MASKS 8
+#define NODES_WORTH_KEEPING 2000
+#define WORK_FOR_A_CALL ((size_t)32 << 20)
+#define LARGEST_AUTOMATON (128 * MIB)
+// The automaton is forgotten when it has grown by this much, or by as much as was last kept.
+#define GROWTH_BETWEEN_PURGES (4 * MIB)
+#define SPARE_MEMORY (256 * KIB)
+#define RING (MATCHER_HISTORY + 1)
+
+struct Matcher {
+    const Lexicon *lexicon;
+    Grammar *grammar;
+    Automaton automaton;
+    // The automaton grows in the middle of a step, when the engine cannot evict. So it has its own
+    // budget, whose whole limit is charged to the caller's, ahead of need.
+    Budget *budget;
+    Budget allowance;
+    size_t size_after_purge;
+
+    State history[RING];
+    size_t position;
+
+    State mask_states[KEPT_MASKS]; // STATE_DEAD for a free place.
+    size_t next_mask;
+    uint64_t masks[]; // [KEPT_MASKS][mask_words]
+};
+
+static bool raise_allowance(Matcher *matcher, size_t wanted, Error *error) {
+    size_t limit = size_min(wanted, LARGEST_AUTOMATON);
+    if (limit > matcher->allowance.limit) {
+        if (!budget_charge(matcher->budget, limit - matcher->allowance.limit, error)) {
+            return false;
+        }
+        matcher->allowance.limit = limit;
+    }
+    return true;
+}
+
+static size_t memory_used(const Matcher *matcher) {
+    return atomic_load(&matcher->allowance.used);
+}
+
+static bool borrow_more(void *context, size_t size) {
+    Matcher *matcher = context;
+    size_t wanted = size_add(memory_used(matcher), size);
+    Error ignored;
+    return wanted <= LARGEST_AUTOMATON && raise_allowance(matcher, wanted, &ignored);
+}
+
+bool matcher_reserve(Matcher *matcher, Error *error) {
+    return raise_allowance(matcher, 3 * memory_used(matcher) + SPARE_MEMORY, error);
+}
+
+static bool check(const Matcher *matcher, Error *error) {
+    const Frames *frames = &matcher->automaton.frames;
+    if (!frames_ok(frames)) {
+        *error = frames->failure;
+    }
+    return frames_ok(frames);
+}
+
+static bool begin_call(Matcher *matcher, Error *error) {
+    size_t kept = matcher->size_after_purge;
+    if (frames_ok(&matcher->automaton.frames) &&
+        memory_used(matcher) > kept + size_max(kept, GROWTH_BETWEEN_PURGES)) {
+        automaton_keep_only(&matcher->automaton, matcher->history, RING);
+        memset(matcher->mask_states, 0, sizeof matcher->mask_states);
+        matcher->size_after_purge = memory_used(matcher);
+    }
+    matcher->automaton.frames.work_left = WORK_FOR_A_CALL;
+    return check(matcher, error);
+}
+
+Matcher *matcher_create(Budget *budget, const Grammar *grammar, const Lexicon *lexicon,
+                        Error *error) {
+    size_t masks_size = KEPT_MASKS * lexicon->mask_words * sizeof(uint64_t);
+    Matcher *matcher = budget_alloc(budget, sizeof *matcher + masks_size + grammar->size, error);
+    if (!matcher) {
+        return NULL;
+    }
+    matcher->lexicon = lexicon;
+    matcher->grammar = memcpy((char *)matcher->masks + masks_size, grammar, grammar->size);
+    matcher->budget = budget;
+    budget_init(&matcher->allowance, 0);
+    budget_set_reclaimer(&matcher->allowance, (Reclaimer){borrow_more, matcher});
+    automaton_init(&matcher->automaton, &matcher->allowance, matcher->grammar);
+    if (begin_call(matcher, error)) {
+        matcher->history[0] = automaton_start(&matcher->automaton);
+    }
+    if (!check(matcher, error)) {
+        matcher_free(matcher);
+        return NULL;
+    }
+    return matcher;
+}
+
+void matcher_free(Matcher *matcher) {
+    if (matcher) {
+        automaton_free(&matcher->automaton);
+        budget_refund(matcher->budget, matcher->allowance.limit);
+        budget_free(matcher);
+    }
+}
+
+static State current(const Matcher *matcher) {
+    return matcher->history[matcher->position % RING];
+}
+
+static State step(Matcher *matcher, int32_t token) {
+    const Lexicon *lexicon = matcher->lexicon;
+    Automaton *automaton = &matcher->automaton;
+    State state = current(matcher);
+    PieceKind kind = (size_t)token < lexicon->size ? lexicon->kinds[token] : PIECE_NONE;
+    if (kind == PIECE_PLAIN || kind == PIECE_OTHER) {
+        Slice piece = tokenizer_piece(lexicon->tokenizer, token);
+        for (size_t i = 0; i < piece.length; i++) {
+            state = automaton_step(automaton, state, (uint8_t)piece.bytes[i]);
+        }
+        return state;
+    }
+    // A stop token that is accepted did not end the reply, and changes nothing.
+    State next = automaton_step_token(automaton, state, token);
+    bool stays = next == STATE_DEAD && kind == PIECE_STOP && automaton_may_end(automaton, state);
+    return stays ? state : next;
+}
+
+bool matcher_allows(Matcher *matcher, int32_t token, bool *allowed, Error *error) {
+    *allowed = begin_call(matcher, error) && step(matcher, token) != STATE_DEAD;
+    return check(matcher, error);
+}
+
+const uint64_t *matcher_mask(Matcher *matcher, Error *error) {
+    if (!begin_call(matcher, error)) {
+        return NULL;
+    }
+    State state = current(matcher);
+    size_t words = matcher->lexicon->mask_words;
+    for (size_t i = 0; i < KEPT_MASKS; i++) {
+        if (matcher->mask_states[i] == state) {
+            return matcher->masks + i * words;
+        }
+    }
+    uint64_t *mask = matcher->masks + matcher->next_mask * words;
+    matcher->mask_states[matcher->next_mask] = state;
+    if (mask_compute(matcher->lexicon, &matcher->automaton, state, mask) >= NODES_WORTH_KEEPING) {
+        matcher->next_mask = (matcher->next_mask + 1) % KEPT_MASKS;
+    }
+    return check(matcher, error) ? mask : NULL;
+}
+
+bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
+    State next = begin_call(matcher, error) ? step(matcher, token) : STATE_DEAD;
+    if (next == STATE_DEAD) {
+        return check(matcher, error) &&
+               error_set(error, ERROR_INVALID, "the reply's format does not allow token %d", token);
+    }
+    matcher->history[++matcher->position % RING] = next;
+    return true;
+}
+
+void matcher_roll_back(Matcher *matcher, size_t count) {
+    matcher->position -= count;
+}
