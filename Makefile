@@ -4,6 +4,8 @@
 #   make run       install what is missing, build, and serve MODEL with ARGS
 #   make test      set up and run every test, plain and under sanitizers
 #   make test-gpu  run the GPU's tests on a real card, and then under compute-sanitizer
+#   make test-agents
+#                  run Claude Code and Codex against a scripted server
 #   make lint      check formatting, and run clang-tidy, ruff and mypy
 #   make format    rewrite the sources in the project's format
 #   make clean     remove build/
@@ -22,7 +24,7 @@ CUDA = AUTO
 OUTSIDE = --templates="$(TEMPLATES)" --configs="$(CONFIGS)" --vocabs="$(VOCABS)"
 CHECKED = -DAPUS_TESTS=ON -DAPUS_WERROR=ON
 
-.PHONY: all run test test-gpu lint format clean
+.PHONY: all run test test-gpu test-agents lint format clean
 .NOTPARALLEL:
 
 all:
@@ -53,6 +55,13 @@ test-gpu:
 	scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
 	cmake --build build --parallel "$$(nproc)"
 	scripts/test-gpu.sh build
+
+test-agents:
+	@scripts/install-packages.sh build test agents
+	@scripts/make-venv.sh
+	scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
+	cmake --build build --parallel "$$(nproc)" --target apus apus_scripted
+	scripts/test-agents.sh build
 
 lint format:
 	@scripts/install-packages.sh build test lint

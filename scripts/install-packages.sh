@@ -1,11 +1,12 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the named groups: build, test, lint.
+# Installs the Debian packages that are missing from the named groups: build, test, lint, agents.
 set -eu
 
 build="gcc make libc6-dev cmake ninja-build pkgconf ca-certificates libcurl4-openssl-dev libssl-dev
        libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev"
 test="g++ libcmocka-dev libsimde-dev python3-venv locales openssl"
 lint="clang-format clang-tidy"
+agents="iproute2"
 
 wanted=
 for group; do
@@ -13,7 +14,8 @@ for group; do
     build) wanted="$wanted $build" ;;
     test) wanted="$wanted $test" ;;
     lint) wanted="$wanted $lint" ;;
-    *) echo "usage: $0 [build] [test] [lint]" >&2 && exit 2 ;;
+    agents) wanted="$wanted $agents" ;;
+    *) echo "usage: $0 [build] [test] [lint] [agents]" >&2 && exit 2 ;;
     esac
 done
 

@@ -26,10 +26,12 @@ static bool check_prompt(const JobRequest *request, const ModelInfo *model, Erro
         return error_set(error, ERROR_INVALID, "prompt is empty");
     }
     if (size_add(request->prompt_length, request->max_tokens > 0) > model->context) {
+        // Agents match these words, and read the counts from them.
         return error_set(error, ERROR_CONTEXT_FULL,
-                         "prompt is too long: it has %zu tokens, and the maximum context length is "
+                         "prompt is too long: %zu tokens > %zu; the maximum context length is "
                          "%zu tokens, for prompt and reply together",
-                         request->prompt_length, model->context);
+                         request->prompt_length, model->context - (request->max_tokens > 0),
+                         model->context);
     }
     for (size_t i = 0; i < request->prompt_length; i++) {
         if (!check_token("prompt", request->prompt[i], model, error)) {

@@ -96,14 +96,18 @@ static bool is_key(const char *key, const char *offered) {
            CRYPTO_memcmp(offered, key, strlen(key)) == 0;
 }
 
+// Either header will do: a client that has both may fill one with a key meant for elsewhere.
 static bool check_key(const char *key, const HttpExchange *exchange, Error *error) {
     const char *offered = http_header(exchange, "Authorization");
-    if (!offered) {
+    const char *plain = http_header(exchange, "X-Api-Key");
+    if (!offered && !plain) {
         return error_set(error, ERROR_INVALID,
-                         "this server needs its key, as 'Authorization: " BEARER "KEY'");
+                         "this server needs its key, as 'Authorization: " BEARER
+                         "KEY' or 'X-Api-Key: KEY'");
     }
-    bool is_bearer = strncasecmp(offered, BEARER, strlen(BEARER)) == 0;
-    return is_key(key, offered) || (is_bearer && is_key(key, offered + strlen(BEARER))) ||
+    bool is_bearer = offered && strncasecmp(offered, BEARER, strlen(BEARER)) == 0;
+    return is_key(key, plain) || is_key(key, offered) ||
+           (is_bearer && is_key(key, offered + strlen(BEARER))) ||
            error_set(error, ERROR_INVALID, "the API key is wrong");
 }
 

@@ -14,9 +14,9 @@ static Reply *start_reply(const Service *service, Assistant *assistant, const Re
     size_t limit = service->options.max_prompt_tokens;
     if (limit > 0 && request->prompt_length > limit) {
         error_format(error, ERROR_CONTEXT_FULL,
-                     "prompt is too long: it has %zu tokens, and the maximum context length is %zu "
+                     "prompt is too long: %zu tokens > %zu; the maximum context length is %zu "
                      "tokens, by --max-prompt-tokens",
-                     request->prompt_length, limit);
+                     request->prompt_length, limit, limit);
         return NULL;
     }
     ReplyRequest gathering = *request;

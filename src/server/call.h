@@ -5,6 +5,7 @@
 #include "server/fields.h"
 #include "server/http.h"
 #include "server/service.h"
+#include "server/stream_position.h"
 
 typedef struct Route Route;
 
@@ -20,8 +21,9 @@ typedef struct {
     // A POST has these. The body is an object, and the lease is granted.
     Field body;
     Lease lease;
-    JsonWriter json; // Writes the response.
-    Failure failure; // A handler that returns false has filled it in.
+    JsonWriter json;         // Writes the response.
+    StreamPosition position; // For the dialects that number their events or blocks.
+    Failure failure;         // A handler that returns false has filled it in.
 } Call;
 
 // False, with the failure filled in, if nobody is left to answer.

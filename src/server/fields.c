@@ -73,6 +73,18 @@ bool field_read_bool(const Field *object, const char *key, bool *out) {
     return field_allow(&field, JSON_BOOL);
 }
 
+bool field_read_text(const Field *object, const char *key, Slice *out) {
+    return !field_get(object, key).value || field_require_text(object, key, out);
+}
+
+bool field_require_text(const Field *object, const char *key, Slice *out) {
+    Field field = field_get(object, key);
+    if (json_is(field.value, JSON_STRING)) {
+        *out = field.value->text;
+    }
+    return field_expect(&field, JSON_STRING);
+}
+
 static bool read_in_range(const Field *field, const char *what, size_t minimum, size_t maximum,
                           size_t *out) {
     int64_t number;

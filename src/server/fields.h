@@ -35,8 +35,11 @@ bool field_allow(const Field *field, JsonType type);
 
 // These read an optional member of `object`.
 bool field_read_bool(const Field *object, const char *key, bool *out);
+bool field_read_text(const Field *object, const char *key, Slice *out);
 bool field_read_size(const Field *object, const char *key, size_t minimum, size_t maximum,
                      size_t *out);
+// This one must be there.
+bool field_require_text(const Field *object, const char *key, Slice *out);
 
 // An array of ids below `vocabulary`, copied into `arena`.
 bool field_read_tokens(const Field *array, size_t vocabulary, Arena *arena, const int32_t **tokens);

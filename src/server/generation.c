@@ -17,6 +17,7 @@ typedef struct {
     Call *call;
     const Translator *translator;
     void *dialect;
+    void (*free_dialect)(void *dialect);
     bool logprobs;
     Batch batch;
     Collected *collected; // For each choice. NULL in a stream whose replies are not logged.
@@ -77,6 +78,9 @@ static void close_generation(void *state) {
             transcript_log_reply(generation->call, buffer_slice(&generation->collected[i].text));
         }
         collected_free(&generation->collected[i]);
+    }
+    if (generation->free_dialect) {
+        generation->free_dialect(generation->dialect);
     }
     const ReplyUsage *usage = &generation->batch.usage;
     log_printf(&options->log, LOG_INFO, "%zu prompt tokens, %zu cached, %zu generated, %.2f s: %s",
@@ -185,6 +189,7 @@ static Generation *create(Call *call, const GenerationPlan *plan) {
         .call = call,
         .translator = plan->translator,
         .dialect = plan->dialect,
+        .free_dialect = plan->free_dialect,
         .logprobs = plan->requests[0].logprobs,
         .started = system_seconds(),
         .outcome = "the client left", // Unless the replies come to an end.

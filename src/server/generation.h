@@ -29,7 +29,8 @@ typedef struct {
     const char *prompt_field; // Blamed for a prompt that does not fit.
     bool stream;
     const Translator *translator;
-    void *dialect; // It must live in the call's arena.
+    void *dialect;                       // It must live in the call's arena.
+    void (*free_dialect)(void *dialect); // Frees what it took while writing. May be NULL.
 } GenerationPlan;
 
 bool generation_respond(Call *call, const GenerationPlan *plan);

@@ -93,6 +93,6 @@ bool openai_chat(Call *call) {
            openai_respond(call, &chat_completion, &options, &options.request, 1);
 }
 
-void openai_keep_chat_alive(const Call *call, Buffer *out) {
+void openai_keep_chat_alive(Call *call, Buffer *out) {
     openai_keep_alive(call, &chat_completion, out);
 }

@@ -104,6 +104,6 @@ bool openai_complete(Call *call) {
     return openai_respond(call, &text_completion, &options, requests, count);
 }
 
-void openai_keep_completion_alive(const Call *call, Buffer *out) {
+void openai_keep_completion_alive(Call *call, Buffer *out) {
     openai_keep_alive(call, &text_completion, out);
 }

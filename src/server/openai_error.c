@@ -75,3 +75,7 @@ void openai_end_stream(Buffer *out, const Failure *failure) {
     }
     sse_write_data(out, "[DONE]");
 }
+
+void openai_fail_stream(Call *call, Buffer *out) {
+    openai_end_stream(out, &call->failure);
+}

@@ -4,50 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "server/common_fields.h"
+
 #define MAX_BIAS 100
-
-// The settings' messages begin with the name of the one at fault.
-static bool read_settings(const Field *body, Settings *settings) {
-    Error error;
-    if (!settings_read(settings, body->value, &error)) {
-        char *complaint = error.message;
-        Field field = field_get(body, strsep(&complaint, " "));
-        return field_invalid(&field, "%s", complaint);
-    }
-    Field limit = field_get(body, "max_completion_tokens");
-    return settings_set_json(settings, SETTING_MAX_TOKENS, limit.value, &error) ||
-           field_invalid(&limit, "%s", strchr(error.message, ' ') + 1);
-}
-
-static bool read_stops(Call *call, ReplyRequest *request) {
-    Field stop = field_get(&call->body, "stop");
-    if (json_is(stop.value, JSON_STRING)) {
-        request->stops = &stop.value->text;
-        request->stop_count = 1;
-        return true;
-    }
-    if (!json_is(stop.value, JSON_ARRAY)) {
-        return !stop.value || field_mismatch(&stop, "a string or an array of strings");
-    }
-    size_t count = field_count(&stop);
-    if (count > REPLY_MAX_STOPS) {
-        return field_invalid(&stop, "has %zu strings, and the limit is %d", count, REPLY_MAX_STOPS);
-    }
-    Slice *stops = arena_alloc(call->arena, count * sizeof *stops, &call->failure.error);
-    if (!stops) {
-        return false;
-    }
-    for (size_t i = 0; i < count; i++) {
-        Field item = field_item(&stop, i);
-        if (!field_expect(&item, JSON_STRING)) {
-            return false;
-        }
-        stops[i] = item.value->text;
-    }
-    request->stops = stops;
-    request->stop_count = count;
-    return true;
-}
 
 static bool read_bias(const Field *table, size_t index, size_t vocabulary, LogitBias *bias) {
     Slice key = table->value->members[index].key;
@@ -138,10 +97,11 @@ bool openai_read_options(Call *call, OpenAiOptions *options) {
     ReplyRequest *request = &options->request;
     const Field *body = &call->body;
     Field stream_options = field_get(body, "stream_options");
-    return read_settings(body, &request->settings) &&
+    return common_read_settings(body, "max_completion_tokens", &request->settings) &&
            field_read_size(body, "n", 1, ENGINE_MAX_CHOICES, &request->choices) &&
-           field_read_bool(body, "ignore_eos", &request->ignore_eos) && read_stops(call, request) &&
-           read_biases(call, request) && field_read_bool(body, "stream", &options->stream) &&
+           field_read_bool(body, "ignore_eos", &request->ignore_eos) &&
+           common_read_stops(body, "stop", call->arena, request) && read_biases(call, request) &&
+           field_read_bool(body, "stream", &options->stream) &&
            field_allow(&stream_options, JSON_OBJECT) &&
            field_read_bool(&stream_options, "include_usage", &options->include_usage) &&
            refuse_unsupported(body, request->choices);

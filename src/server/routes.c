@@ -5,30 +5,49 @@
 #include <time.h>
 
 #include "base/system.h"
+#include "server/anthropic.h"
 #include "server/health.h"
 #include "server/llama_server.h"
 #include "server/model_choice.h"
 #include "server/openai.h"
 #include "server/prometheus.h"
+#include "server/responses.h"
 
 // Room for a batch of the longest prompts as token ids. Tiny values cost far more as a tree than
 // as text, so the limit on the body alone is not enough.
 #define MAX_BODY_VALUES ((size_t)4 << 20)
 
+// What a stream says before its handler has begun a reply.
+typedef struct {
+    void (*keep_alive)(Call *call, Buffer *out);
+    void (*fail)(Call *call, Buffer *out);
+    bool carries_overflow; // Its clients compact a conversation only if an event tells them to.
+} StreamStyle;
+
+static const StreamStyle chat_stream = {openai_keep_chat_alive, openai_fail_stream, false};
+static const StreamStyle text_stream = {openai_keep_completion_alive, openai_fail_stream, false};
+static const StreamStyle response_stream = {responses_keep_alive, responses_fail_stream, true};
+static const StreamStyle message_stream = {anthropic_keep_alive, anthropic_fail_stream, false};
+
 // Every POST is for a model.
 struct Route {
     const char *method;
-    const char *path; // If it ends in a slash, anything may follow.
+    const char *path; // If it ends in a slash, and is not the root, anything may follow.
     bool (*handle)(Call *call);
-    void (*keep_alive)(const Call *call, Buffer *out); // If it can stream.
-    bool is_public;                                    // It needs no key.
+    const StreamStyle *stream; // If it can stream.
+    bool is_public;            // It needs no key.
 };
 
 static const Route routes[] = {
-    {"POST", "/v1/chat/completions", openai_chat, .keep_alive = openai_keep_chat_alive},
-    {"POST", "/v1/completions", openai_complete, .keep_alive = openai_keep_completion_alive},
+    {"POST", "/v1/chat/completions", openai_chat, .stream = &chat_stream},
+    {"POST", "/v1/completions", openai_complete, .stream = &text_stream},
+    {"POST", "/v1/responses", responses_create, .stream = &response_stream},
+    {"POST", "/v1/responses/input_tokens", .handle = responses_count_tokens},
+    {"POST", "/v1/messages", anthropic_messages, .stream = &message_stream},
+    {"POST", "/v1/messages/count_tokens", .handle = anthropic_count_tokens},
     {"GET", "/v1/models", .handle = openai_list_models},
     {"GET", "/v1/models/", .handle = openai_get_model},
+    {"GET", "/", health_report, .is_public = true},
     {"GET", "/health", health_report, .is_public = true},
     {"GET", "/metrics", prometheus_report, .is_public = true},
     {"POST", "/tokenize", .handle = llama_server_tokenize},
@@ -38,7 +57,7 @@ static const Route routes[] = {
 
 static const Route *find_route(Slice path) {
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        bool is_prefix = slice_ends_with(slice_of(routes[i].path), "/");
+        bool is_prefix = slice_ends_with(slice_of(routes[i].path + 1), "/");
         if (is_prefix ? slice_starts_with(path, routes[i].path) : slice_is(path, routes[i].path)) {
             return &routes[i];
         }
@@ -46,12 +65,17 @@ static const Route *find_route(Slice path) {
     return NULL;
 }
 
-// The commonest wrong path comes from a client's base URL that lacks its /v1.
+// The commonest wrong paths come from base URLs: OpenAI's clients want a /v1, and Anthropic's none.
 static bool refuse_path(const char *path, Error *error) {
     char versioned[64];
     snprintf(versioned, sizeof versioned, "/v1%s", path);
-    return error_set(error, ERROR_NOT_FOUND, "there is no route %.200s%s", path,
-                     find_route(slice_of(versioned)) ? "; the base URL must end in /v1" : "");
+    const char *hint = "";
+    if (find_route(slice_of(versioned))) {
+        hint = "; the base URL must end in /v1";
+    } else if (slice_starts_with(slice_of(path), "/v1/v1/")) {
+        hint = "; the base URL must not end in /v1";
+    }
+    return error_set(error, ERROR_NOT_FOUND, "there is no route %.200s%s", path, hint);
 }
 
 // Whatever its Content-Type says: curl calls a body a form unless it is told otherwise.
@@ -88,30 +112,42 @@ static bool read_while_loading(void *state, Buffer *out) {
     Call *call = state;
     LeaseState lease = model_choice_wait(call, call->service->keep_alive_seconds);
     if (lease == LEASE_WAITING) {
-        call->route->keep_alive(call, out);
+        call->route->stream->keep_alive(call, out);
         return true;
     }
     if (lease == LEASE_GRANTED && call->route->handle(call)) {
         return true;
     }
     log_failure(call);
-    openai_end_stream(out, &call->failure);
+    call->route->stream->fail(call, out);
     return false;
+}
+
+// Makes a whole stream of the failure, if that is where the dialect wants it.
+static bool stream_failure(Call *call) {
+    if (!call->route->stream->carries_overflow || call->failure.error.code != ERROR_CONTEXT_FULL) {
+        return false;
+    }
+    log_failure(call);
+    call->exchange->content_type = "text/event-stream";
+    call->route->stream->fail(call, &call->exchange->response);
+    return true;
 }
 
 static bool handle_post(Call *call) {
     if (!parse_body(call) || !model_choice_request(call)) {
         return false;
     }
-    bool streams = call->route->keep_alive && json_is_true(json_get(call->body.value, "stream"));
+    bool streams = call->route->stream && json_is_true(json_get(call->body.value, "stream"));
     LeaseState lease =
         model_choice_wait(call, streams ? call->service->keep_alive_seconds : INFINITY);
     if (lease == LEASE_WAITING) {
-        call->route->keep_alive(call, &call->exchange->response);
+        call->route->stream->keep_alive(call, &call->exchange->response);
         call->exchange->stream = (HttpStream){.read = read_while_loading, .state = call};
         return true;
     }
-    return lease == LEASE_GRANTED && call->route->handle(call);
+    return lease == LEASE_GRANTED &&
+           (call->route->handle(call) || (streams && stream_failure(call)));
 }
 
 static bool dispatch(Call *call) {
@@ -141,6 +177,12 @@ static bool dispatch(Call *call) {
     return is_get ? route->handle(call) : handle_post(call);
 }
 
+// Its clients also ask for routes that the dialects share, or that do not exist.
+static bool speaks_anthropic(const HttpExchange *exchange) {
+    return slice_starts_with(slice_of(exchange->path), "/v1/messages") ||
+           http_header(exchange, "anthropic-version");
+}
+
 static void respond_with_failure(Call *call) {
     HttpExchange *exchange = call->exchange;
     exchange->status = failure_status(&call->failure);
@@ -150,6 +192,7 @@ static void respond_with_failure(Call *call) {
         http_add_header(exchange, "Retry-After", HTTP_RETRY_SECONDS);
     }
     log_failure(call);
+    bool is_anthropic = speaks_anthropic(exchange);
     // Memory may be what failed, and the answer needs a little. A refusal has taken none but for
     // its headers.
     if (!exchange->refusal) {
@@ -158,7 +201,7 @@ static void respond_with_failure(Call *call) {
     buffer_free(&exchange->response);
     JsonWriter json = {.out = &exchange->response};
     json_begin_object(&json, NULL);
-    openai_write_error(&json, &call->failure);
+    (is_anthropic ? anthropic_write_error : openai_write_error)(&json, &call->failure);
     json_end_object(&json);
 }
 

@@ -3,15 +3,15 @@
 import itertools
 import json
 import random
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from threading import Barrier
 
 import openai
 import pytest
+from faulty import FAIL, STALL, faulty_server, send_stream, stall
 from serving import PATIENCE, start_server, wait_until
 from wire import (
     HELLO,
@@ -33,29 +33,6 @@ CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
 QUICK = {"prompt": "a", "max_tokens": 1}
 MAX_REQUESTS = 512
 CLIENTS = 200
-# In a prompt, these make `apus_faulty` fail, or wait for a byte on its standard input.
-FAIL, STALL = "\1\1", "\2\2"
-
-
-@contextmanager
-def faulty_server(build, model, *flags):
-    program = build / "tests" / "apus_faulty"
-    with start_server(program, model, "--threads", 1, *flags, stdin=subprocess.PIPE) as server:
-        yield server
-        server.process.stdin.close()
-
-
-def send_stream(held, url, body, *headers, path=COMPLETE):
-    """The response, of which only the headers have been read."""
-    sock = held.enter_context(open_socket(url))
-    sock.sendall(request_bytes(path, body | {"stream": True}, *headers))
-    return held.enter_context(read_response(sock))
-
-
-def stall(held, server):
-    response = send_stream(held, server.url, QUICK | {"prompt": STALL})
-    server.wait_for_log("stalling")
-    return response
 
 
 def entries(server, folder):

@@ -6,10 +6,19 @@ import random
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from commands import succeed
+from dialects import (
+    MESSAGES,
+    RESPONSES,
+    check_message_stream,
+    check_response_stream,
+    named_events,
+    read_keep_alives,
+)
+from faulty import send_stream
 from mock_hub import MODEL, MockHub
 from serving import PATIENCE, TINY_CONFIG, serve, start_server, wait_until
 from wire import (
@@ -192,6 +201,25 @@ def test_a_busy_model_stays_and_a_stream_that_waits_is_kept_alive(serving):
         assert {(chunk["id"], chunk["model"]) for chunk in early + chunks} == {(early[0]["id"], B)}
         *_, failure, done = doomed
         assert (failure["error"]["param"], done) == ("top_p", "[DONE]")
+
+
+def test_messages_and_responses_are_kept_alive_while_their_model_waits(serving):
+    body = {"model": B, "messages": HELLO, "input": HELLO, "max_tokens": 2}
+    with serving(*FOR_ONE, "--http-timeout", 2) as server, ExitStack() as held:
+        with kept_busy(server, A):
+            streams = [
+                named_events(send_stream(held, server.url, body | fault, path=path))
+                for fault in [{}, {"top_p": 2}]
+                for path in [MESSAGES, RESPONSES]
+            ]
+            early = [read_keep_alives(stream, 1) for stream in streams]
+        message, response, *doomed = ([*a, *b] for a, b in zip(early, streams, strict=True))
+        assert len(check_message_stream(message)) == 1
+        assert message[0]["message"]["model"] == check_response_stream(response).model == B
+        assert doomed[0][-1]["error"]["type"] == "invalid_request_error"
+        assert doomed[1][-1]["response"]["error"]["param"] == "top_p"
+        status, answer = send(server.url, "POST", MESSAGES, body | {"model": "claude"})
+        assert (status, answer["error"]["type"]) == (404, "not_found_error")
 
 
 def test_a_request_that_gives_up_waiting_unloads_nothing(serving):

@@ -223,7 +223,7 @@ def test_max_prompt_tokens_and_thinking(apus, byte_model, tmp_path):
         post(url, COMPLETE, BODY | {"prompt": "a" * 10})
         error = refusal(url, COMPLETE, BODY | {"prompt": "a" * 11})
         assert error["code"] == "context_length_exceeded"
-        assert "11 tokens, and the maximum context length is 10 tokens" in error["message"]
+        assert "11 tokens > 10; the maximum context length is 10 tokens" in error["message"]
         for fields, thinking in [
             ({}, "True"),
             ({"enable_thinking": False}, "False"),

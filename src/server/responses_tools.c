@@ -1,0 +1,236 @@
+#include "server/responses_tools.h"
+
+#include "base/checked.h"
+
+static const char custom_tool_schema[] =
+    "{\"type\":\"object\",\"properties\":{\"" CUSTOM_TOOL_PARAMETER "\":{\"type\":\"string\","
+    "\"description\":\"The whole free-form input\"}},\"required\":[\"" CUSTOM_TOOL_PARAMETER "\"]}";
+
+static const DeclaredTool *find(const Toolset *tools, Slice group, Slice name) {
+    for (size_t i = 0; i < tools->count; i++) {
+        if (slice_equal(tools->items[i].name, name) && slice_equal(tools->items[i].group, group)) {
+            return &tools->items[i];
+        }
+    }
+    return NULL;
+}
+
+const DeclaredTool *toolset_find_function(const Toolset *tools, Slice name) {
+    for (size_t i = 0; i < tools->count; i++) {
+        if (slice_equal(tools->items[i].function.name, name)) {
+            return &tools->items[i];
+        }
+    }
+    return NULL;
+}
+
+Slice toolset_function_name(const Toolset *tools, Slice group, Slice name) {
+    const DeclaredTool *tool = find(tools, group, name);
+    return tool ? tool->function.name : name;
+}
+
+// Makes `*text` itself, the separator and `more`. An empty one needs no separator.
+static bool extend(Arena *arena, Slice *text, const char *separator, Slice more, Error *error) {
+    if (text->length == 0 || more.length == 0) {
+        *text = more.length > 0 ? more : *text;
+        return true;
+    }
+    const char *joined = arena_printf(arena, error, "%s%s%s", text->bytes, separator, more.bytes);
+    *text = slice_of(joined ? joined : "");
+    return joined != NULL;
+}
+
+static bool make_room(Toolset *tools, const Field *field) {
+    if (tools->count == HISTORY_MAX_TOOLS) {
+        return field_invalid(field, "passes the limit of %d tools", HISTORY_MAX_TOOLS);
+    }
+    if (tools->count < tools->capacity) {
+        return true;
+    }
+    size_t capacity = size_max(2 * tools->capacity, 16);
+    DeclaredTool *items =
+        arena_alloc(tools->arena, capacity * sizeof *items, &field->failure->error);
+    if (!items) {
+        return false;
+    }
+    for (size_t i = 0; i < tools->count; i++) {
+        items[i] = tools->items[i];
+    }
+    tools->items = items;
+    tools->capacity = capacity;
+    return true;
+}
+
+// A search may find a tool again.
+static bool add(Toolset *tools, const Field *field, DeclaredTool tool) {
+    if (find(tools, tool.group, tool.name)) {
+        return true;
+    }
+    Slice *name = &tool.function.name;
+    *name = tool.name;
+    if (toolset_find_function(tools, *name)) {
+        *name = tool.group.length > 0 ? tool.group : slice_of("functions");
+        if (!extend(tools->arena, name, "__", tool.name, &field->failure->error)) {
+            return false;
+        }
+    }
+    if (toolset_find_function(tools, *name)) {
+        return field_invalid(field, "has the name '%.*s', which is taken", SLICE_ARGS(*name));
+    }
+    if (!make_room(tools, field)) {
+        return false;
+    }
+    tools->items[tools->count++] = tool;
+    return true;
+}
+
+static bool read_parameters(const Field *field, Tool *function) {
+    Field parameters = field_get(field, "parameters");
+    function->parameters = parameters.value;
+    return field_allow(&parameters, JSON_OBJECT) &&
+           field_read_bool(field, "strict", &function->strict);
+}
+
+// The model is shown the input's grammar, which is not enforced.
+static bool read_custom_format(const Field *field, Arena *arena, Tool *function) {
+    Error *error = &field->failure->error;
+    Field format = field_get(field, "format");
+    Slice grammar = {0};
+    function->parameters = json_parse(arena, slice_of(custom_tool_schema), (JsonOptions){0}, error);
+    return function->parameters && field_allow(&format, JSON_OBJECT) &&
+           field_read_text(&format, "definition", &grammar) &&
+           extend(arena, &function->description, "\n\nThe input follows this grammar:\n", grammar,
+                  error);
+}
+
+// `preface` goes before the tool's description.
+static bool read_tool(Toolset *tools, const Field *field, Slice group, Slice preface) {
+    Slice type;
+    if (!field_expect(field, JSON_OBJECT) || !field_require_text(field, "type", &type)) {
+        return false;
+    }
+    DeclaredTool tool = {.group = group, .function.description = preface};
+    bool ok;
+    if (slice_is(type, "function")) {
+        ok = field_require_text(field, "name", &tool.name);
+    } else if (slice_is(type, "custom")) {
+        tool.kind = TOOL_CUSTOM;
+        ok = field_require_text(field, "name", &tool.name);
+    } else {
+        tool.kind = TOOL_SEARCH;
+        tool.name = slice_of(SEARCH_TOOL_NAME);
+        ok = slice_is(type, SEARCH_TOOL_NAME) &&
+             json_is_text(json_get(field->value, "execution"), "client");
+        if (!ok) {
+            return true;
+        }
+    }
+    Tool *function = &tool.function;
+    Slice description = {0};
+    return ok && field_read_text(field, "description", &description) &&
+           extend(tools->arena, &function->description, "\n\n", description,
+                  &field->failure->error) &&
+           (tool.kind == TOOL_CUSTOM ? read_custom_format(field, tools->arena, function)
+                                     : read_parameters(field, function)) &&
+           add(tools, field, tool);
+}
+
+// The group's description may be long, so only its first tool carries it.
+static bool read_group(Toolset *tools, const Field *field) {
+    Field members = field_get(field, "tools");
+    Slice name;
+    Slice preface = {0};
+    bool ok = field_require_text(field, "name", &name) &&
+              field_read_text(field, "description", &preface) && field_expect(&members, JSON_ARRAY);
+    for (size_t i = 0; ok && i < field_count(&members); i++) {
+        Field member = field_item(&members, i);
+        ok = read_tool(tools, &member, name, i == 0 ? preface : (Slice){0});
+    }
+    return ok;
+}
+
+bool toolset_read(Toolset *tools, const Field *list) {
+    bool ok = field_allow(list, JSON_ARRAY);
+    for (size_t i = 0; ok && i < field_count(list); i++) {
+        Field item = field_item(list, i);
+        bool is_group = json_is_text(json_get(item.value, "type"), "namespace");
+        ok = is_group ? read_group(tools, &item) : read_tool(tools, &item, (Slice){0}, (Slice){0});
+    }
+    return ok;
+}
+
+static bool read_mode(const Field *mode, ChatRequest *chat) {
+    if (json_is_text(mode->value, "none")) {
+        chat->tool_choice = TOOL_CHOICE_NONE;
+    } else if (json_is_text(mode->value, "required")) {
+        chat->tool_choice = TOOL_CHOICE_REQUIRED;
+    } else if (mode->value && !json_is_text(mode->value, "auto")) {
+        return field_invalid(mode, "must be auto, none or required, or name a tool");
+    }
+    return true;
+}
+
+static bool is_callable(const Field *reference) {
+    const Json *type = json_get(reference->value, "type");
+    return json_is_text(type, "function") || json_is_text(type, "custom");
+}
+
+static const DeclaredTool *read_reference(const Toolset *tools, const Field *reference) {
+    Slice name;
+    Slice group = {0};
+    if (!field_require_text(reference, "name", &name) ||
+        !field_read_text(reference, "namespace", &group)) {
+        return NULL;
+    }
+    const DeclaredTool *tool =
+        toolset_find_function(tools, toolset_function_name(tools, group, name));
+    if (!tool) {
+        field_format(reference, ERROR_INVALID, "names '%.*s', which is not among the tools",
+                     SLICE_ARGS(name));
+    }
+    return tool;
+}
+
+static bool offer_allowed(const Toolset *tools, const Field *choice, History *history,
+                          ChatRequest *chat) {
+    Field mode = field_get(choice, "mode");
+    Field list = field_get(choice, "tools");
+    if (!read_mode(&mode, chat) || !field_expect(&list, JSON_ARRAY)) {
+        return false;
+    }
+    for (size_t i = 0; i < field_count(&list); i++) {
+        Field reference = field_item(&list, i);
+        if (!is_callable(&reference)) {
+            continue;
+        }
+        const DeclaredTool *tool = read_reference(tools, &reference);
+        if (!tool) {
+            return false;
+        }
+        history_add_tool(history, tool->function);
+    }
+    return true;
+}
+
+bool toolset_offer(const Toolset *tools, const Field *body, History *history, ChatRequest *chat) {
+    Field choice = field_get(body, "tool_choice");
+    Field type = field_get(&choice, "type");
+    if (json_is_text(type.value, "allowed_tools")) {
+        return offer_allowed(tools, &choice, history, chat);
+    }
+    for (size_t i = 0; i < tools->count; i++) {
+        history_add_tool(history, tools->items[i].function);
+    }
+    if (!json_is(choice.value, JSON_OBJECT)) {
+        return read_mode(&choice, chat);
+    }
+    if (!is_callable(&choice)) {
+        return field_unsupported(&type, "must be function, custom or allowed_tools");
+    }
+    const DeclaredTool *tool = read_reference(tools, &choice);
+    if (tool) {
+        chat->tool_choice = TOOL_CHOICE_NAMED;
+        chat->chosen_tool = tool->function.name;
+    }
+    return tool != NULL;
+}

@@ -1,0 +1,39 @@
+// The tools of a Responses request. The model knows each of them as a function.
+#pragma once
+
+#include "server/fields.h"
+#include "server/history.h"
+
+#define CUSTOM_TOOL_PARAMETER "input"
+#define SEARCH_TOOL_NAME "tool_search"
+
+typedef enum {
+    TOOL_FUNCTION,
+    TOOL_CUSTOM, // It takes free text, which is its function's one parameter.
+    TOOL_SEARCH, // The client's search for more tools.
+} ToolKind;
+
+typedef struct {
+    ToolKind kind;
+    Slice group; // Its namespace, which may be empty.
+    Slice name;
+    Tool function; // It has the same name, or "GROUP__NAME" if an earlier tool took that.
+} DeclaredTool;
+
+// Start one as `Toolset tools = {.arena = arena}`.
+typedef struct {
+    Arena *arena;
+    DeclaredTool *items;
+    size_t count;
+    size_t capacity;
+} Toolset;
+
+// Adds an array of tools, which may be absent. Those that run at OpenAI are skipped.
+bool toolset_read(Toolset *tools, const Field *list);
+// Reads "tool_choice", and gives the history the tools that it allows.
+bool toolset_offer(const Toolset *tools, const Field *body, History *history, ChatRequest *chat);
+
+// The name by which the model knows a client's tool.
+Slice toolset_function_name(const Toolset *tools, Slice group, Slice name);
+// NULL if the model made the name up.
+const DeclaredTool *toolset_find_function(const Toolset *tools, Slice name);
