@@ -53,6 +53,7 @@ bool gpu_offer_find(const ModelOptions *options, GpuOffer *offer, Error *error) 
                          "the device must be auto, cpu, cuda or cuda:N, not '%.100s'", device);
     }
     offer->has_card = cuda_find_card(index, &offer->card, &offer->absence);
+    offer->idle_driver_size = cuda_search_size();
     if (!offer->has_card && options->only_plans && options->gpu_memory_limit) {
         offer->has_card = true;
         offer->is_imagined = true;

@@ -10,7 +10,9 @@ typedef struct {
     bool is_imagined; // The card is not in the machine.
     Card card;
     size_t limit;
-    Error absence; // Why a choice that was left open found no card.
+    size_t
+        idle_driver_size; // What the driver holds of the host's memory if the CPU runs the model.
+    Error absence;        // Why a choice that was left open found no card.
 } GpuOffer;
 
 // Fails if the options misspell a device, or insist on one that cannot be used.

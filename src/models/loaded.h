@@ -24,6 +24,7 @@ struct Model {
     ModelInfo info;
     Digest checkpoint_digest;
     GpuOffer gpu;
+    size_t idle_driver_charge;
     Budget gpu_budget;
 
     // Until the weights are read, or for as long as experts are streamed.

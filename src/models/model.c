@@ -125,8 +125,15 @@ static bool take_weights(ModelSide *side, size_t size, Error *error) {
     return size == 0 || side->weights;
 }
 
+static bool charge_idle_driver(Model *model, const Plan *plan, Error *error) {
+    size_t size = plan->layout.split.gpu_layers > 0 ? 0 : model->gpu.idle_driver_size;
+    bool ok = budget_charge(model->budget, size, error);
+    model->idle_driver_charge = ok ? size : 0;
+    return ok;
+}
+
 static bool allocate(Model *model, const Plan *plan, Error *error) {
-    return placement_take(model, plan->layout, error) &&
+    return charge_idle_driver(model, plan, error) && placement_take(model, plan->layout, error) &&
            take_weights(&model->sides[SIDE_HOST], plan->resident_weights, error) &&
            take_weights(&model->sides[SIDE_GPU], plan->gpu.weights, error) &&
            (!model->experts ||
@@ -195,6 +202,7 @@ void model_free(Model *model) {
         return;
     }
     placement_release(model);
+    budget_refund(model->budget, model->idle_driver_charge);
     checkpoint_close(model->checkpoint);
     arena_free(&model->arena);
     budget_free(model);

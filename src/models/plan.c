@@ -41,12 +41,30 @@ static void itemize(Planner *planner, Plan *plan) {
     plan->limit = budget->limit;
 }
 
+// It was loaded to look at the cards, though none will be used.
+static void leave_room_for_driver(Planner *planner) {
+    planner->room.host = excess(planner->room.host, planner->model->gpu.idle_driver_size);
+}
+
+static void explain_cpu(Planner *planner, Plan *plan) {
+    cpu_layout_explain(planner, plan);
+    size_t driver = planner->model->gpu.idle_driver_size;
+    if (driver > 0) {
+        Error cause = plan->refusal;
+        error_format(&plan->refusal, cause.code,
+                     "%s; --device cpu saves the %zu MiB that the NVIDIA driver takes",
+                     planner->room.host > 0 ? cause.message : "--mem-limit leaves no room",
+                     driver / MIB);
+    }
+}
+
 static void plan_for_cpu(Planner *planner, Plan *plan) {
     *plan = (Plan){0};
+    leave_room_for_driver(planner);
     plan->fits = cpu_layout_choose(planner, &plan->layout);
     itemize(planner, plan);
     if (!plan->fits) {
-        cpu_layout_explain(planner, plan);
+        explain_cpu(planner, plan);
     }
 }
 
@@ -86,8 +104,11 @@ bool plan_choose(Model *model, Plan *plan, Error *error) {
 bool plan_largest_context(Model *model, const Plan *plan, size_t *context, Error *error) {
     Planner planner = planner_start(model, error);
     size_t trained = model->network.trained_context;
-    *context = plan->layout.split.gpu_layers > 0
-                   ? gpu_layout_largest_context(&planner, plan->layout.split.gpu_layers, trained)
-                   : cpu_layout_largest_context(&planner, trained);
+    if (plan->layout.split.gpu_layers > 0) {
+        *context = gpu_layout_largest_context(&planner, plan->layout.split.gpu_layers, trained);
+    } else {
+        leave_room_for_driver(&planner);
+        *context = cpu_layout_largest_context(&planner, trained);
+    }
     return !planner.failed;
 }

@@ -5,9 +5,12 @@ import re
 
 import pytest
 from commands import assert_refused, attempt, succeed
+from serving import start_server
+from test_plan import MIB, fill_context, plan
 from test_tiny_models import errors_of
 from tiny_cases import BY_NAME
 from tiny_models import rebuild, suited_to
+from wire import post
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 SHORT = ("--prompt-tokens", 20, "--decode-tokens", 2, "--repeat", 1, "--mem-limit", 600)
@@ -83,6 +86,31 @@ def test_a_card_that_cannot_be_used(build, byte_model, monkeypatch, machine, cau
     run = (build / "apus_emulated", "run", "--model", byte_model, *ONE_TOKEN)
     assert re.search(f"device: the CPU, because .*{cause}", succeed(*run).stderr)
     assert_refused(attempt(*run, "--device", "cuda"), cause, "--device cpu")
+
+
+@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.parametrize(
+    "machine", [("APUS_EMULATED_CARDS", "turing"), ("APUS_EMULATED_FREE_MIB", "200")]
+)
+def test_the_plan_counts_a_driver_whose_card_is_not_used(build, byte_model, monkeypatch, machine):
+    monkeypatch.setenv(*machine)
+    monkeypatch.setenv("APUS_EMULATED_DRIVER_MIB", "100")
+    apus = build / "apus_emulated"
+    flags = ("--ctx-size", 1024, "--threads", 1, "--mem-limit", 140)
+    peak = plan(apus, byte_model, *flags)["peak_bytes"]
+    with start_server(apus, byte_model, *flags) as server:
+        assert 0.9 * peak <= fill_context(server, 1024) <= peak
+        for first in range(100):
+            post(server.url, "/v1/completions", {"prompt": [first] * 1000, "max_tokens": 1})
+        assert server.memory("VmHWM") <= 140 * MIB
+    refusal = attempt(apus, "run", "--model", byte_model, "--mem-limit", 64, *ONE_TOKEN)
+    assert_refused(refusal, "--device cpu")
+
+
+def test_a_hopper_without_its_own_code(build, byte_model, monkeypatch):
+    monkeypatch.setenv("APUS_EMULATED_CARDS", "plain-hopper")
+    flags = ("--device", "cuda", "--raw", "--max-tokens", 1, "a" * 200)
+    succeed(build / "apus_emulated", "run", "--model", byte_model, *flags)
 
 
 def test_choosing_among_cards(build, byte_model, monkeypatch):

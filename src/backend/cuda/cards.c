@@ -1,6 +1,15 @@
 // Chooses among the machine's cards.
+#include <stdatomic.h>
+
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/driver.h"
+#include "base/checked.h"
+#include "base/system.h"
+
+// Any later one must be asked for by its number.
+#define MOST_CARDS 64
+// A search that leaves less has loaded no driver.
+#define LEAST_DRIVER_SIZE (2 * MIB)
 
 static bool describe_usable(int index, Card *card, Error *error) {
     if (!driver_describe(index, card, error)) {
@@ -16,7 +25,26 @@ static bool describe_usable(int index, Card *card, Error *error) {
     return true;
 }
 
-bool cuda_find_card(int index, Card *card, Error *error) {
+// Those with less memory free are never described, and so keep all of it.
+static bool find_roomiest(int count, Card *card, Error *error) {
+    size_t merits[MOST_CARDS]; // 0 once a card has been tried.
+    for (int i = 0; i < count; i++) {
+        merits[i] = count > 1 ? driver_peek_free(i) + 1 : 1;
+    }
+    for (int tried = 0; tried < count; tried++) {
+        int best = 0;
+        for (int i = 1; i < count; i++) {
+            best = merits[i] > merits[best] ? i : best;
+        }
+        if (describe_usable(best, card, error)) {
+            return true;
+        }
+        merits[best] = 0;
+    }
+    return false;
+}
+
+static bool find(int index, Card *card, Error *error) {
     int count;
     if (!driver_count_cards(&count, error)) {
         return false;
@@ -28,13 +56,23 @@ bool cuda_find_card(int index, Card *card, Error *error) {
     if (index != CUDA_ANY_CARD) {
         return describe_usable(index, card, error);
     }
-    bool found = false;
-    for (int i = 0; i < count; i++) {
-        Card other;
-        if (describe_usable(i, &other, error) && (!found || other.free_size > card->free_size)) {
-            *card = other;
-            found = true;
-        }
+    return find_roomiest(count < MOST_CARDS ? count : MOST_CARDS, card, error);
+}
+
+// The driver is never unloaded.
+static atomic_size_t search_size;
+
+bool cuda_find_card(int index, Card *card, Error *error) {
+    size_t before = system_resident_memory();
+    bool found = find(index, card, error);
+    size_t growth = size_max(system_resident_memory(), before) - before;
+    if (growth >= LEAST_DRIVER_SIZE) {
+        search_size += size_round_up(growth, LEAST_DRIVER_SIZE);
     }
     return found;
+}
+
+// Other threads may have taken memory meanwhile.
+size_t cuda_search_size(void) {
+    return size_min(search_size, CUDA_DRIVER_HOST_SIZE);
 }

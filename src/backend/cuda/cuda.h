@@ -22,7 +22,11 @@ typedef struct {
 } CudaOptions;
 
 #define CUDA_ANY_CARD (-1)
+// What the driver and the runtime keep in host memory: their code, buffers and our graphs.
+#define CUDA_DRIVER_HOST_SIZE ((size_t)384 << 20)
 
 // Any card means the usable one with the most free memory. The error says why there is none.
 bool cuda_find_card(int index, Card *card, Error *error);
+// The host memory that finding cards has left in the process. A back end's own charge includes it.
+size_t cuda_search_size(void);
 Backend *cuda_backend_create(const CudaOptions *options, Error *error);

@@ -45,7 +45,7 @@ static inline Cuda *cuda_of(Backend *backend) {
 }
 
 static inline bool cuda_uses_hopper(const Cuda *cuda) {
-    return cuda->options.card.capability == CARD_HOPPER_CAPABILITY && !cuda->options.general;
+    return cuda->options.card.has_warpgroups && !cuda->options.general;
 }
 
 // Hands out consecutive parts of an area. Only the largest step is rehearsed, so what an operation

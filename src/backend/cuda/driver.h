@@ -37,6 +37,9 @@ static inline const Launch *launch_after(const Launch *launch) {
 
 // Fails with ERROR_DEVICE, and says what to do, if there is no CUDA, no driver or no card.
 bool driver_count_cards(int *count, Error *error);
+// What is free on a card, or 0 if that cannot be found. Unlike driver_describe, it leaves nothing
+// of this process there.
+size_t driver_peek_free(int index);
 bool driver_describe(int index, Card *card, Error *error);
 
 // With `overlaps`, a kernel may start before the last has ended, if the card can do that.

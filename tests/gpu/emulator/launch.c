@@ -49,6 +49,9 @@ static const char *refusal(const Launch *launch, const Card *card) {
     if (grid.shared_size > card->shared_size) {
         return "it asks for more shared memory than the card has";
     }
+    if (!card->has_warpgroups && strstr(KERNELS[launch->kernel].name, "hopper")) {
+        return "the card's code has no warpgroups";
+    }
     const uint64_t *end = (const uint64_t *)launch_after(launch);
     for (const uint64_t *word = (const uint64_t *)(launch + 1); word < end; word++) {
         if (points_to_pageable_memory(*word)) {

@@ -8,6 +8,8 @@
 #define EMULATED_CARDS "APUS_EMULATED_CARDS"
 // What other programs have left of each card. The default is all.
 #define EMULATED_FREE_MIB "APUS_EMULATED_FREE_MIB"
+// The host memory that the driver takes once it is asked for cards. The default is none.
+#define EMULATED_DRIVER_MIB "APUS_EMULATED_DRIVER_MIB"
 // The card fails after a driver has run so many kernels.
 #define EMULATED_FAIL_AFTER "APUS_EMULATED_FAIL_AFTER"
 

@@ -254,16 +254,17 @@ template <uint32_t WIDTH> struct HopperAttention {
     }
 };
 
+// The host tells the empty kernels by their threads.
 #if HAS_WARPGROUPS
-#define RUN_ON_HOPPER(width) HopperAttention<width>::run(task)
-#else
-#define RUN_ON_HOPPER(width)
-#endif
-
 #define DEFINE_ATTENTION(width)                                    \
     KERNEL(attend_hopper_##width, AttendTask, HOPPER_THREADS, 1) { \
-        RUN_ON_HOPPER(width);                                      \
+        HopperAttention<width>::run(task);                         \
     }
+#else
+#define DEFINE_ATTENTION(width)                                \
+    KERNEL(attend_hopper_##width, AttendTask, WARP_LANES, 1) { \
+    }
+#endif
 
 DEFINE_ATTENTION(64)
 DEFINE_ATTENTION(128)

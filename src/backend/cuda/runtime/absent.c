@@ -20,6 +20,10 @@ bool driver_count_cards(int *count, Error *error) {
     return refuse(error);
 }
 
+size_t driver_peek_free(int index) {
+    return 0;
+}
+
 bool driver_describe(int index, Card *card, Error *error) {
     return refuse(error);
 }

@@ -75,7 +75,7 @@ Driver *driver_open(Budget *budget, const Card *card, bool overlaps, Error *erro
         return NULL;
     }
     driver->card = *card;
-    driver->overlaps = overlaps && card->capability >= CARD_HOPPER_CAPABILITY;
+    driver->overlaps = overlaps && card->overlaps;
     if (!prepare(driver)) {
         *error = driver->failure;
         driver_close(driver);
