@@ -3,7 +3,9 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "chat/reply_grammar.h"
 #include "chat/thought_budget.h"
+#include "engine/grammar_constraint.h"
 
 // A thinking budget leaves the answer a quarter of the reply's tokens, up to so many.
 #define ANSWER_RESERVE 1024
@@ -28,6 +30,16 @@ static bool forbid_calls(Assistant *assistant, CallSyntax calls, Arena *arena,
     return true;
 }
 
+static bool hold_to_grammar(Assistant *assistant, const ChatRequest *chat,
+                            const ReplySyntax *syntax, bool may_think, Arena *arena,
+                            ReplyRequest *request, Error *error) {
+    const Grammar *grammar =
+        reply_grammar_build(assistant_tokenizer(assistant), chat, syntax, may_think, arena, error);
+    const Lexicon *lexicon = grammar ? assistant_lexicon(assistant, error) : NULL;
+    request->constraint = lexicon ? grammar_constraint(arena, grammar, lexicon, error) : NULL;
+    return request->constraint != NULL;
+}
+
 static size_t fit_budget(const Assistant *assistant, const ReplyRequest *request, size_t budget) {
     Settings settings = request->settings;
     settings_inherit(&settings, assistant_settings(assistant));
@@ -39,7 +51,10 @@ static size_t fit_budget(const Assistant *assistant, const ReplyRequest *request
 
 bool steering_prepare(Assistant *assistant, const ChatRequest *chat, const ReplySyntax *syntax,
                       bool may_think, Arena *arena, ReplyRequest *request, Error *error) {
-    (void)may_think;
+    if (reply_grammar_is_needed(chat) &&
+        !hold_to_grammar(assistant, chat, syntax, may_think, arena, request, error)) {
+        return false;
+    }
     if (chat->tool_choice == TOOL_CHOICE_NONE && chat->tool_count > 0 &&
         !forbid_calls(assistant, syntax->calls, arena, request, error)) {
         return false;
