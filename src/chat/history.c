@@ -5,6 +5,7 @@
 
 // Claude Code begins its system prompt with this line, whose value changes with every request.
 #define BILLING_LINE "x-anthropic-billing-header:"
+#define FURTHEST_RESULT 256 // From its call's place. It bounds the search.
 
 typedef struct {
     const TemplateTraits *traits;
@@ -125,7 +126,7 @@ static bool add_calls_singly(History *history, const Message *message, size_t re
         single.calls = &message->calls[i];
         single.call_count = 1;
         ok = push(history, single);
-        for (size_t n = 0; n < result_count; n++) {
+        for (size_t n = 0; n < size_min(result_count, FURTHEST_RESULT); n++) {
             size_t at = (i + n) % result_count;
             if (!is_used[at] && slice_equal(results[at].call_id, single.calls->id)) {
                 is_used[at] = true;
@@ -140,6 +141,13 @@ static bool add_calls_singly(History *history, const Message *message, size_t re
     return ok;
 }
 
+// Gemma's templates skip a result that does not directly follow calls or other results.
+static bool would_be_lost(History *history, const Message *message) {
+    bool is_attached = follows(history, ROLE_TOOL) ||
+                       (follows(history, ROLE_ASSISTANT) && last_of(history)->call_count > 0);
+    return history->traits->calls == CALLS_GEMMA && message->role == ROLE_TOOL && !is_attached;
+}
+
 // Adds the message at `*next`, and moves past it and any that went with it.
 static bool add_next(History *history, const Message **next, const Message *end) {
     const Message *message = (*next)++;
@@ -147,7 +155,7 @@ static bool add_next(History *history, const Message **next, const Message *end)
     if (message->role == ROLE_SYSTEM) {
         return add_system(history, *message);
     }
-    if (is_of_calls && history->traits->calls == CALLS_GENERIC) {
+    if ((is_of_calls && history->traits->calls == CALLS_GENERIC) || would_be_lost(history, message)) {
         return add_generic(history, *message);
     }
     if (message->call_count > 1 && !history->traits->takes_parallel_calls) {

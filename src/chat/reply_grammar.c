@@ -157,8 +157,12 @@ static Rule build_thought(const Draft *draft, bool may_think) {
         return RULE_EMPTY;
     }
     Markers markers = thought_markers(draft->syntax->thoughts);
-    Slice close = slice_of(markers.close);
-    Rule rest = GRAMMAR_SEQUENCE(builder, grammar_text(builder, &close, 1),
+    // Where the answer may be empty, the parser would take a call from the thought, unchecked.
+    bool bars_calls = !forces_call(draft->chat) && !draft->chat->response_schema &&
+                      draft->syntax->calls != CALLS_LLAMA;
+    Slice stops[] = {slice_of(markers.close), slice_of(call_markers(draft->syntax->calls).open),
+                     slice_of("<function=")};
+    Rule rest = GRAMMAR_SEQUENCE(builder, grammar_text(builder, stops, bars_calls ? COUNT_OF(stops) : 1),
                                  marker(draft, markers.close), line_breaks(draft));
     if (draft->syntax->starts_in_thought) {
         return rest;

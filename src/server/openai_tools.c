@@ -3,6 +3,14 @@
 #include "base/checked.h"
 #include "chat/syntax.h"
 
+#define MAX_TOOLS 4096
+
+static bool check_count(const Field *list) {
+    size_t count = field_count(list);
+    return count <= MAX_TOOLS ||
+           field_invalid(list, "has %zu tools, and the limit is %d", count, MAX_TOOLS);
+}
+
 // Of {"function": {"name": NAME}}.
 static bool read_name(const Field *holder, Slice *out) {
     Field function = field_get(holder, "function");
@@ -67,7 +75,7 @@ static bool read_allowed(const Field *allowed, Arena *arena, ChatRequest *chat) 
     Field mode = field_get(allowed, "mode");
     size_t count = field_count(&list);
     Tool *tools = arena_alloc(arena, size_mul(count, sizeof *tools), &allowed->failure->error);
-    if (!tools || !field_expect(&list, JSON_ARRAY)) {
+    if (!tools || !field_expect(&list, JSON_ARRAY) || !check_count(&list)) {
         return false;
     }
     for (size_t i = 0; i < count; i++) {
@@ -105,7 +113,7 @@ bool openai_read_tools(const Field *body, Arena *arena, ChatRequest *chat) {
     size_t count = field_count(&list);
     Tool *tools = arena_alloc(arena, size_mul(count, sizeof *tools), &body->failure->error);
     bool is_parallel = true;
-    if (!tools || !field_allow(&list, JSON_ARRAY) ||
+    if (!tools || !field_allow(&list, JSON_ARRAY) || !check_count(&list) ||
         !field_read_bool(body, "parallel_tool_calls", &is_parallel)) {
         return false;
     }

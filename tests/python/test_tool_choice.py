@@ -101,6 +101,12 @@ def test_only_a_strict_tool_is_held_to_its_schema(server):
     assert_paints(ask(server, reply, [paint(True)])[2])
 
 
+def test_thinking_is_no_way_around_a_strict_tool(server):
+    thought = server.syntax.call("paint", {"colour": "green"})
+    reply = server.syntax.reply("", thought)
+    assert ask(server, reply, [paint(True)], enable_thinking=True)[2] == []
+
+
 def test_a_budget_leaves_room_for_a_forced_call(server):
     if not server.syntax.thinks:
         pytest.skip("this template has no thinking")

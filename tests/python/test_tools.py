@@ -200,6 +200,17 @@ def test_a_late_system_message_stays_in_place(server, role):
     assert places == sorted(places)
 
 
+def test_no_result_is_lost_wherever_it_stands(server):
+    calls, first, second = tool_round(READ, EDIT)
+    for history in [
+        [QUESTION, first, second],
+        [QUESTION, calls, second, first],
+        [QUESTION, calls, first, {"role": "system", "content": "Hurry."}, second],
+    ]:
+        prompt = prompt_of(server, history, tools=TOOLS)
+        assert prompt.count("read done") == prompt.count("edit done") == 1
+
+
 def test_a_hundred_tools_with_awkward_schemas_render(server):
     awkward = {
         "text": {"type": "string", "maxLength": 524288, "pattern": r"^(?!x)\w+$"},
