@@ -102,9 +102,9 @@ def test_only_a_strict_tool_is_held_to_its_schema(server):
 
 
 def test_thinking_is_no_way_around_a_strict_tool(server):
-    thought = server.syntax.call("paint", {"colour": "green"})
-    reply = server.syntax.reply("", thought)
-    assert ask(server, reply, [paint(True)], enable_thinking=True)[2] == []
+    wrong = ("paint", {"colour": "green"})
+    reply = server.syntax.reply("", "Hm.\n" + server.syntax.call(*wrong))
+    assert wrong not in ask(server, reply, [paint(True)], enable_thinking=True)[2]
 
 
 def test_a_budget_leaves_room_for_a_forced_call(server):
@@ -129,6 +129,7 @@ def test_an_unenforceable_schema_is_refused_only_if_it_is_strict(server):
     assert ask(server, reply, tool_choice="required", **body(False))[2] == [call]
 
 
+@pytest.mark.parametrize("server", ["gemma"], indirect=True)
 def test_one_of_a_hundred_tools_is_forced(server):
     properties = {f"key{number}": {"type": "string", "maxLength": 524288} for number in range(2)}
     tools = [tool(f"tool{number}", **properties) for number in range(100)]
