@@ -10,6 +10,6 @@ bool chat_render(const Assistant *assistant, const ChatRequest *chat, Arena *are
 
 // Sets the prompt of `request`, whose settings are already there, and all that its reply needs to
 // tell thinking and calls from text. That lives in `arena` and points into `chat`'s tools, so both
-// must outlive the reply.
+// must outlive the reply. An error that lies in `tools` or `tool_choice` begins with that name.
 bool chat_prepare(Assistant *assistant, const ChatRequest *chat, Arena *arena,
                   ReplyRequest *request, Error *error);

@@ -155,7 +155,8 @@ static bool add_next(History *history, const Message **next, const Message *end)
     if (message->role == ROLE_SYSTEM) {
         return add_system(history, *message);
     }
-    if ((is_of_calls && history->traits->calls == CALLS_GENERIC) || would_be_lost(history, message)) {
+    if ((is_of_calls && history->traits->calls == CALLS_GENERIC) ||
+        would_be_lost(history, message)) {
         return add_generic(history, *message);
     }
     if (message->call_count > 1 && !history->traits->takes_parallel_calls) {

@@ -49,7 +49,7 @@ static bool build_arguments(Draft *draft, const Tool *tool, Rule *rule) {
             return true;
         }
         if (tool->strict || draft->error->code == ERROR_MEMORY) {
-            return error_prefix(draft->error, "the parameters of tool '%.*s'",
+            return error_prefix(draft->error, "tools: the parameters of '%.*s'",
                                 SLICE_ARGS(tool->name));
         }
     }
@@ -162,8 +162,9 @@ static Rule build_thought(const Draft *draft, bool may_think) {
                       draft->syntax->calls != CALLS_LLAMA;
     Slice stops[] = {slice_of(markers.close), slice_of(call_markers(draft->syntax->calls).open),
                      slice_of("<function=")};
-    Rule rest = GRAMMAR_SEQUENCE(builder, grammar_text(builder, stops, bars_calls ? COUNT_OF(stops) : 1),
-                                 marker(draft, markers.close), line_breaks(draft));
+    Rule rest =
+        GRAMMAR_SEQUENCE(builder, grammar_text(builder, stops, bars_calls ? COUNT_OF(stops) : 1),
+                         marker(draft, markers.close), line_breaks(draft));
     if (draft->syntax->starts_in_thought) {
         return rest;
     }

@@ -24,7 +24,14 @@ bool call_render_chat(Call *call, const ChatRequest *chat, const char *field,
 bool call_prepare_chat(Call *call, const ChatRequest *chat, const char *field,
                        ReplyRequest *request) {
     ChatRequest whole = with_defaults(call, chat);
-    return chat_prepare(call->lease.assistant, &whole, call->arena, request,
-                        &call->failure.error) ||
-           failure_blame(&call->failure, field);
+    if (chat_prepare(call->lease.assistant, &whole, call->arena, request, &call->failure.error)) {
+        return true;
+    }
+    Slice message = slice_of(call->failure.error.message);
+    if (slice_starts_with(message, "tool_choice")) {
+        field = "tool_choice";
+    } else if (slice_starts_with(message, "tools:")) {
+        field = "tools";
+    }
+    return failure_blame(&call->failure, field);
 }

@@ -124,6 +124,7 @@ def test_an_unenforceable_schema_is_refused_only_if_it_is_strict(server):
 
     error = refusal(server.url, CHAT, {"messages": QUESTION} | body(True))
     assert "pattern" in error["message"] and "'f'" in error["message"]
+    assert error["param"] == "tools"
     call = ("f", {"x": "aa"})
     reply = server.syntax.reply(calls=[call])
     assert ask(server, reply, tool_choice="required", **body(False))[2] == [call]
@@ -134,4 +135,6 @@ def test_one_of_a_hundred_tools_is_forced(server):
     properties = {f"key{number}": {"type": "string", "maxLength": 524288} for number in range(2)}
     tools = [tool(f"tool{number}", **properties) for number in range(100)]
     call = ("tool99", {"key0": "a", "key1": "b"})
-    assert ask(server, server.syntax.reply(calls=[call]), tools, tool_choice="required")[2] == [call]
+    assert ask(server, server.syntax.reply(calls=[call]), tools, tool_choice="required")[2] == [
+        call
+    ]
