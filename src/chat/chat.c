@@ -57,6 +57,12 @@ static bool check_choice(const ChatRequest *chat, Error *error) {
     return true;
 }
 
+// A model that was never taught to call tools, once forced to, tends to repeat the call forever.
+static bool makes_one_call(const ChatRequest *chat, CallSyntax calls) {
+    return chat->single_call || chat->tool_choice == TOOL_CHOICE_NAMED ||
+           (chat->tool_choice == TOOL_CHOICE_REQUIRED && calls == CALLS_GENERIC);
+}
+
 bool chat_prepare(Assistant *assistant, const ChatRequest *chat, Arena *arena,
                   ReplyRequest *request, Error *error) {
     const TemplateTraits *traits = assistant_traits(assistant);
@@ -77,7 +83,7 @@ bool chat_prepare(Assistant *assistant, const ChatRequest *chat, Arena *arena,
         .starts_in_thought = thought == THOUGHT_OPEN,
         .tools = chat->tools,
         .tool_count = chat->tool_choice == TOOL_CHOICE_NONE ? 0 : chat->tool_count,
-        .single_call = chat->single_call || chat->tool_choice == TOOL_CHOICE_NAMED,
+        .single_call = makes_one_call(chat, traits->calls),
     };
     if (syntax->tool_count > 0 && syntax->calls == CALLS_GENERIC) {
         assistant_warn_of_generic_calls(assistant);

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from scripted import SYNTAXES, scripted_server
+from serving import serve
 from wire import post, refusal
 
 CHAT = "/v1/chat/completions"
@@ -85,8 +86,9 @@ def test_what_already_complies_is_not_changed(server):
     text = {"type": "string", "maxLength": 524288}
     tools = [WAIT, paint(True), tool("write", True, text=text, lines={"type": "array"})]
     write = ("write", {"lines": [1, {"a": None}], "text": '  "é" <b>\\\n\n'})
+    forced = [write] if server.syntax.name == "generic" else [PAINT, ("wait", {}), write]
     for choice, turn in [
-        ("required", ("", thought, [PAINT, ("wait", {}), write])),
+        ("required", ("", thought, forced)),
         ("auto", ("First this.", thought, [write, PAINT])),
         ("auto", ("Only {text} < here.", thought, [])),
     ]:
@@ -138,3 +140,13 @@ def test_one_of_a_hundred_tools_is_forced(server):
     assert ask(server, server.syntax.reply(calls=[call]), tools, tool_choice="required")[2] == [
         call
     ]
+
+
+def test_a_real_model_without_tools_makes_a_forced_call_and_stops(apus, smollm2):
+    messages = [{"role": "user", "content": "Paint it red."}]
+    body = {"messages": messages, "tools": [paint()], "tool_choice": "required", "temperature": 0}
+    with serve(apus, smollm2) as url:
+        (choice,) = post(url, CHAT, body | {"max_tokens": 100})["choices"]
+    (call,) = choice["message"]["tool_calls"]
+    assert choice["finish_reason"] == "tool_calls"
+    assert_paints([(call["function"]["name"], json.loads(call["function"]["arguments"]))])
