@@ -100,7 +100,8 @@ static Grid many_grid(const Attention *attention, size_t queries) {
                   attention_shared_size(cache->width, MANY_STAGES, (uint32_t)queries, warps)};
 }
 
-// Large blocks fetch the keys less often, but must fit, and be enough to fill the card.
+// Large blocks fetch the keys less often, but must fit, and be enough to fill the card. Heads of
+// 128 take all of a desktop card's shared memory, so these kernels may have no static part.
 static size_t choose_many_queries(const Attention *attention) {
     const Card *card = &attention->cuda->options.card;
     const CacheView *cache = &attention->task.store.cache;
