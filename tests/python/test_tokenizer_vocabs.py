@@ -1,7 +1,10 @@
 """Real vocabularies, rebuilt from llama.cpp's test files with their published pipelines."""
 
 import io
+import json
 import struct
+import sys
+from pathlib import Path
 
 import pytest
 from tokenizer_cases import PIPELINES, Driver, added, oracle, sample_texts, step
@@ -78,3 +81,8 @@ def test_real_vocabulary(build, tmp_path, vocabs, name):
     if document.get("normalizer") == step("NFC"):  # llama.cpp leaves this step out.
         id_lists = driver.encode(document | {"normalizer": None}, cases)
     assert len(expected) > 40 and id_lists[: len(expected)] == expected
+
+
+if __name__ == "__main__":  # For benchmarks: FOLDER NAME prints that vocabulary's tokenizer.json.
+    folder, name = sys.argv[1:]
+    print(json.dumps(rebuild(Path(folder) / f"ggml-vocab-{name}.gguf", *VOCABULARIES[name])))
