@@ -9,22 +9,23 @@
 
 #define TOOL_COUNT 100
 
-#define SENTENCES \
+#define SENTENCES                                                                             \
     "Swifts feed, drink and sleep on the wing, and a young bird may not land for two years. " \
     "Mauersegler überwintern südlich des Äquators. アマツバメは飛びながら眠ります。"
 #define PARAGRAPH SENTENCES " " SENTENCES " " SENTENCES
 #define TEXT_SCHEMA(limits) \
     "{\"properties\": {\"text\": {\"type\": \"string\"" limits "}}, \"required\": [\"text\"]}"
-#define BIRD \
+#define BIRD                                                                          \
     "{\"name\": \"Common swift\", \"ring\": \"AB-10472\", \"seen\": \"2024-06-21\", " \
     "\"grams\": 42, \"status\": \"breeding\", \"notes\": [\"under the eaves\", \"two eggs\"]}"
-#define BIRD_PROPERTIES(n) \
-    "\"name" n "\": {\"type\": \"string\", \"minLength\": 1, \"maxLength\": 24}," \
+#define BIRD_PROPERTIES(n)                                                         \
+    "\"name" n "\": {\"type\": \"string\", \"minLength\": 1, \"maxLength\": 24},"  \
     "\"ring" n "\": {\"type\": \"string\", \"pattern\": \"^[A-Z]{2}-\\\\d{5}$\"}," \
-    "\"seen" n "\": {\"type\": \"string\", \"format\": \"date\"}," \
-    "\"grams" n "\": {\"type\": \"integer\", \"minimum\": 1, \"maximum\": 500}," \
-    "\"status" n "\": {\"enum\": [\"breeding\", \"passing\", \"unknown\"]}," \
-    "\"notes" n "\": {\"type\": \"array\", \"items\": {\"type\": \"string\", \"maxLength\": 524288}}"
+    "\"seen" n "\": {\"type\": \"string\", \"format\": \"date\"},"                 \
+    "\"grams" n "\": {\"type\": \"integer\", \"minimum\": 1, \"maximum\": 500},"   \
+    "\"status" n "\": {\"enum\": [\"breeding\", \"passing\", \"unknown\"]},"       \
+    "\"notes" n                                                                    \
+    "\": {\"type\": \"array\", \"items\": {\"type\": \"string\", \"maxLength\": 524288}}"
 
 typedef struct {
     const char *name;
@@ -35,15 +36,18 @@ typedef struct {
 
 static const Case CASES[] = {
     {"any JSON", NOTATION_JSON, "{}", "[" BIRD ", " BIRD "]"},
-    {"records", NOTATION_JSON, "{\"items\": {\"properties\": {" BIRD_PROPERTIES("") "}}}", "[" BIRD ", " BIRD "]"},
+    {"records", NOTATION_JSON, "{\"items\": {\"properties\": {" BIRD_PROPERTIES("") "}}}",
+     "[" BIRD ", " BIRD "]"},
     {"a string", NOTATION_JSON, TEXT_SCHEMA(""), "{\"text\": \"" PARAGRAPH "\"}"},
-    {"maxLength 524288", NOTATION_JSON, TEXT_SCHEMA(", \"maxLength\": 524288"), "{\"text\": \"" PARAGRAPH "\"}"},
+    {"maxLength 524288", NOTATION_JSON, TEXT_SCHEMA(", \"maxLength\": 524288"),
+     "{\"text\": \"" PARAGRAPH "\"}"},
     {"a pattern of words", NOTATION_JSON, TEXT_SCHEMA(", \"pattern\": \"^[A-Za-z ,]+$\""),
      "{\"text\": \"Swifts feed, drink and sleep on the wing, and may not land for two years\"}"},
     {"the same, counted", NOTATION_JSON, TEXT_SCHEMA(", \"pattern\": \"^[A-Za-z ,]{1,200}$\""),
      "{\"text\": \"Swifts feed, drink and sleep on the wing, and may not land for two years\"}"},
     {"Gemma's notation", NOTATION_GEMMA, TEXT_SCHEMA(""), "{text:<|\"|>" PARAGRAPH "<|\"|>}"},
-    {"XML parameters", NOTATION_XML, TEXT_SCHEMA(""), "<parameter=text>\n" PARAGRAPH "\n</parameter>\n"},
+    {"XML parameters", NOTATION_XML, TEXT_SCHEMA(""),
+     "<parameter=text>\n" PARAGRAPH "\n</parameter>\n"},
 };
 
 typedef struct {
@@ -64,13 +68,17 @@ static double cpu_seconds(void) {
 // A choice among `count` calls that each have this schema, compiled anew.
 static Matcher *start(Bench *bench, Slice text, Notation notation, size_t count, Error *error) {
     const Json *schema = json_parse(&bench->arena, text, (JsonOptions){0}, error);
-    GrammarBuilder *builder = schema ? grammar_builder_create(&bench->budget, bench->tokenizer, error) : NULL;
+    GrammarBuilder *builder =
+        schema ? grammar_builder_create(&bench->budget, bench->tokenizer, error) : NULL;
     Rule rules[TOOL_COUNT];
     bool ok = builder != NULL;
     for (size_t i = 0; ok && i < count; i++) {
-        ok = grammar_schema(builder, schema, (SchemaOptions){notation, count > 1}, &rules[i], error);
+        ok =
+            grammar_schema(builder, schema, (SchemaOptions){notation, count > 1}, &rules[i], error);
     }
-    const Grammar *grammar = ok ? grammar_finish(builder, grammar_choice(builder, rules, count), &bench->arena, error) : NULL;
+    const Grammar *grammar =
+        ok ? grammar_finish(builder, grammar_choice(builder, rules, count), &bench->arena, error)
+           : NULL;
     grammar_builder_free(builder);
     return grammar ? matcher_create(&bench->budget, grammar, bench->lexicon, error) : NULL;
 }
@@ -78,7 +86,8 @@ static Matcher *start(Bench *bench, Slice text, Notation notation, size_t count,
 static bool time_masks(Bench *bench, const Case *subject, Error *error) {
     TokenList tokens = {.budget = &bench->budget};
     Matcher *matcher = start(bench, slice_of(subject->schema), subject->notation, 1, error);
-    bool ok = matcher && tokenizer_encode(bench->tokenizer, slice_of(subject->reply), (EncodeOptions){0}, &tokens, error);
+    bool ok = matcher && tokenizer_encode(bench->tokenizer, slice_of(subject->reply),
+                                          (EncodeOptions){0}, &tokens, error);
     double total = 0;
     double worst = 0;
     for (size_t i = 0; ok && i < tokens.count; i++) {
@@ -100,12 +109,14 @@ static bool time_masks(Bench *bench, const Case *subject, Error *error) {
 }
 
 static bool time_tools(Bench *bench, Notation notation, const char *name, Error *error) {
-    Slice schema = slice_of("{\"properties\": {" BIRD_PROPERTIES("1") "," BIRD_PROPERTIES("2") "," BIRD_PROPERTIES("3") "}}");
+    Slice schema = slice_of("{\"properties\": {" BIRD_PROPERTIES("1") "," BIRD_PROPERTIES(
+        "2") "," BIRD_PROPERTIES("3") "}}");
     double before = cpu_seconds();
     Matcher *matcher = start(bench, schema, notation, TOOL_COUNT, error);
     bool ok = matcher && matcher_mask(matcher, error);
     if (ok) {
-        printf("%d strict tools of 18 properties, in %s: %.0f ms to the first mask\n", TOOL_COUNT, name, (cpu_seconds() - before) * 1e3);
+        printf("%d strict tools of 18 properties, in %s: %.0f ms to the first mask\n", TOOL_COUNT,
+               name, (cpu_seconds() - before) * 1e3);
     }
     matcher_free(matcher);
     return ok;
@@ -119,14 +130,16 @@ static bool run(Bench *bench, Error *error) {
     if (!bench->lexicon) {
         return false;
     }
-    printf("%zu words, arranged once in %.0f ms and %zu MiB\n", size, (cpu_seconds() - before) * 1e3,
+    printf("%zu words, arranged once in %.0f ms and %zu MiB\n", size,
+           (cpu_seconds() - before) * 1e3,
            size_div_up(atomic_load(&bench->budget.used) - used, MIB));
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         if (!time_masks(bench, &CASES[i], error)) {
             return error_prefix(error, "%s", CASES[i].name);
         }
     }
-    printf("%-20s %4zu tokens, %.3f ms each\n", "all", bench->masks, bench->seconds * 1e3 / (double)bench->masks);
+    printf("%-20s %4zu tokens, %.3f ms each\n", "all", bench->masks,
+           bench->seconds * 1e3 / (double)bench->masks);
     return time_tools(bench, NOTATION_JSON, "JSON", error) &&
            time_tools(bench, NOTATION_GEMMA, "Gemma's notation", error) &&
            time_tools(bench, NOTATION_XML, "XML", error);

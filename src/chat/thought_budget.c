@@ -119,6 +119,10 @@ static bool reserve(Constraint *self, Error *error) {
     return !inner || inner->calls->reserve(inner, error);
 }
 
+static void shrink(Constraint *self) {
+    constraint_shrink(((State *)self)->inner);
+}
+
 static bool mask(Constraint *self, const uint64_t **bits, Error *error) {
     Constraint *inner = ((State *)self)->inner;
     *bits = NULL;
@@ -140,6 +144,7 @@ static void free_state(Constraint *self) {
 
 static Constraint *start(const ConstraintSource *self, Budget *budget, Error *error) {
     static const ConstraintCalls calls = {.reserve = reserve,
+                                          .shrink = shrink,
                                           .forced = forced,
                                           .allows = allows,
                                           .mask = mask,

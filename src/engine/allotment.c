@@ -71,6 +71,7 @@ static void starve(Allotment *allotment, Choice *choice, Error *error) {
 static void refuse(Allotment *allotment, Choice *choice, bool had_sequence, Error *error) {
     if (had_sequence && !choice->loading) {
         sequence_truncate(choice->sequence, sequence_length(choice->sequence));
+        constraint_shrink(choice->constraint);
     } else {
         state_store_take_back(allotment->store, choice);
     }

@@ -14,6 +14,8 @@ typedef struct Constraint Constraint;
 typedef struct {
     // Takes the memory for the next token, at a time when the engine can still make room.
     bool (*reserve)(Constraint *self, Error *error);
+    // Gives back what memory it can, because its choice is paused or has ended.
+    void (*shrink)(Constraint *self);
     // The token that must come next, or CONSTRAINT_UNFORCED. It overrules the two below.
     int32_t (*forced)(const Constraint *self);
     // Agrees with the mask.
@@ -38,6 +40,13 @@ struct Constraint {
 typedef struct ConstraintSource {
     Constraint *(*start)(const struct ConstraintSource *self, Budget *budget, Error *error);
 } ConstraintSource;
+
+// These two accept NULL.
+static inline void constraint_shrink(Constraint *constraint) {
+    if (constraint) {
+        constraint->calls->shrink(constraint);
+    }
+}
 
 static inline void constraint_free(Constraint *constraint) {
     if (constraint) {

@@ -19,6 +19,10 @@ static bool reserve(Constraint *self, Error *error) {
     return matcher_reserve(matcher_of(self), error);
 }
 
+static void shrink(Constraint *self) {
+    matcher_shrink(matcher_of(self));
+}
+
 static int32_t forced(const Constraint *self) {
     (void)self;
     return CONSTRAINT_UNFORCED;
@@ -48,6 +52,7 @@ static void free_state(Constraint *self) {
 
 static const ConstraintCalls CALLS = {
     .reserve = reserve,
+    .shrink = shrink,
     .forced = forced,
     .allows = allows,
     .mask = find_mask,

@@ -137,12 +137,13 @@ bool choice_reserve_output(Choice *choice, size_t most_outputs, Error *error) {
     // Each choice may get a token and its end.
     size_t events = 2 * request->choices + (request->score_prompt ? most_outputs : 0);
     bool starts_all = job->choices[request->choices - 1].state == CHOICE_UNBORN;
+    if (choice->constraint && !choice->constraint->calls->reserve(choice->constraint, error)) {
+        return false;
+    }
     Choice *end = starts_all ? job->choices + request->choices : choice + 1;
     for (; choice < end; choice++) {
         if (!buffer_reserve(&choice->reply, sizeof(int32_t), error) ||
-            !penalties_reserve(&choice->penalties, error) ||
-            (choice->constraint &&
-             !choice->constraint->calls->reserve(choice->constraint, error))) {
+            !penalties_reserve(&choice->penalties, error)) {
             return false;
         }
     }

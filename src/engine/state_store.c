@@ -166,6 +166,7 @@ static void end_loading(StateStore *store, Choice *choice) {
 }
 
 void state_store_take_back(StateStore *store, Choice *choice) {
+    constraint_shrink(choice->constraint);
     end_loading(store, choice);
     Sequence *sequence = choice->sequence;
     choice->sequence = NULL;

@@ -32,6 +32,9 @@ bool call_prepare_chat(Call *call, const ChatRequest *chat, const char *field,
         field = "tool_choice";
     } else if (slice_starts_with(message, "tools:")) {
         field = "tools";
+    } else if (slice_starts_with(message, "cannot enforce") &&
+               json_get(call->body.value, "response_format")) {
+        field = "response_format";
     }
     return failure_blame(&call->failure, field);
 }

@@ -66,12 +66,14 @@ bool common_read_format(const Field *format, const Json **schema) {
         {.type = JSON_STRING, .text = {"object", sizeof "object" - 1}},
     };
     static const Json any_object = {.type = JSON_OBJECT, .count = 1, .members = &is_object};
-    if (!json_is(format->value, JSON_OBJECT)) {
+    if (!json_is(format->value, JSON_OBJECT) || field_count(format) == 0) {
         return field_allow(format, JSON_OBJECT);
     }
     Field type = field_get(format, "type");
-    if (json_is_text(type.value, "json_schema")) {
-        Field given = field_get(format, "schema");
+    Field nested = field_get(format, "json_schema");
+    Field given = field_get(nested.value ? &nested : format, "schema");
+    if (json_is_text(type.value, "json_schema") ||
+        (json_is_text(type.value, "json_object") && given.value)) {
         *schema = given.value;
         return field_expect(&given, JSON_OBJECT);
     }

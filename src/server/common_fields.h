@@ -12,7 +12,8 @@ bool common_read_stops(const Field *body, const char *key, Arena *arena, ReplyRe
 bool common_read_effort(const Field *object, const char *key, ThinkingEffort *effort);
 // "chat_template_kwargs".
 bool common_read_variables(const Field *body, const Json **variables);
-// An object whose "type" is "text", "json_object", or "json_schema" with a "schema" beside it.
+// An object whose "type" is "text", "json_object", or "json_schema". A "schema" stands beside
+// that, or within an object "json_schema".
 bool common_read_format(const Field *format, const Json **schema);
 // Forced calls, strict tools and formats need a grammar.
 bool common_refuse_constraints(const ChatRequest *chat, Error *error);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "server/chat_call.h"
+#include "server/common_fields.h"
 #include "server/openai.h"
 #include "server/openai_logprobs.h"
 #include "server/openai_messages.h"
@@ -87,8 +88,10 @@ static bool refuse_audio(const Field *body) {
 bool openai_chat(Call *call) {
     ChatRequest chat;
     OpenAiOptions options;
+    Field format = field_get(&call->body, "response_format");
     return openai_read_conversation(call, &chat) && openai_read_options(call, &options) &&
            openai_read_logprobs(&call->body, &options.request) && refuse_audio(&call->body) &&
+           common_read_format(&format, &chat.response_schema) &&
            call_prepare_chat(call, &chat, "messages", &options.request) &&
            openai_respond(call, &chat_completion, &options, &options.request, 1);
 }

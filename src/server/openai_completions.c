@@ -78,9 +78,16 @@ static bool read_options(Call *call, OpenAiOptions *options) {
     return true;
 }
 
+static bool refuse_format(const Field *body) {
+    Field format = field_get(body, "response_format");
+    return field_allow(&format, JSON_OBJECT) &&
+           (field_count(&format) == 0 || json_is_text(json_get(format.value, "type"), "text") ||
+            field_unsupported(&format, "is supported only in chat completions"));
+}
+
 bool openai_complete(Call *call) {
     OpenAiOptions options;
-    if (!read_options(call, &options)) {
+    if (!read_options(call, &options) || !refuse_format(&call->body)) {
         return false;
     }
     Field prompt = field_get(&call->body, "prompt");

@@ -74,13 +74,6 @@ static bool refuse_kv_bits(const Field *body) {
 
 // Ignoring one of these would give another reply than the one asked for.
 static bool refuse_unsupported(const Field *body, size_t choices) {
-    Field format = field_get(body, "response_format");
-    if (!field_allow(&format, JSON_OBJECT)) {
-        return false;
-    }
-    if (field_count(&format) > 0 && !json_is_text(json_get(format.value, "type"), "text")) {
-        return field_unsupported(&format, "is not supported with any type but 'text'");
-    }
     size_t candidates = choices;
     if (!field_read_size(body, "best_of", 1, ENGINE_MAX_CHOICES, &candidates)) {
         return false;

@@ -22,6 +22,8 @@ void matcher_free(Matcher *matcher);
 
 // Takes the memory that a token usually needs.
 bool matcher_reserve(Matcher *matcher, Error *error);
+// Gives back that memory, and all that only saves time.
+void matcher_shrink(Matcher *matcher);
 // Much cheaper than a mask.
 bool matcher_allows(Matcher *matcher, int32_t token, bool *allowed, Error *error);
 // Bit t % 64 of word t / 64 is set if token t is allowed. It lasts until the next call.

@@ -19,6 +19,7 @@ VISIBLE_CARDS = "CUDA_VISIBLE_DEVICES"
 
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
+    parser.addoption("--schemas", type=int, default=0, help="how many to try on a real model")
     for name, what in OUTSIDE.items():
         parser.addoption(f"--{name}", default="", help=f"a folder of {what}")
 

@@ -141,7 +141,7 @@ BAD_ANYWHERE = [
     ("ignore_eos", [1]),
     ("model", [5]),
     ("logprobs", ["yes", -1, 21]),
-    ("response_format", ["text", {"type": "json_object"}, {"type": "json_schema"}]),
+    ("response_format", ["text"]),
     ("best_of", [2]),
     ("kv_bits", [4]),
 ]
@@ -152,6 +152,9 @@ BAD = [
         for field, values in BAD_ANYWHERE
         for value in values
     ),
+    (COMPLETE, {"response_format": {"type": "json_object"}}, "response_format"),
+    (CHAT, {"response_format": {"type": "yaml"}}, "response_format.type"),
+    (CHAT, {"response_format": {"type": "json_schema"}}, "response_format.schema"),
     (CHAT, {"stop": ["a", 5]}, "stop[1]"),
     (CHAT, {"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
     (CHAT, {"messages": None}, "messages"),

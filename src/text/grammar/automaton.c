@@ -1,6 +1,7 @@
 #include "text/grammar/automaton.h"
 
 #define ROW_SIZE (256 * sizeof(State))
+#define MOST_THREADS ((size_t)4 << 20) // In all states together.
 
 typedef struct {
     const uint32_t *ids;
@@ -19,8 +20,9 @@ static const Node *node_of(const Automaton *automaton, uint32_t thread) {
 // The state of the frames' `threads`.
 static State add_state(Automaton *automaton) {
     Frames *frames = &automaton->frames;
-    if (automaton->states.count == STATE_UNKNOWN) {
-        frames_spend(frames, SIZE_MAX);
+    if (automaton->states.count == STATE_UNKNOWN ||
+        automaton->states.keys.length > MOST_THREADS * sizeof(uint32_t)) {
+        frames_give_up(frames);
     }
     if (!frames_check(frames, &frames->threads) ||
         !buffer_reserve(&automaton->steps, ROW_SIZE, &frames->failure)) {
@@ -46,6 +48,11 @@ void automaton_free(Automaton *automaton) {
     table_free(&automaton->states);
     buffer_free(&automaton->steps);
     buffer_free(&automaton->expansions);
+}
+
+size_t automaton_size(const Automaton *automaton) {
+    return table_size(&automaton->frames.table) + table_size(&automaton->states) +
+           automaton->steps.capacity;
 }
 
 // The many ways to spell a character all end in one frame, so its state is worth remembering.
@@ -159,6 +166,7 @@ static void copy_frames(const Frames *from, Frames *to, uint32_t *moved) {
 bool automaton_keep_only(Automaton *automaton, State *states, size_t count) {
     Frames *frames = &automaton->frames;
     Budget *budget = automaton->steps.budget;
+    buffer_free(&automaton->steps); // First, to make room.
     uint32_t *moved = budget_alloc(budget, frames->table.count * sizeof *moved, &frames->failure);
     if (!moved) {
         return false;
@@ -169,7 +177,6 @@ bool automaton_keep_only(Automaton *automaton, State *states, size_t count) {
             moved[threads.ids[i]] = true;
         }
     }
-    buffer_free(&automaton->steps);
     Automaton kept;
     automaton_init(&kept, budget, frames->grammar);
     copy_frames(frames, &kept.frames, moved);

@@ -19,6 +19,8 @@ typedef struct {
 
 void automaton_init(Automaton *automaton, Budget *budget, const Grammar *grammar);
 void automaton_free(Automaton *automaton);
+// Most of the bytes that it holds.
+size_t automaton_size(const Automaton *automaton);
 
 State automaton_start(Automaton *automaton);
 State automaton_find_step(Automaton *automaton, State state, uint8_t byte);

@@ -4,6 +4,8 @@
 
 #include "base/checked.h"
 
+#define MOST_FRAMES 1000000
+
 void frames_init(Frames *frames, Budget *budget, const Grammar *grammar) {
     *frames = (Frames){.grammar = grammar,
                        .visits.budget = budget,
@@ -23,12 +25,17 @@ void frames_free(Frames *frames) {
     buffer_free(&frames->threads);
 }
 
+bool frames_give_up(Frames *frames) {
+    return frames_ok(frames) &&
+           error_set(&frames->failure, ERROR_UNSUPPORTED,
+                     "the reply's format has too many ways to go on from here");
+}
+
 bool frames_spend(Frames *frames, size_t work) {
-    if (frames_ok(frames) && work > frames->work_left) {
-        return error_set(&frames->failure, ERROR_UNSUPPORTED,
-                         "the reply's format has too many ways to go on from here");
+    if (work > frames->work_left || frames->table.count > MOST_FRAMES) {
+        return frames_give_up(frames);
     }
-    frames->work_left -= size_min(work, frames->work_left);
+    frames->work_left -= work;
     return frames_ok(frames);
 }
 

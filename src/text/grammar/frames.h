@@ -36,6 +36,8 @@ static inline bool frames_ok(const Frames *frames) {
     return frames->failure.code == ERROR_NONE;
 }
 
+// At a limit of work or of size. False, to be returned.
+bool frames_give_up(Frames *frames);
 bool frames_spend(Frames *frames, size_t work);
 bool frames_check(Frames *frames, const Buffer *buffer);
 uint32_t frames_add(Frames *frames, Frame frame);

@@ -6,7 +6,7 @@
 #include "base/utf8.h"
 
 typedef struct {
-    uint64_t start; // The first bytes, big-endian, which decide most comparisons.
+    uint64_t start; // The first bytes, big-endian, by which most entries are ordered.
     int32_t token;
     uint32_t shared; // Bytes whose nodes the entry before it has made.
 } Entry;
@@ -38,13 +38,41 @@ static PieceKind classify(const Tokenizer *tokenizer, int32_t token) {
 static int compare_entries(const void *left, const void *right, void *lexicon) {
     const Entry *a = left;
     const Entry *b = right;
-    if (a->start != b->start) {
-        return a->start < b->start ? -1 : 1;
-    }
     Slice x = tokenizer_piece(((Lexicon *)lexicon)->tokenizer, a->token);
     Slice y = tokenizer_piece(((Lexicon *)lexicon)->tokenizer, b->token);
     int order = memcmp(x.bytes, y.bytes, size_min(x.length, y.length));
     return order ? order : (x.length > y.length) - (x.length < y.length);
+}
+
+// By counting, a byte of `start` at a time from the last. There is room for `count` more entries.
+static void sort_starts(Entry *entries, size_t count) {
+    Entry *from = entries;
+    Entry *to = entries + count;
+    for (size_t shift = 0; shift < 64; shift += 8) {
+        size_t places[257] = {0};
+        for (size_t i = 0; i < count; i++) {
+            places[(from[i].start >> shift & 0xFF) + 1]++;
+        }
+        for (size_t byte = 1; byte < 256; byte++) {
+            places[byte] += places[byte - 1];
+        }
+        for (size_t i = 0; i < count; i++) {
+            to[places[from[i].start >> shift & 0xFF]++] = from[i];
+        }
+        Entry *sorted = to;
+        to = from;
+        from = sorted;
+    }
+}
+
+static void sort_entries(Lexicon *lexicon, Entry *entries, size_t count) {
+    sort_starts(entries, count);
+    for (size_t first = 0, end = 1; first < count; end++) {
+        if (end == count || entries[end].start != entries[first].start) {
+            qsort_r(entries + first, end - first, sizeof *entries, compare_entries, lexicon);
+            first = end;
+        }
+    }
 }
 
 static size_t list_entries(Lexicon *lexicon, PieceKind kind, Entry *entries) {
@@ -59,7 +87,7 @@ static size_t list_entries(Lexicon *lexicon, PieceKind kind, Entry *entries) {
             entries[count++] = (Entry){.start = start, .token = token};
         }
     }
-    qsort_r(entries, count, sizeof *entries, compare_entries, lexicon);
+    sort_entries(lexicon, entries, count);
     return count;
 }
 
@@ -150,7 +178,6 @@ Lexicon *lexicon_create(Budget *budget, const Tokenizer *tokenizer, size_t size,
                          .arena.budget = budget,
                          .size = size,
                          .mask_words = size_div_up(size, 64)};
-    // The second half stands for the copy that qsort_r makes.
     Entry *entries = budget_alloc(budget, 2 * size * sizeof *entries, error);
     bool ok = entries && classify_all(lexicon, stops, stop_count, error) &&
               build_trie(lexicon, PIECE_PLAIN, entries, &lexicon->plain, error) &&

@@ -6,20 +6,20 @@
 #define KEPT_MASKS 8
 #define NODES_WORTH_KEEPING 2000
 #define WORK_FOR_A_CALL ((size_t)32 << 20)
-#define LARGEST_AUTOMATON (128 * MIB)
 // The automaton is forgotten when it has grown by this much, or by as much as was last kept.
-#define GROWTH_BETWEEN_PURGES (4 * MIB)
-#define SPARE_MEMORY (256 * KIB)
+#define GROWTH_BETWEEN_PURGES (2 * MIB)
+#define GROWTH_WORTH_A_PURGE (32 * KIB)
+#define SPARE_MEMORY (768 * KIB)
 #define RING (MATCHER_HISTORY + 1)
 
 struct Matcher {
     const Lexicon *lexicon;
     Grammar *grammar;
     Automaton automaton;
-    // The automaton grows in the middle of a step, when the engine cannot evict. So it has its own
-    // budget, whose whole limit is charged to the caller's, ahead of need.
     Budget *budget;
-    Budget allowance;
+    // The automaton grows in the middle of a step, when the engine cannot evict. So this much is
+    // charged beforehand, and refunded just as it may be needed.
+    size_t reserved;
     size_t size_after_purge;
 
     State history[RING];
@@ -30,32 +30,6 @@ struct Matcher {
     uint64_t masks[]; // [KEPT_MASKS][mask_words]
 };
 
-static bool raise_allowance(Matcher *matcher, size_t wanted, Error *error) {
-    size_t limit = size_min(wanted, LARGEST_AUTOMATON);
-    if (limit > matcher->allowance.limit) {
-        if (!budget_charge(matcher->budget, limit - matcher->allowance.limit, error)) {
-            return false;
-        }
-        matcher->allowance.limit = limit;
-    }
-    return true;
-}
-
-static size_t memory_used(const Matcher *matcher) {
-    return atomic_load(&matcher->allowance.used);
-}
-
-static bool borrow_more(void *context, size_t size) {
-    Matcher *matcher = context;
-    size_t wanted = size_add(memory_used(matcher), size);
-    Error ignored;
-    return wanted <= LARGEST_AUTOMATON && raise_allowance(matcher, wanted, &ignored);
-}
-
-bool matcher_reserve(Matcher *matcher, Error *error) {
-    return raise_allowance(matcher, 3 * memory_used(matcher) + SPARE_MEMORY, error);
-}
-
 static bool check(const Matcher *matcher, Error *error) {
     const Frames *frames = &matcher->automaton.frames;
     if (!frames_ok(frames)) {
@@ -64,14 +38,36 @@ static bool check(const Matcher *matcher, Error *error) {
     return frames_ok(frames);
 }
 
-static bool begin_call(Matcher *matcher, Error *error) {
-    size_t kept = matcher->size_after_purge;
-    if (frames_ok(&matcher->automaton.frames) &&
-        memory_used(matcher) > kept + size_max(kept, GROWTH_BETWEEN_PURGES)) {
-        automaton_keep_only(&matcher->automaton, matcher->history, RING);
+static void release_reserve(Matcher *matcher) {
+    budget_refund(matcher->budget, matcher->reserved);
+    matcher->reserved = 0;
+}
+
+static void purge_if_grown(Matcher *matcher, size_t growth) {
+    Automaton *automaton = &matcher->automaton;
+    if (frames_ok(&automaton->frames) &&
+        automaton_size(automaton) > matcher->size_after_purge + growth) {
+        automaton_keep_only(automaton, matcher->history, RING);
         memset(matcher->mask_states, 0, sizeof matcher->mask_states);
-        matcher->size_after_purge = memory_used(matcher);
+        matcher->size_after_purge = automaton_size(automaton);
     }
+}
+
+bool matcher_reserve(Matcher *matcher, Error *error) {
+    release_reserve(matcher);
+    size_t size = 2 * automaton_size(&matcher->automaton) + SPARE_MEMORY;
+    matcher->reserved = budget_charge(matcher->budget, size, error) ? size : 0;
+    return matcher->reserved > 0;
+}
+
+void matcher_shrink(Matcher *matcher) {
+    release_reserve(matcher);
+    purge_if_grown(matcher, GROWTH_WORTH_A_PURGE);
+}
+
+static bool begin_call(Matcher *matcher, Error *error) {
+    release_reserve(matcher);
+    purge_if_grown(matcher, size_max(matcher->size_after_purge, GROWTH_BETWEEN_PURGES));
     matcher->automaton.frames.work_left = WORK_FOR_A_CALL;
     return check(matcher, error);
 }
@@ -86,9 +82,7 @@ Matcher *matcher_create(Budget *budget, const Grammar *grammar, const Lexicon *l
     matcher->lexicon = lexicon;
     matcher->grammar = memcpy((char *)matcher->masks + masks_size, grammar, grammar->size);
     matcher->budget = budget;
-    budget_init(&matcher->allowance, 0);
-    budget_set_reclaimer(&matcher->allowance, (Reclaimer){borrow_more, matcher});
-    automaton_init(&matcher->automaton, &matcher->allowance, matcher->grammar);
+    automaton_init(&matcher->automaton, budget, matcher->grammar);
     if (begin_call(matcher, error)) {
         matcher->history[0] = automaton_start(&matcher->automaton);
     }
@@ -102,7 +96,7 @@ Matcher *matcher_create(Budget *budget, const Grammar *grammar, const Lexicon *l
 void matcher_free(Matcher *matcher) {
     if (matcher) {
         automaton_free(&matcher->automaton);
-        budget_refund(matcher->budget, matcher->allowance.limit);
+        release_reserve(matcher);
         budget_free(matcher);
     }
 }

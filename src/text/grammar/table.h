@@ -22,6 +22,10 @@ void table_free(Table *table);
 // The key's id, which is the former count if it is new, or TABLE_FAILED.
 uint32_t table_add(Table *table, const void *key, size_t size, Error *error);
 
+static inline size_t table_size(const Table *table) {
+    return table->keys.capacity + table->ends.capacity + table->slot_count * sizeof *table->slots;
+}
+
 // It lasts until the next table_add, and is aligned as the sizes of the keys before it allow.
 static inline Slice table_key(const Table *table, uint32_t id) {
     const uint32_t *ends = (const uint32_t *)table->ends.bytes;
