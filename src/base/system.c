@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 #include <malloc.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -137,11 +138,22 @@ size_t system_free_memory(void) {
     return size_min(machine, size_min(tightest_cgroup_limit(memory_room_v2), memory_room_v1()));
 }
 
+static atomic_size_t driver_size;
+
+void system_note_driver(size_t size) {
+    driver_size += size;
+}
+
+size_t system_driver_size(void) {
+    return driver_size;
+}
+
 size_t system_program_size(void) {
 #ifdef __SANITIZE_ADDRESS__
     return USUAL_PROGRAM_SIZE; // The sanitizer's own memory keeps to no limit.
 #else
     size_t resident = system_resident_memory();
+    resident -= size_min(resident, system_driver_size());
     return size_max(USUAL_PROGRAM_SIZE, size_round_up(resident + PROGRAM_GROWTH, MIB));
 #endif
 }

@@ -25,6 +25,10 @@ size_t system_free_memory(void);
 // What a program that has allocated nothing yet should allow for its own code and libraries. It is
 // the same from run to run, unless they are unusually large.
 size_t system_program_size(void);
+// Resident memory that a GPU's driver has taken for good. Plans count it, so the program's size
+// leaves it out.
+void system_note_driver(size_t size);
+size_t system_driver_size(void);
 // Physical cores that this process may run on, within the container's quota.
 size_t system_core_count(void);
 // Whether one is plugged in, with or without a driver.

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from commands import assert_refused, attempt, succeed
+from mock_hub import MODEL, MockHub
 from serving import start_server
 from test_plan import MIB, fill_context, plan
 from test_tiny_models import errors_of
@@ -105,6 +106,21 @@ def test_the_plan_counts_a_driver_whose_card_is_not_used(build, byte_model, monk
         assert server.memory("VmHWM") <= 140 * MIB
     refusal = attempt(apus, "run", "--model", byte_model, "--mem-limit", 64, *ONE_TOKEN)
     assert_refused(refusal, "--device cpu")
+
+
+@pytest.mark.usefixtures("unsanitized")
+def test_a_download_does_not_count_the_driver_twice(build, byte_model, tmp_path):
+    """It loads the driver early, to see whether the model will fit."""
+    hub = MockHub()
+    hub.publish({path.name: path.read_bytes() for path in byte_model.iterdir()})
+    machine = {"APUS_EMULATED_CARDS": "turing", "APUS_EMULATED_DRIVER_MIB": "100"}
+    environment = machine | {"HOME": str(tmp_path), "HF_ENDPOINT": hub.main.url}
+    flags = ("--model", MODEL, "--mem-limit", 140, *ONE_TOKEN)
+    try:
+        result = attempt(build / "apus_emulated", "run", *flags, env=environment)
+    finally:
+        hub.close()
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_hopper_without_its_own_code(build, byte_model, monkeypatch):

@@ -9,7 +9,7 @@
 // Any later one must be asked for by its number.
 #define MOST_CARDS 64
 // A search that leaves less has loaded no driver.
-#define LEAST_DRIVER_SIZE (2 * MIB)
+#define LEAST_DRIVER_SIZE (8 * MIB)
 
 static bool describe_usable(int index, Card *card, Error *error) {
     if (!driver_describe(index, card, error)) {
@@ -59,20 +59,18 @@ static bool find(int index, Card *card, Error *error) {
     return find_roomiest(count < MOST_CARDS ? count : MOST_CARDS, card, error);
 }
 
-// The driver is never unloaded.
-static atomic_size_t search_size;
-
+// Only the first search is measured. It loads the driver, and later ones may run beside other work.
 bool cuda_find_card(int index, Card *card, Error *error) {
+    static atomic_flag has_searched = ATOMIC_FLAG_INIT;
     size_t before = system_resident_memory();
     bool found = find(index, card, error);
     size_t growth = size_max(system_resident_memory(), before) - before;
-    if (growth >= LEAST_DRIVER_SIZE) {
-        search_size += size_round_up(growth, LEAST_DRIVER_SIZE);
+    if (!atomic_flag_test_and_set(&has_searched) && growth >= LEAST_DRIVER_SIZE) {
+        system_note_driver(growth);
     }
     return found;
 }
 
-// Other threads may have taken memory meanwhile.
 size_t cuda_search_size(void) {
-    return size_min(search_size, CUDA_DRIVER_HOST_SIZE);
+    return size_round_up(system_driver_size(), LEAST_DRIVER_SIZE);
 }

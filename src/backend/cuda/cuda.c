@@ -3,6 +3,9 @@
 
 #include "backend/cuda/device.h"
 
+// What the driver and the runtime keep in host memory: their code, buffers and our graphs.
+#define DRIVER_HOST_SIZE (384 * MIB)
+
 static void embed(Backend *backend, const Matrix *table, const Row *rows, size_t count,
                   float factor, float *out) {
     (table->on_host ? host_embed : cuda_embed)(backend, table, rows, count, factor, out);
@@ -123,7 +126,7 @@ static void destroy(Backend *backend) {
         driver_close(cuda->driver);
     }
     budget_refund(cuda->options.device_budget, card_context_size(&cuda->options.card));
-    budget_refund(cuda->options.host_budget, CUDA_DRIVER_HOST_SIZE);
+    budget_refund(cuda->options.host_budget, DRIVER_HOST_SIZE);
     budget_free(cuda);
 }
 
@@ -147,11 +150,11 @@ static const Backend CUDA_BACKEND = {
 };
 
 static bool charge_driver(const CudaOptions *options, Error *error) {
-    if (!budget_charge(options->host_budget, CUDA_DRIVER_HOST_SIZE, error)) {
+    if (!budget_charge(options->host_budget, DRIVER_HOST_SIZE, error)) {
         return error_prefix(error, "for the CUDA driver");
     }
     if (!budget_charge(options->device_budget, card_context_size(&options->card), error)) {
-        budget_refund(options->host_budget, CUDA_DRIVER_HOST_SIZE);
+        budget_refund(options->host_budget, DRIVER_HOST_SIZE);
         return error_prefix(error, "for the CUDA context on the GPU");
     }
     return true;

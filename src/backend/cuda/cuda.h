@@ -22,8 +22,6 @@ typedef struct {
 } CudaOptions;
 
 #define CUDA_ANY_CARD (-1)
-// What the driver and the runtime keep in host memory: their code, buffers and our graphs.
-#define CUDA_DRIVER_HOST_SIZE ((size_t)384 << 20)
 
 // Any card means the usable one with the most free memory. The error says why there is none.
 bool cuda_find_card(int index, Card *card, Error *error);
