@@ -103,8 +103,9 @@ int main(int count, char **arguments) {
         fprintf(stderr, "%s\n", error.message);
         return EXIT_FAILURE;
     }
-    Conversation conversation = {json_get(request, "messages"), json_get(request, "tools"), NULL,
-                                 true};
+    Conversation conversation = {.messages = json_get(request, "messages"),
+                                 .tools = json_get(request, "tools"),
+                                 .add_generation_prompt = true};
     for (int i = 2; i < count; i++) {
         measure(arguments[i], &conversation);
     }
