@@ -9,7 +9,7 @@
 // Any later one must be asked for by its number.
 #define MOST_CARDS 64
 // A search that leaves less has loaded no driver.
-#define LEAST_DRIVER_SIZE (8 * MIB)
+#define LEAST_DRIVER_SIZE (4 * MIB)
 
 static bool describe_usable(int index, Card *card, Error *error) {
     if (!driver_describe(index, card, error)) {
