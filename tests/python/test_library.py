@@ -1,12 +1,14 @@
 """The example program, and the public header from C++."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-INCLUDE = Path(__file__).resolve().parents[2] / "include"
+ROOT = Path(__file__).resolve().parents[2]
+INCLUDE = ROOT / "include"
 
 
 def run(*command, **options):
@@ -24,6 +26,18 @@ def test_the_example_reports_a_bad_model(build, tmp_path):
     assert done.returncode == 1
     assert str(tmp_path) in done.stderr
     assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.usefixtures("unsanitized")
+def test_a_program_links_as_the_manual_says(build, tmp_path):
+    """A build with CUDA needs no further library."""
+    command = re.search(r"^cc [^`]*", (ROOT / "docs/library.md").read_text(), re.MULTILINE)[0]
+    (tmp_path / "program.c").symlink_to(ROOT / "examples/chat.c")
+    (tmp_path / "include").symlink_to(INCLUDE)
+    (tmp_path / "build").symlink_to(build.resolve())
+    done = run("sh", "-c", command, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert str(tmp_path) in run(tmp_path / "a.out", tmp_path, "Hello").stderr
 
 
 @pytest.mark.parametrize(("compiler", "standard"), [("cc", "c99"), ("c++", "c++11")])

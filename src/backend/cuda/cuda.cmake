@@ -98,7 +98,14 @@ file(GLOB host_kernels CONFIGURE_DEPENDS ${cuda_folder}/kernels/host_*.cu)
 set_property(SOURCE ${host_kernels} APPEND PROPERTY COMPILE_OPTIONS
              $<$<COMPILE_LANGUAGE:CUDA>:-ftz=true>)
 
-# The static runtime loads the driver when asked, so one binary runs with or without it.
-target_sources(apus_library PRIVATE $<TARGET_OBJECTS:apus_kernels> ${cuda_folder}/runtime/cards.c
-                                    ${cuda_folder}/runtime/driver.c)
+# The static runtime loads the driver when asked, so one binary runs with or without it. It goes
+# into the archive, so that a program links with the same flags either way.
+set(runtime_folder ${CMAKE_BINARY_DIR}/CMakeFiles/cudart)
+file(MAKE_DIRECTORY ${runtime_folder})
+execute_process(COMMAND ${CMAKE_AR} xo ${CUDA_cudart_static_LIBRARY}
+                WORKING_DIRECTORY ${runtime_folder} COMMAND_ERROR_IS_FATAL ANY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CUDA_cudart_static_LIBRARY})
+file(GLOB runtime_objects ${runtime_folder}/*.o)
+target_sources(apus_library PRIVATE $<TARGET_OBJECTS:apus_kernels> ${runtime_objects}
+                                    ${cuda_folder}/runtime/cards.c ${cuda_folder}/runtime/driver.c)
 target_link_libraries(apus_library PRIVATE CUDA::cudart_static)
