@@ -7,6 +7,9 @@
 
 // Claude Code begins its system prompt with this line. Its value varies, and would void the cache.
 #define BILLING_HEADER "x-anthropic-billing-header:"
+// It also puts these after results. As a new question, one would make templates drop the thinking
+// before it, and so change the prompt far back.
+#define REMINDER "<system-reminder>"
 
 static bool read_content(History *history, const Field *content, Role role);
 
@@ -36,6 +39,9 @@ static void add_text(History *history, Role role, Slice text) {
         const char *newline = memchr(text.bytes, '\n', text.length);
         const char *rest = newline ? newline + strspn(newline, "\n") : end;
         text = (Slice){rest, (size_t)(end - rest)};
+    }
+    if (role == ROLE_USER && history->role == ROLE_TOOL && slice_starts_with(text, REMINDER)) {
+        role = ROLE_TOOL;
     }
     if (role != ROLE_SYSTEM || text.length > 0) {
         history_add_text(history, role, text);

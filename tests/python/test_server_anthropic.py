@@ -147,6 +147,12 @@ def test_a_late_system_message_stays_in_place(server):
     assert server.prompts[-1].startswith(common)
 
 
+def test_a_reminder_after_a_result_is_no_new_question(server):
+    reminder = "<system-reminder>Hurry.</system-reminder>"
+    apart, joined = [result("Contents"), text(reminder)], [result(f"Contents\n{reminder}")]
+    assert len({prompt_of(server, messages=after_a_call(*end)) for end in [apart, joined]}) == 1
+
+
 def test_all_that_claude_code_sends_is_accepted_and_counted(server):
     cached = {"cache_control": {"type": "ephemeral"}}
     body = BODY | {

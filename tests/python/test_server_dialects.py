@@ -1,18 +1,22 @@
 """What Messages and Responses share with the other APIs: waiting, failing and being counted."""
 
+import copy
 import json
+import random
 from contextlib import ExitStack
 
 import pytest
 from dialects import (
     MESSAGES,
     RESPONSES,
+    SCHEMAS,
     check_message_stream,
     check_response_stream,
     named_events,
     read_keep_alives,
 )
 from faulty import FAIL, STALL, faulty_server, send_stream, stall
+from scripted import scripted_server
 from serving import serve, start_server, wait_until
 from wire import fetch, health, metrics, post, send
 
@@ -96,3 +100,72 @@ def test_settings_and_metrics_are_those_of_chat_completions(apus, byte_model):
                 after = metrics(url)["swiftlm_tokens_generated_total"]
                 assert after - before == reply["usage"]["output_tokens"]
         assert len(texts) == 3
+
+
+def agent_body(path):
+    """A turn of an agent that has had a result, and then a reminder from its harness."""
+    late = {"role": "system", "content": "Hurry."}
+    if path == MESSAGES:
+        use = {"type": "tool_use", "id": "c", "name": "read", "input": {"path": "notes"}}
+        result = {"type": "tool_result", "tool_use_id": "c", "content": "marmalade"}
+        return {
+            "system": [{"type": "text", "text": "Work."}],
+            "messages": [
+                {"role": "user", "content": [{"type": "text", "text": "Go."}]},
+                {"role": "system", "content": "It is Linux."},
+                {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}, use]},
+                {"role": "user", "content": [result]},
+                late,
+            ],
+            "tools": [{"name": "read", "description": "", "input_schema": SCHEMAS["read"]}],
+            "tool_choice": {"type": "auto"},
+            "thinking": {"type": "adaptive"},
+            "output_config": {"effort": "high", "format": {"type": "text"}},
+        }
+    read = {"type": "function", "name": "read", "parameters": SCHEMAS["read"]}
+    patch = {"type": "custom", "name": "patch", "format": {"definition": "start: hunk+"}}
+    return {
+        "instructions": "Work.",
+        "input": [
+            {"role": "developer", "content": "It is Linux."},
+            {"role": "user", "content": [{"type": "input_text", "text": "Go."}]},
+            {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm."}]},
+            {"type": "custom_tool_call", "call_id": "c", "name": "patch", "input": "notes"},
+            {"type": "custom_tool_call_output", "call_id": "c", "output": "marmalade"},
+            late,
+        ],
+        "tools": [patch, {"type": "namespace", "name": "files", "tools": [read, patch]}],
+        "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [patch, read]},
+        "reasoning": {"effort": "high"},
+    }
+
+
+def test_published_templates_take_the_turns_of_agents(build, byte_model, templates):
+    for template in sorted(templates.glob("*.jinja")):
+        with scripted_server(build, byte_model, "generic", template=template) as server:
+            for path in [MESSAGES, RESPONSES]:
+                post(server.url, path, agent_body(path))
+                for words in ["Work.", "It is Linux.", "Go.", "notes", "marmalade", "Hurry."]:
+                    assert words in server.prompts[-1], (template.name, path)
+
+
+def places(tree):
+    for key in list(tree) if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from places(tree[key])
+
+
+def test_a_mangled_request_is_served_or_refused(build, byte_model):
+    draw = random.Random(1)
+    with scripted_server(build, byte_model, "xml") as server:
+        for path in [MESSAGES, RESPONSES]:
+            statuses = set()
+            for _ in range(150):
+                body = json.loads(json.dumps(agent_body(path)))
+                spots = list(places(body))
+                values = [None, -1, "", "\0é", [], {}, [None], *(h[k] for h, k in spots)]
+                for holder, key in draw.sample(spots, 2):
+                    holder[key] = copy.deepcopy(draw.choice(values[: draw.choice([7, None])]))
+                statuses.add(send(server.url, "POST", path, body)[0])
+            assert statuses == {200, 400}
