@@ -83,7 +83,6 @@ bool anthropic_messages(Call *call) {
            common_read_settings(body, "max_tokens", &request.settings) &&
            common_read_stops(body, "stop_sequences", call->arena, &request) &&
            field_read_bool(body, "stream", &stream) &&
-           common_refuse_constraints(&chat, &call->failure.error) &&
            call_prepare_chat(call, &chat, "messages", &request) &&
            anthropic_respond(call, &request, stream);
 }

@@ -84,13 +84,3 @@ bool common_read_format(const Field *format, const Json **schema) {
     return json_is_text(type.value, "text") ||
            field_invalid(&type, "must be text, json_object or json_schema");
 }
-
-bool common_refuse_constraints(const ChatRequest *chat, Error *error) {
-    bool is_constrained = chat->response_schema || chat->tool_choice >= TOOL_CHOICE_REQUIRED;
-    for (size_t i = 0; i < chat->tool_count; i++) {
-        is_constrained |= chat->tools[i].strict;
-    }
-    return !is_constrained ||
-           error_set(error, ERROR_UNSUPPORTED,
-                     "forced tool calls, strict tools and output formats are not supported");
-}

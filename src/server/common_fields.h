@@ -15,5 +15,3 @@ bool common_read_variables(const Field *body, const Json **variables);
 // An object whose "type" is "text", "json_object", or "json_schema". A "schema" stands beside
 // that, or within an object "json_schema".
 bool common_read_format(const Field *format, const Json **schema);
-// Forced calls, strict tools and formats need a grammar.
-bool common_refuse_constraints(const ChatRequest *chat, Error *error);

@@ -54,7 +54,6 @@ bool responses_create(Call *call) {
     return read_chat(call, &tools, &chat) &&
            common_read_settings(&call->body, "max_output_tokens", &request.settings) &&
            field_read_bool(&call->body, "stream", &stream) &&
-           common_refuse_constraints(&chat, &call->failure.error) &&
            call_prepare_chat(call, &chat, "input", &request) &&
            responses_respond(call, &tools, &request, stream);
 }

@@ -237,6 +237,28 @@ def test_a_call_that_is_cut_short_can_be_replayed(server, stream):
         assert prompt_of(server, messages=after_a_call(result(""), arguments=arguments))
 
 
+@pytest.mark.parametrize("thinking", [{}, THINKING], ids=["direct", "thinking"])
+def test_tool_choice_is_enforced(server, thinking):
+    def names(reply, **choice):
+        server.say(reply)
+        content = create(server, tools=TOOLS, tool_choice=choice, **thinking).content
+        return [block.name for block in content if block.type == "tool_use"]
+
+    both = server.syntax.reply(calls=[("read", {"path": "a"}), ("edit", EDIT)])
+    assert names(both, type="auto") == names(both, type="any") == ["read", "edit"]
+    assert names(both, type="auto", disable_parallel_tool_use=True) == ["read"]
+    assert names(both, type="none") == []
+    assert names(server.syntax.reply("No."), type="tool", name="edit")[:1] == ["edit"]
+
+
+def test_an_output_format_is_enforced(server):
+    schema = {"type": "object", "properties": {"a": {"const": 7}}, "required": ["a"]}
+    format = {"type": "json_schema", "schema": schema | {"additionalProperties": False}}
+    server.say(server.syntax.reply("No.", "Hm."))
+    thought, answer = create(server, output_config={"format": format}, **THINKING).content
+    assert (thought.thinking, json.loads(answer.text)) == ("Hm.", {"a": 7})
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
@@ -254,6 +276,7 @@ def test_a_call_that_is_cut_short_can_be_replayed(server, stream):
         ({"tools": [{"name": str(i)} for i in range(4097)]}, "the limit is 4096"),
         ({"tools": [{}]}, "tools[0].name is required"),
         ({"tool_choice": {"type": "some"}}, "tool_choice.type must be"),
+        ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "fly"}}, "fly"),
         ({"thinking": {"type": "enabled", "budget_tokens": -2}}, "thinking.budget_tokens must"),
         ({"output_config": {"effort": "some"}}, "output_config.effort must be"),
         ({"output_config": {"format": {"type": "json_schema"}}}, "format.schema is required"),

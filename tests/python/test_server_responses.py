@@ -218,6 +218,30 @@ def test_an_effort_of_none_stops_the_thinking(server):
     assert prompt_of(server, reasoning={"effort": "high"}).endswith("assistant\n")
 
 
+def test_tool_choice_is_enforced(server):
+    def names(reply, **fields):
+        server.say(reply)
+        return [i.name for i in create(server, tools=TOOLS, **fields).output if hasattr(i, "name")]
+
+    both = server.syntax.reply(calls=[("read", {"path": "a"}), ("edit", EDIT)])
+    assert names(both) == names(both, tool_choice="required") == ["read", "edit"]
+    assert names(both, parallel_tool_calls=False) == ["read"]
+    assert names(both, tool_choice="none") == []
+    edit = {"type": "function", "name": "edit"}
+    for choice in [edit, {"type": "allowed_tools", "mode": "required", "tools": [edit]}]:
+        assert names(server.syntax.reply("No."), tool_choice=choice)[:1] == ["edit"]
+
+
+def test_a_text_format_is_enforced(server):
+    schema = {"type": "object", "properties": {"a": {"const": 7}}, "required": ["a"]}
+    schema["additionalProperties"] = False
+    server.say(server.syntax.reply("No.", "Hm."), '{"b": 1} and more')
+    reply = create(server, text={"format": {"type": "json_schema", "name": "n", "schema": schema}})
+    assert (reply.output[0].content[0].text, json.loads(reply.output_text)) == ("Hm.", {"a": 7})
+    reply = create(server, text={"format": {"type": "json_object"}})
+    assert json.loads(reply.output_text) == {"b": 1}
+
+
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
