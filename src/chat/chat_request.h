@@ -4,6 +4,8 @@
 
 #include "base/json.h"
 
+#define CHAT_MAX_TOOLS 4096
+
 typedef enum {
     ROLE_SYSTEM, // Also a developer's message. It may stand anywhere.
     ROLE_USER,

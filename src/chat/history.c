@@ -116,27 +116,22 @@ static bool add_calls(History *history, Message message) {
     return push(history, message);
 }
 
-// Makes each call a turn, followed by its result. Results may come in any order, and then ids tell.
+// Makes each call a turn, followed by its result. The results are in the order of the calls.
 static bool add_calls_singly(History *history, const Message *message, size_t result_count) {
-    const Message *results = message + 1;
-    bool *is_used = arena_alloc(history->arena, result_count, history->error);
-    bool ok = is_used != NULL;
+    const Message *result = message + 1;
+    const Message *end = result + result_count;
+    bool ok = true;
     for (size_t i = 0; ok && i < message->call_count; i++) {
         Message single = i == 0 ? *message : (Message){.role = ROLE_ASSISTANT};
         single.calls = &message->calls[i];
         single.call_count = 1;
         ok = push(history, single);
-        for (size_t n = 0; n < size_min(result_count, FURTHEST_RESULT); n++) {
-            size_t at = (i + n) % result_count;
-            if (!is_used[at] && slice_equal(results[at].call_id, single.calls->id)) {
-                is_used[at] = true;
-                ok = ok && push(history, results[at]);
-                break;
-            }
+        if (ok && result < end && slice_equal(result->call_id, single.calls->id)) {
+            ok = push(history, *result++);
         }
     }
-    for (size_t at = 0; ok && at < result_count; at++) {
-        ok = is_used[at] || push(history, results[at]);
+    while (ok && result < end) {
+        ok = push(history, *result++);
     }
     return ok;
 }
@@ -182,8 +177,38 @@ static bool declare_tools(History *history, ChatRequest *chat) {
                 : add_system(history, (Message){.role = ROLE_SYSTEM, .content = declaration}));
 }
 
+static void order_results(const Message *asking, Message *results, size_t count) {
+    size_t placed = 0;
+    for (size_t i = 0; i < asking->call_count; i++) {
+        for (size_t at = placed; at < size_min(count, placed + FURTHEST_RESULT); at++) {
+            if (slice_equal(results[at].call_id, asking->calls[i].id)) {
+                Message found = results[at];
+                results[at] = results[placed];
+                results[placed++] = found;
+                break;
+            }
+        }
+    }
+}
+
+// Most templates show no ids, so only its place tells the model which call a result answers.
+static const Message *with_results_in_order(const ChatRequest *chat, Arena *arena, Error *error) {
+    size_t count = chat->message_count;
+    Message *messages = arena_alloc(arena, size_mul(count, sizeof *messages), error);
+    size_t results = 0; // That directly follow message `i`.
+    for (size_t i = count; messages && i-- > 0;) {
+        messages[i] = chat->messages[i];
+        order_results(&messages[i], &messages[i + 1], results);
+        results = messages[i].role == ROLE_TOOL ? results + 1 : 0;
+    }
+    return messages;
+}
+
 bool history_adapt(const TemplateTraits *traits, ChatRequest *chat, Arena *arena, Error *error) {
-    const Message *next = chat->messages;
+    const Message *next = with_results_in_order(chat, arena, error);
+    if (!next) {
+        return false;
+    }
     const Message *end = next + chat->message_count;
     size_t most = chat->message_count + 1;
     for (size_t i = 0; i < chat->message_count; i++) {

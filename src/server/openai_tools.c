@@ -3,12 +3,10 @@
 #include "base/checked.h"
 #include "chat/syntax.h"
 
-#define MAX_TOOLS 4096
-
 static bool check_count(const Field *list) {
     size_t count = field_count(list);
-    return count <= MAX_TOOLS ||
-           field_invalid(list, "has %zu tools, and the limit is %d", count, MAX_TOOLS);
+    return count <= CHAT_MAX_TOOLS ||
+           field_invalid(list, "has %zu tools, and the limit is %d", count, CHAT_MAX_TOOLS);
 }
 
 // Of {"function": {"name": NAME}}.

@@ -3,11 +3,11 @@
 #include "chat/json_edit.h"
 
 typedef struct {
-    History history;
+    ChatBuilder builder;
     Toolset *tools;
 } Reading;
 
-static bool read_part(History *history, const Field *part, Role role) {
+static bool read_part(ChatBuilder *builder, const Field *part, Role role) {
     static const char *const texts[][2] = {
         {"input_text", "text"}, {"output_text", "text"}, {"text", "text"}, {"refusal", "refusal"}};
     static const char *const media[][2] = {
@@ -20,13 +20,13 @@ static bool read_part(History *history, const Field *part, Role role) {
         if (slice_is(name, texts[i][0])) {
             Slice text = slice_of("");
             bool ok = field_require_text(part, texts[i][1], &text);
-            history_add_text(history, role, text);
+            builder_add_text(builder, role, text);
             return ok;
         }
     }
     for (size_t i = 0; i < COUNT_OF(media); i++) {
         if (slice_is(name, media[i][0])) {
-            history_add_omission(history, role, media[i][1]);
+            builder_add_omission(builder, role, media[i][1]);
             return true;
         }
     }
@@ -34,16 +34,16 @@ static bool read_part(History *history, const Field *part, Role role) {
     return field_unsupported(&type, "'%.*s' is not supported", SLICE_ARGS(name));
 }
 
-static bool read_content(History *history, const Field *content, Role role) {
+static bool read_content(ChatBuilder *builder, const Field *content, Role role) {
     if (json_is(content->value, JSON_STRING)) {
-        history_add_text(history, role, content->value->text);
+        builder_add_text(builder, role, content->value->text);
         return true;
     }
     bool ok = json_is(content->value, JSON_ARRAY) ||
               field_mismatch(content, "a string or an array of parts");
     for (size_t i = 0; ok && i < field_count(content); i++) {
         Field part = field_item(content, i);
-        ok = read_part(history, &part, role);
+        ok = read_part(builder, &part, role);
     }
     return ok;
 }
@@ -58,10 +58,10 @@ static bool read_message(Reading *reading, const Field *item) {
                  {"assistant", ROLE_ASSISTANT}};
     Field role = field_get(item, "role");
     Field content = field_get(item, "content");
-    history_end_message(&reading->history);
+    builder_end_message(&reading->builder);
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
         if (json_is_text(role.value, roles[i].name)) {
-            return read_content(&reading->history, &content, roles[i].role);
+            return read_content(&reading->builder, &content, roles[i].role);
         }
     }
     return field_invalid(&role, "must be system, developer, user or assistant");
@@ -82,7 +82,7 @@ static bool read_reasoning(Reading *reading, const Field *item) {
         if (!field_require_text(&part, "text", &text)) {
             return false;
         }
-        history_add_reasoning(&reading->history, text);
+        builder_add_reasoning(&reading->builder, text);
     }
     return true;
 }
@@ -96,7 +96,7 @@ static bool add_call(Reading *reading, const Field *item, const Json *arguments)
         return false;
     }
     call.name = toolset_function_name(reading->tools, group, call.name);
-    history_add_call(&reading->history, call);
+    builder_add_call(&reading->builder, call);
     return true;
 }
 
@@ -105,7 +105,7 @@ static bool read_function_call(Reading *reading, const Field *item) {
 }
 
 static bool read_custom_call(Reading *reading, const Field *item) {
-    Arena *arena = reading->history.arena;
+    Arena *arena = reading->builder.arena;
     Error *error = &item->failure->error;
     Json *arguments = arena_alloc(arena, sizeof *arguments, error);
     Slice text;
@@ -123,15 +123,15 @@ static bool read_output(Reading *reading, const Field *item) {
     if (!field_require_text(item, "call_id", &id)) {
         return false;
     }
-    history_add_result(&reading->history, id);
-    return read_content(&reading->history, &output, ROLE_TOOL);
+    builder_add_result(&reading->builder, id);
+    return read_content(&reading->builder, &output, ROLE_TOOL);
 }
 
 static bool read_search_call(Reading *reading, const Field *item) {
     PastCall call = {.name = slice_of(SEARCH_TOOL_NAME),
                      .arguments = field_get(item, "arguments").value};
     bool ok = field_read_text(item, "call_id", &call.id);
-    history_add_call(&reading->history, call);
+    builder_add_call(&reading->builder, call);
     return ok;
 }
 
@@ -147,11 +147,11 @@ static bool read_search_output(Reading *reading, const Field *item) {
     if (!field_read_text(item, "call_id", &id) || !read_additional_tools(reading, item)) {
         return false;
     }
-    history_add_result(&reading->history, id);
+    builder_add_result(&reading->builder, id);
     const char *heading = reading->tools->count > known ? "New tools:" : "No new tools.";
-    history_add_text(&reading->history, ROLE_TOOL, slice_of(heading));
+    builder_add_text(&reading->builder, ROLE_TOOL, slice_of(heading));
     for (size_t i = known; i < reading->tools->count; i++) {
-        history_add_text(&reading->history, ROLE_TOOL, reading->tools->items[i].function.name);
+        builder_add_text(&reading->builder, ROLE_TOOL, reading->tools->items[i].function.name);
     }
     return true;
 }
@@ -206,10 +206,10 @@ static bool read_items(Reading *reading, const Field *body) {
         return false;
     }
     if (instructions.length > 0) {
-        history_add_text(&reading->history, ROLE_SYSTEM, instructions);
+        builder_add_text(&reading->builder, ROLE_SYSTEM, instructions);
     }
     if (json_is(items.value, JSON_STRING)) {
-        return read_content(&reading->history, &items, ROLE_USER);
+        return read_content(&reading->builder, &items, ROLE_USER);
     }
     bool ok =
         json_is(items.value, JSON_ARRAY) || field_mismatch(&items, "a string or an array of items");
@@ -223,11 +223,11 @@ static bool read_items(Reading *reading, const Field *body) {
 bool responses_read_input(Call *call, Toolset *tools, ChatRequest *chat) {
     const Field *body = &call->body;
     Field list = field_get(body, "tools");
-    Reading reading = {history_begin(call->arena), tools};
+    Reading reading = {builder_begin(call->arena), tools};
     bool ok = toolset_read(tools, &list) && read_items(&reading, body) &&
-              toolset_offer(tools, body, &reading.history, chat) &&
-              history_finish(&reading.history, chat, &call->failure.error);
-    history_free(&reading.history);
+              toolset_offer(tools, body, &reading.builder, chat) &&
+              builder_finish(&reading.builder, chat, &call->failure.error);
+    builder_free(&reading.builder);
     Field items = field_get(body, "input");
     return ok && (chat->message_count > 0 || field_invalid(&items, "must hold a message"));
 }

@@ -41,8 +41,8 @@ static bool extend(Arena *arena, Slice *text, const char *separator, Slice more,
 }
 
 static bool make_room(Toolset *tools, const Field *field) {
-    if (tools->count == HISTORY_MAX_TOOLS) {
-        return field_invalid(field, "passes the limit of %d tools", HISTORY_MAX_TOOLS);
+    if (tools->count == CHAT_MAX_TOOLS) {
+        return field_invalid(field, "passes the limit of %d tools", CHAT_MAX_TOOLS);
     }
     if (tools->count < tools->capacity) {
         return true;
@@ -191,7 +191,7 @@ static const DeclaredTool *read_reference(const Toolset *tools, const Field *ref
     return tool;
 }
 
-static bool offer_allowed(const Toolset *tools, const Field *choice, History *history,
+static bool offer_allowed(const Toolset *tools, const Field *choice, ChatBuilder *builder,
                           ChatRequest *chat) {
     Field mode = field_get(choice, "mode");
     Field list = field_get(choice, "tools");
@@ -207,19 +207,20 @@ static bool offer_allowed(const Toolset *tools, const Field *choice, History *hi
         if (!tool) {
             return false;
         }
-        history_add_tool(history, tool->function);
+        builder_add_tool(builder, tool->function);
     }
     return true;
 }
 
-bool toolset_offer(const Toolset *tools, const Field *body, History *history, ChatRequest *chat) {
+bool toolset_offer(const Toolset *tools, const Field *body, ChatBuilder *builder,
+                   ChatRequest *chat) {
     Field choice = field_get(body, "tool_choice");
     Field type = field_get(&choice, "type");
     if (json_is_text(type.value, "allowed_tools")) {
-        return offer_allowed(tools, &choice, history, chat);
+        return offer_allowed(tools, &choice, builder, chat);
     }
     for (size_t i = 0; i < tools->count; i++) {
-        history_add_tool(history, tools->items[i].function);
+        builder_add_tool(builder, tools->items[i].function);
     }
     if (!json_is(choice.value, JSON_OBJECT)) {
         return read_mode(&choice, chat);

@@ -1,8 +1,8 @@
 // The tools of a Responses request. The model knows each of them as a function.
 #pragma once
 
+#include "server/chat_builder.h"
 #include "server/fields.h"
-#include "server/history.h"
 
 #define CUSTOM_TOOL_PARAMETER "input"
 #define SEARCH_TOOL_NAME "tool_search"
@@ -30,8 +30,9 @@ typedef struct {
 
 // Adds an array of tools, which may be absent. Those that run at OpenAI are skipped.
 bool toolset_read(Toolset *tools, const Field *list);
-// Reads "tool_choice", and gives the history the tools that it allows.
-bool toolset_offer(const Toolset *tools, const Field *body, History *history, ChatRequest *chat);
+// Reads "tool_choice", and gives the builder the tools that it allows.
+bool toolset_offer(const Toolset *tools, const Field *body, ChatBuilder *builder,
+                   ChatRequest *chat);
 
 // The name by which the model knows a client's tool.
 Slice toolset_function_name(const Toolset *tools, Slice group, Slice name);

@@ -1,6 +1,7 @@
 """/v1/messages, through the official package and on the wire."""
 
 import json
+import re
 
 import anthropic
 import pytest
@@ -131,7 +132,7 @@ def test_the_prompt_is_that_of_the_same_chat_completion(server):
 def test_the_billing_header_never_reaches_the_prompt(server):
     header = "x-anthropic-billing-header: cc_version=2.1; cch={};".format
     plain = prompt_of(server, system="Work.")
-    for system in [[text(header(1)), text("Work.")], header(2) + "\n\nWork."]:
+    for system in [[text(header(1)), text("Work.")], header(2) + "\nWork."]:
         assert prompt_of(server, system=system) == plain
     assert prompt_of(server, system=[text(header(3))]) == prompt_of(server)
 
@@ -151,6 +152,18 @@ def test_a_reminder_after_a_result_is_no_new_question(server):
     reminder = "<system-reminder>Hurry.</system-reminder>"
     apart, joined = [result("Contents"), text(reminder)], [result(f"Contents\n{reminder}")]
     assert len({prompt_of(server, messages=after_a_call(*end)) for end in [apart, joined]}) == 1
+
+
+def test_results_are_put_in_the_order_of_their_calls(server):
+    uses = [{"type": "tool_use", "id": id, "name": "read", "input": {}} for id in "abc"]
+
+    def prompt_with(order):
+        results = [result(f"Result {id}", tool_use_id=id) for id in order]
+        messages = [*HELLO, {"role": "assistant", "content": uses}, user(*results)]
+        return prompt_of(server, messages=messages)
+
+    for order in ["abc", "cab", "cba", "xca"]:
+        assert re.findall(r"Result (\w)", prompt_with(order)) == sorted(order)
 
 
 def test_all_that_claude_code_sends_is_accepted_and_counted(server):

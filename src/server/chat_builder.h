@@ -1,12 +1,10 @@
 // Builds a chat's messages and tools from the blocks or items in which an API lists them.
 // Neighbours of one role become one message: many templates want roles to alternate.
-// A failure to allocate is remembered, for history_finish to report.
+// A failure to allocate is remembered, for builder_finish to report.
 #pragma once
 
 #include "base/buffer.h"
 #include "chat/chat_request.h"
-
-#define HISTORY_MAX_TOOLS 4096
 
 typedef struct {
     Arena *arena;
@@ -21,22 +19,22 @@ typedef struct {
     Buffer reasoning;
     Buffer calls;          // Of PastCall.
     const char *separator; // What comes before more of its text.
-} History;
+} ChatBuilder;
 
-History history_begin(Arena *arena);
+ChatBuilder builder_begin(Arena *arena);
 // Puts the messages and tools into `chat`. They live in the arena.
-bool history_finish(History *history, ChatRequest *chat, Error *error);
-void history_free(History *history);
+bool builder_finish(ChatBuilder *builder, ChatRequest *chat, Error *error);
+void builder_free(ChatBuilder *builder);
 
 // Texts are copied. What a tool or a call points to is not.
-void history_add_tool(History *history, Tool tool);
-void history_add_text(History *history, Role role, Slice text);
-void history_add_reasoning(History *history, Slice text);
-void history_add_call(History *history, PastCall call);
-// Opens a message of ROLE_TOOL, for history_add_text to fill.
-void history_add_result(History *history, Slice call_id);
+void builder_add_tool(ChatBuilder *builder, Tool tool);
+void builder_add_text(ChatBuilder *builder, Role role, Slice text);
+void builder_add_reasoning(ChatBuilder *builder, Slice text);
+void builder_add_call(ChatBuilder *builder, PastCall call);
+// Opens a message of ROLE_TOOL, for builder_add_text to fill.
+void builder_add_result(ChatBuilder *builder, Slice call_id);
 // Tells the model that it cannot see something, such as an "image". A refusal instead would fail
 // every later turn, because clients keep such content in their history.
-void history_add_omission(History *history, Role role, const char *what);
+void builder_add_omission(ChatBuilder *builder, Role role, const char *what);
 // More text of the same role is set apart by an empty line, and not just by a newline.
-void history_end_message(History *history);
+void builder_end_message(ChatBuilder *builder);
