@@ -21,6 +21,14 @@ bool call_render_chat(Call *call, const ChatRequest *chat, const char *field,
            failure_blame(&call->failure, field);
 }
 
+// Each dialect has its own name for the field that holds the answer's schema.
+static const char *format_field(const Json *body, const char *fallback) {
+    if (json_get(json_get(body, "text"), "format")) {
+        return "text.format";
+    }
+    return json_get(body, "response_format") ? "response_format" : fallback;
+}
+
 bool call_prepare_chat(Call *call, const ChatRequest *chat, const char *field,
                        ReplyRequest *request) {
     ChatRequest whole = with_defaults(call, chat);
@@ -32,9 +40,8 @@ bool call_prepare_chat(Call *call, const ChatRequest *chat, const char *field,
         field = "tool_choice";
     } else if (slice_starts_with(message, "tools:")) {
         field = "tools";
-    } else if (slice_starts_with(message, "cannot enforce") &&
-               json_get(call->body.value, "response_format")) {
-        field = "response_format";
+    } else if (slice_starts_with(message, "cannot enforce")) {
+        field = format_field(call->body.value, field);
     }
     return failure_blame(&call->failure, field);
 }

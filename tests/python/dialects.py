@@ -18,6 +18,7 @@ SCHEMAS = {
         },
     },
 }
+UNENFORCEABLE = {"type": "object", "properties": {"a": {"$dynamicRef": "#a"}}}
 EDIT = {"lines": [1, 2], "path": "007", "text": '  say("é\\n")\n'}
 MESSAGE_EVENT = TypeAdapter(anthropic.types.RawMessageStreamEvent)
 RESPONSE_EVENT = TypeAdapter(ResponseStreamEvent)

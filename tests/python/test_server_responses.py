@@ -5,7 +5,15 @@ import random
 
 import openai
 import pytest
-from dialects import EDIT, RESPONSES, SCHEMAS, check_response_stream, read_stream, rounds
+from dialects import (
+    EDIT,
+    RESPONSES,
+    SCHEMAS,
+    UNENFORCEABLE,
+    check_response_stream,
+    read_stream,
+    rounds,
+)
 from openai.types.responses import Response
 from scripted import SYNTAXES, scripted_server
 from serving import serve
@@ -264,6 +272,8 @@ def test_a_text_format_is_enforced(server):
         ({"tool_choice": {"type": "web_search"}}, "tool_choice.type"),
         ({"reasoning": {"effort": "some"}}, "reasoning.effort"),
         ({"text": {"format": {"type": "yaml"}}}, "text.format.type"),
+        ({"text": {"format": {"type": "json_schema", "schema": UNENFORCEABLE}}}, "text.format"),
+        ({"tools": [function("f") | {"parameters": UNENFORCEABLE, "strict": True}]}, "tools"),
         ({"max_output_tokens": "many"}, "max_output_tokens"),
     ],
 )
