@@ -2,6 +2,7 @@
 // Each line of input is {"schema", "notation", "arguments", "seed", "walks", "texts"}. Its answer
 // is
 // {"error"}, or {"walks": the random replies that ended, "accepted": a bool for each text}.
+// With a text to "starve", it adds how many limits on memory were "failures".
 // It exits with an error at a dead end, or if masks, single checks and rollback disagree.
 #include <stdio.h>
 #include <stdlib.h>
@@ -116,7 +117,9 @@ static int64_t number_in(const Json *request, const char *key) {
 
 static const Grammar *compile(Rig *rig, const Json *request, Arena *arena) {
     GrammarBuilder *builder = grammar_builder_create(&rig->budget, rig->tokenizer, &error);
-    require(builder, "builder");
+    if (!builder) {
+        return NULL;
+    }
     SchemaOptions options = {.notation = (Notation)number_in(request, "notation"),
                              .is_arguments = json_is_true(json_get(request, "arguments"))};
     Rule rule;
@@ -134,11 +137,48 @@ static Matcher *start(Rig *rig, const Grammar *grammar) {
     return matcher;
 }
 
+static bool follow(Rig *rig, const Json *request, Arena *arena, const TokenList *tokens) {
+    const Grammar *grammar = compile(rig, request, arena);
+    Matcher *matcher = grammar ? matcher_create(&rig->budget, grammar, rig->lexicon, &error) : NULL;
+    bool ok = matcher != NULL;
+    for (size_t i = 0; ok && i < tokens->count; i++) {
+        ok = matcher_mask(matcher, &error) && matcher_accept(matcher, tokens->ids[i], &error);
+        matcher_shrink(matcher);
+    }
+    matcher_free(matcher);
+    return ok;
+}
+
+// Follows a text under ever larger limits on memory, and returns how many were too small.
+static int64_t starve(Rig *rig, const Json *request, Slice text) {
+    TokenList tokens = {.budget = &rig->budget};
+    require(tokenizer_encode(rig->tokenizer, text, (EncodeOptions){0}, &tokens, &error), "encode");
+    size_t limit = rig->budget.limit;
+    size_t used = atomic_load(&rig->budget.used);
+    int64_t failures = -1;
+    bool ok = false;
+    for (size_t room = KIB; !ok; room += room / 24, failures++) {
+        Arena arena = {.budget = &rig->budget};
+        rig->budget.limit = used + room;
+        ok = follow(rig, request, &arena, &tokens);
+        arena_free(&arena);
+        require(ok || error.code == ERROR_MEMORY,
+                "a want of memory was reported as something else");
+        require(atomic_load(&rig->budget.used) == used, "memory was not given back");
+    }
+    rig->budget.limit = limit;
+    token_list_free(&tokens);
+    return failures;
+}
+
 static void answer(Rig *rig, const Json *request, Arena *arena, JsonWriter *writer) {
     const Grammar *grammar = compile(rig, request, arena);
     if (!grammar) {
         json_write_text(writer, "error", error.message);
         return;
+    }
+    if (json_get(request, "starve")) {
+        json_write_int(writer, "failures", starve(rig, request, json_get(request, "starve")->text));
     }
     rig->random = (Random){.seed = (uint64_t)number_in(request, "seed")};
     json_begin_array(writer, "walks");

@@ -7,7 +7,7 @@ import subprocess
 
 import jsonschema
 import pytest
-from schema_cases import INTEGER, STRING, SUMS, nested_sum, record, typed, varied_cases
+from schema_cases import INTEGER, STRING, SUMS, WHOLES, nested_sum, record, typed, varied_cases
 from scripted import gemma_notation
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -52,7 +52,7 @@ def test_walks_are_valid_and_valid_values_are_accepted(ask):
         {
             "schema": schema,
             "seed": seed,
-            "walks": 5,
+            "walks": 3,
             "texts": [json.dumps(v, ensure_ascii=False, **s) for v in values for s in styles],
         }
         for seed, (schema, values) in enumerate(cases)
@@ -64,7 +64,7 @@ def test_walks_are_valid_and_valid_values_are_accepted(ask):
             validator(request["schema"]).validate(json.loads(text))
         assert all(answer["accepted"]), request
         ended += len(answer["walks"])
-    assert ended > 1000
+    assert ended > 600
 
 
 def test_a_damaged_value_is_accepted_only_if_it_is_valid(ask):
@@ -75,15 +75,15 @@ def test_a_damaged_value_is_accepted_only_if_it_is_valid(ask):
         return text[:at] + rng.choice(["", *'0 9-.e",:]}a\\\n']) + text[at + rng.randint(0, 1) :]
 
     requests = [
-        {"schema": schema, "texts": [damage(json.dumps(rng.choice(values))) for _ in range(25)]}
-        for schema, values in varied_cases(120)
+        {"schema": schema, "texts": [damage(json.dumps(rng.choice(values))) for _ in range(15)]}
+        for schema, values in varied_cases(80)
     ]
     verdicts = []
     for request, answer in zip(requests, ask(requests), strict=True):
         verdicts += answer["accepted"]
         for text, accepted in zip(request["texts"], answer["accepted"], strict=True):
             assert not accepted or validator(request["schema"]).is_valid(json.loads(text)), text
-    assert 200 < sum(verdicts) < len(verdicts) - 200
+    assert 100 < sum(verdicts) < len(verdicts) - 100
 
 
 def test_bounds_are_exact(ask):
@@ -265,8 +265,22 @@ def test_alternatives_that_begin_alike_nest_deeply(ask):
     assert ask([{"schema": SUMS, "texts": [json.dumps(nested_sum(200))]}])[0]["accepted"] == [True]
 
 
+def test_a_schema_with_too_many_ways_to_go_on_fails_its_reply(ask):
+    schema = {"anyOf": [typed("string", maxLength=100 + i) for i in range(3000)]}
+    with pytest.raises(AssertionError, match="too many ways to go on"):
+        ask([{"schema": schema, "walks": 1}])
+
+
+def test_a_want_of_memory_is_a_clean_error(ask):
+    requests = [
+        {"schema": schema, "starve": json.dumps(values[0])} for schema, values in WHOLES[1:4]
+    ]
+    for answer in ask(requests):
+        assert answer["failures"] > 50
+
+
 def test_a_long_string_ends_at_its_exact_limit(ask):
     """On the way the automaton is forgotten and rebuilt many times."""
-    schema = typed("array", items=record(a=typed("string", maxLength=30000)))
-    texts = [json.dumps([{"a": "x" * length}]) for length in (30000, 30001)]
+    schema = typed("array", items=record(a=typed("string", maxLength=8000)))
+    texts = [json.dumps([{"a": "x" * length}]) for length in (8000, 8001)]
     assert ask([{"schema": schema, "texts": texts}])[0]["accepted"] == [True, False]

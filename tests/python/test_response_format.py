@@ -62,7 +62,9 @@ def test_batching_and_the_cache_change_nothing(url):
     requests = [asking(BIRD, **sampling) for sampling in samplings]
     alone = [post(url, CHAT, request)["choices"] for request in requests]
     with ThreadPoolExecutor(len(requests)) as pool:
-        assert list(pool.map(lambda request: post(url, CHAT, request)["choices"], requests)) == alone
+        assert (
+            list(pool.map(lambda request: post(url, CHAT, request)["choices"], requests)) == alone
+        )
     check(sum(alone, []), BIRD)
 
 
@@ -104,6 +106,15 @@ def test_thinking_stays_free_and_the_answer_is_bound(build, byte_model, syntax):
     for choice in (obeying, defying):
         assert choice["message"]["reasoning_content"].strip() == thought
     check([defying], BIRD)
+
+
+@pytest.mark.parametrize("thinks", [False, True])
+def test_markers_within_the_answer_are_content(build, byte_model, thinks):
+    answer = '{"text": "<think>a</think> <tool_call>b</tool_call>"}'
+    request = asking(record(text=typed("string")), chat_template_kwargs={"enable_thinking": thinks})
+    with scripted_server(build, byte_model, "json") as server:
+        server.say(server.syntax.reply(answer, "Hm." * thinks))
+        assert post(server.url, CHAT, request)["choices"][0]["message"]["content"] == answer
 
 
 def test_a_real_model_on_varied_schemas(pytestconfig, apus, smollm2):

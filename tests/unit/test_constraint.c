@@ -118,35 +118,44 @@ static void check_choice(Rig *cold, const JobRequest *request, const Answer *ans
     sampler_free(sampler);
 }
 
+static const struct {
+    float temperature;
+    uint32_t top_k;
+    float top_p;
+    float min_p;
+} RULES[] = {{0, 2, 1, 0}, {0.7F, 0, 1, 0}, {1, 4, 1, 0}, {1, 0, 0.3F, 0}, {1, 0, 1, 0.5F}};
+
+static JobRequest request_with_rule(const int32_t *prompt, size_t rule) {
+    JobRequest request = rig_request(prompt, PROMPT, REPLY);
+    request.sampling.temperature = RULES[rule].temperature;
+    request.sampling.top_k = RULES[rule].top_k;
+    request.sampling.top_p = RULES[rule].top_p;
+    request.sampling.min_p = RULES[rule].min_p;
+    request.choices = RIG_MOST_CHOICES;
+    request.constraint = &THIRDS;
+    return request;
+}
+
 static void replies_are_those_of_masked_rows(void **state) {
     (void)state;
-    static const Sampling SAMPLINGS[] = {
-        {.temperature = 0, .top_k = 2, .top_p = 1},    {.temperature = 0.7F, .top_p = 1},
-        {.temperature = 1, .top_k = 4, .top_p = 1},    {.temperature = 1, .top_p = 0.3F},
-        {.temperature = 1, .top_p = 1, .min_p = 0.5F},
-    };
     Rig rig;
     Rig cold;
     rig_open(&rig, KIND_PLAIN, (RigOptions){.prefill_size = 64, .room = 2048});
     rig_load(&cold, KIND_PLAIN, (RigOptions){.prefill_size = 64});
     int32_t prompt[PROMPT];
     invent_tokens(prompt, PROMPT, 1);
-    JobRequest requests[COUNT_OF(SAMPLINGS)];
-    Job *jobs[COUNT_OF(SAMPLINGS)];
-    for (size_t i = 0; i < COUNT_OF(SAMPLINGS); i++) {
-        requests[i] = rig_request(prompt, PROMPT, REPLY);
-        requests[i].sampling = SAMPLINGS[i];
-        requests[i].sampling.repetition_penalty = 1;
-        requests[i].choices = RIG_MOST_CHOICES;
-        requests[i].constraint = &THIRDS;
-        jobs[i] = engine_submit(rig.engine, &requests[i], &error);
+    Job *jobs[COUNT_OF(RULES)];
+    for (size_t i = 0; i < COUNT_OF(RULES); i++) {
+        JobRequest request = request_with_rule(prompt, i);
+        jobs[i] = engine_submit(rig.engine, &request, &error);
         assert_ok(jobs[i], &error);
     }
-    for (size_t i = 0; i < COUNT_OF(SAMPLINGS); i++) {
+    for (size_t i = 0; i < COUNT_OF(RULES); i++) {
+        JobRequest request = request_with_rule(prompt, i);
         Answer answer;
         assert_ok(read_answer(jobs[i], SIZE_MAX, &answer, &error), &error);
         for (size_t choice = 0; choice < RIG_MOST_CHOICES; choice++) {
-            check_choice(&cold, &requests[i], &answer, choice);
+            check_choice(&cold, &request, &answer, choice);
         }
     }
     rig_close(&cold);

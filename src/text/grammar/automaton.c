@@ -189,6 +189,7 @@ bool automaton_keep_only(Automaton *automaton, State *states, size_t count) {
         states[s] = add_state(&kept);
     }
     budget_free(moved);
+    kept.frames.work_left = frames->work_left;
     automaton_free(automaton);
     *automaton = kept;
     return frames_ok(frames);

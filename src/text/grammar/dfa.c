@@ -16,7 +16,7 @@ void draft_begin(DfaDraft *draft, GrammarBuilder *builder, const void *name, siz
 bool draft_next(DfaDraft *draft, Slice *name) {
     GrammarBuilder *builder = draft->builder;
     if (draft->names.count > DFA_MOST_STATES) {
-        return builder_refuse(builder, "it needs more than %d states", DFA_MOST_STATES);
+        builder_refuse(builder, "it needs more than %d states", DFA_MOST_STATES);
     }
     if (!builder_check(builder, &draft->accepts) || draft->accepts.length == draft->names.count) {
         return false;

@@ -5,7 +5,9 @@
 
 #define KEPT_MASKS 8
 #define NODES_WORTH_KEEPING 2000
-#define WORK_FOR_A_CALL ((size_t)32 << 20)
+// Each token earns work, and only so much can be saved up: other replies wait while it is done.
+#define WORK_FOR_A_TOKEN ((size_t)2 << 20)
+#define MOST_WORK_SAVED ((size_t)24 << 20)
 // The automaton is forgotten when it has grown by this much, or by as much as was last kept.
 #define GROWTH_BETWEEN_PURGES (2 * MIB)
 #define GROWTH_WORTH_A_PURGE (32 * KIB)
@@ -68,7 +70,6 @@ void matcher_shrink(Matcher *matcher) {
 static bool begin_call(Matcher *matcher, Error *error) {
     release_reserve(matcher);
     purge_if_grown(matcher, size_max(matcher->size_after_purge, GROWTH_BETWEEN_PURGES));
-    matcher->automaton.frames.work_left = WORK_FOR_A_CALL;
     return check(matcher, error);
 }
 
@@ -83,9 +84,8 @@ Matcher *matcher_create(Budget *budget, const Grammar *grammar, const Lexicon *l
     matcher->grammar = memcpy((char *)matcher->masks + masks_size, grammar, grammar->size);
     matcher->budget = budget;
     automaton_init(&matcher->automaton, budget, matcher->grammar);
-    if (begin_call(matcher, error)) {
-        matcher->history[0] = automaton_start(&matcher->automaton);
-    }
+    matcher->automaton.frames.work_left = MOST_WORK_SAVED;
+    matcher->history[0] = automaton_start(&matcher->automaton);
     if (!check(matcher, error)) {
         matcher_free(matcher);
         return NULL;
@@ -153,6 +153,8 @@ bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
         return check(matcher, error) &&
                error_set(error, ERROR_INVALID, "the reply's format does not allow token %d", token);
     }
+    size_t *work = &matcher->automaton.frames.work_left;
+    *work = size_min(*work + WORK_FOR_A_TOKEN, MOST_WORK_SAVED);
     matcher->history[++matcher->position % RING] = next;
     return true;
 }

@@ -53,7 +53,7 @@ static void add_types(Compiler *compiler, const Terms *terms, Syntax syntax, Buf
         words_push(rules, builder_literal(builder, "true"));
         words_push(rules, builder_literal(builder, "false"));
     }
-    if (types & TYPE_INTEGER) {
+    if (types & TYPE_INTEGER) { // Fractions never come alone, since 1.0 is an integer.
         words_push(rules, number_rule(compiler, terms, !(types & TYPE_FRACTION)));
     }
     if (types & TYPE_STRING) {

@@ -7,7 +7,7 @@
 #include "text/grammar/schema/string_limits.h"
 #include "text/grammar/schema/terms.h"
 
-#define MOST_CONSTANTS 20000
+#define MOST_CONSTANTS 10000
 
 static bool are_equal(Compiler *compiler, const Json *a, const Json *b) {
     if (!b || a->type != b->type ||
@@ -71,7 +71,7 @@ static bool check_container(Compiler *compiler, const Terms *terms) {
 static bool is_allowed(Compiler *compiler, const Terms *terms, Language strings, Constants listed,
                        const Json *value) {
     if ((type_of(value) & terms->excluded) ||
-        !builder_spend(compiler->builder, 32 * terms->schema_count)) {
+        !builder_spend(compiler->builder, (size_t)32 * terms->schema_count)) {
         return false;
     }
     for (size_t i = 0; i < terms->schema_count; i++) {

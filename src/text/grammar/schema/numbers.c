@@ -204,7 +204,7 @@ static Reading read_digit(const Limits *limits, Reading reading, char digit) {
         }
     }
     if (!has_room || (reading.phase == PHASE_WHOLE && !reading.is_nonzero)) {
-        return (Reading){PHASE_DEAD};
+        return (Reading){.phase = PHASE_DEAD};
     }
     reading.phase = is_whole ? PHASE_WHOLE : PHASE_FRACTION;
     reading.is_nonzero = (int16_t)(reading.is_nonzero || digit != '0');
@@ -229,7 +229,7 @@ static Reading read_next(const Limits *limits, Reading reading, char byte) {
         reading.count = 0;
         return reading;
     }
-    return (Reading){PHASE_DEAD};
+    return (Reading){.phase = PHASE_DEAD};
 }
 
 static const Dfa *explore(GrammarBuilder *builder, const Limits *limits) {
@@ -238,11 +238,11 @@ static const Dfa *explore(GrammarBuilder *builder, const Limits *limits) {
     for (Slice name; draft_next(&draft, &name);) {
         Reading reading;
         memcpy(&reading, name.bytes, sizeof reading);
-        for (char byte = '-' - 1; byte <= '9'; byte++) {
-            Reading next = read_next(limits, reading, byte);
+        for (int byte = '-' - 1; byte <= '9'; byte++) {
+            Reading next = read_next(limits, reading, (char)byte);
             draft_add_edge(&draft, byte, &next, sizeof next);
         }
-        draft_add_edge(&draft, LAST_CHARACTER, &(Reading){PHASE_DEAD}, sizeof(Reading));
+        draft_add_edge(&draft, LAST_CHARACTER, &(Reading){.phase = PHASE_DEAD}, sizeof(Reading));
         draft_end_state(&draft, may_end(limits, reading));
     }
     return draft_finish(&draft);

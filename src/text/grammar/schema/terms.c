@@ -124,7 +124,7 @@ static Types read_negation(Compiler *compiler, const Json *schema) {
             compiler_refuse(compiler, "not", "it may only rule out types");
         }
     }
-    return types & TYPE_INTEGER ? types | TYPE_NUMBER : types; // A fraction may be written as 1.0.
+    return types;
 }
 
 const Json *member_find(Compiler *compiler, const Json *object, Slice key) {
