@@ -75,10 +75,20 @@ static bool build(const TemplateTraits *traits, const ChatRequest *chat, Arena *
     return true;
 }
 
+static bool has_calls(const ChatRequest *chat) {
+    for (size_t i = 0; i < chat->message_count; i++) {
+        if (chat->messages[i].call_count > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool conversation_build(const TemplateTraits *traits, const ChatRequest *chat, Arena *arena,
                         Conversation *conversation, Error *error) {
     ChatRequest adapted = *chat;
-    if (chat->tool_choice == TOOL_CHOICE_NONE) {
+    // An agent bars calls to get its last answer. Without the tools, none of its prompt is cached.
+    if (chat->tool_choice == TOOL_CHOICE_NONE && !has_calls(chat)) {
         adapted.tool_count = 0;
     }
     return history_adapt(traits, &adapted, arena, error) &&

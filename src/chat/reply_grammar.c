@@ -19,7 +19,8 @@ bool reply_grammar_is_needed(const ChatRequest *chat) {
     for (size_t i = 0; i < chat->tool_count && chat->tool_choice == TOOL_CHOICE_AUTO; i++) {
         has_strict |= chat->tools[i].strict;
     }
-    return has_strict || forces_call(chat) || chat->response_schema;
+    bool bars_calls = chat->tool_choice == TOOL_CHOICE_NONE && chat->tool_count > 0;
+    return has_strict || bars_calls || forces_call(chat) || chat->response_schema;
 }
 
 static Rule literal(const Draft *draft, const char *text) {

@@ -1,7 +1,5 @@
 #include "chat/steering.h"
 
-#include <math.h>
-
 #include "base/checked.h"
 #include "chat/reply_grammar.h"
 #include "chat/thought_budget.h"
@@ -9,26 +7,6 @@
 
 // A thinking budget leaves the answer a quarter of the reply's tokens, up to so many.
 #define ANSWER_RESERVE 1024
-
-// The tools are not in the prompt, but earlier calls may tempt the model to another.
-static bool forbid_calls(Assistant *assistant, CallSyntax calls, Arena *arena,
-                         ReplyRequest *request, Error *error) {
-    int32_t opening =
-        tokenizer_find(assistant_tokenizer(assistant), slice_of(call_markers(calls).open));
-    if (opening < 0 || (size_t)opening >= assistant_model_info(assistant)->vocabulary) {
-        return true;
-    }
-    LogitBias *biases = arena_alloc(arena, (request->bias_count + 1) * sizeof *biases, error);
-    if (!biases) {
-        return false;
-    }
-    for (size_t i = 0; i < request->bias_count; i++) {
-        biases[i] = request->biases[i];
-    }
-    biases[request->bias_count++] = (LogitBias){opening, -INFINITY};
-    request->biases = biases;
-    return true;
-}
 
 static bool hold_to_grammar(Assistant *assistant, const ChatRequest *chat,
                             const ReplySyntax *syntax, bool may_think, Arena *arena,
@@ -53,10 +31,6 @@ bool steering_prepare(Assistant *assistant, const ChatRequest *chat, const Reply
                       bool may_think, Arena *arena, ReplyRequest *request, Error *error) {
     if (reply_grammar_is_needed(chat) &&
         !hold_to_grammar(assistant, chat, syntax, may_think, arena, request, error)) {
-        return false;
-    }
-    if (chat->tool_choice == TOOL_CHOICE_NONE && chat->tool_count > 0 &&
-        !forbid_calls(assistant, syntax->calls, arena, request, error)) {
         return false;
     }
     const Thinking *thinking = &chat->thinking;

@@ -324,8 +324,18 @@ def test_the_flags_give_way_to_a_request(build, byte_model):
 
 
 def test_choosing_no_tool_gives_no_call(server):
+    fields = {"tools": TOOLS, "tool_choice": "none"}
     history = [QUESTION, *tool_round(READ)]
-    reply = ask(server, server.syntax.reply(calls=[EDIT]), history, tools=TOOLS, tool_choice="none")
+    reply = ask(server, server.syntax.reply(calls=[EDIT]), history, **fields)
     content, _, calls = said(reply)
     assert (calls, reply.choices[0].finish_reason) == ([], "stop")
-    assert "tool_call" not in content and "Does edit" not in server.prompts[-1]
+    assert "edit" not in content
+    turn = ("A {brace} <b> é.", "Hm." * server.syntax.thinks, [])
+    assert said(ask(server, server.syntax.reply(*turn), history, **fields, **THINKING)) == turn
+
+
+def test_choosing_no_tool_keeps_the_prompt_of_a_tool_loop(server):
+    fields = {"tools": TOOLS, "tool_choice": "none"}
+    history = [QUESTION, *tool_round(READ)]
+    assert prompt_of(server, history, **fields) == prompt_of(server, history, tools=TOOLS)
+    assert prompt_of(server, [QUESTION], **fields) == prompt_of(server, [QUESTION])
