@@ -125,7 +125,7 @@ static bool add_calls_singly(History *history, const Message *message, size_t re
         Message single = i == 0 ? *message : (Message){.role = ROLE_ASSISTANT};
         single.calls = &message->calls[i];
         single.call_count = 1;
-        ok = push(history, single);
+        ok = add_calls(history, single);
         if (ok && result < end && slice_equal(result->call_id, single.calls->id)) {
             ok = push(history, *result++);
         }
@@ -204,13 +204,25 @@ static const Message *with_results_in_order(const ChatRequest *chat, Arena *aren
     return messages;
 }
 
+// As when an agent has compacted its history, or gives a task only as a system prompt.
+static bool lacks_user(History *history, const ChatRequest *chat) {
+    for (size_t i = 0; i < chat->message_count; i++) {
+        if (chat->messages[i].role == ROLE_USER) {
+            return false;
+        }
+    }
+    const TemplateTraits *traits = history->traits;
+    return !follows(history, ROLE_USER) &&
+           (chat->tool_count > 0 ? traits->needs_user_for_tools : traits->needs_user);
+}
+
 bool history_adapt(const TemplateTraits *traits, ChatRequest *chat, Arena *arena, Error *error) {
     const Message *next = with_results_in_order(chat, arena, error);
     if (!next) {
         return false;
     }
     const Message *end = next + chat->message_count;
-    size_t most = chat->message_count + 1;
+    size_t most = chat->message_count + 2; // The tools' declaration and a user's turn.
     for (size_t i = 0; i < chat->message_count; i++) {
         most += next[i].call_count;
     }
@@ -222,6 +234,9 @@ bool history_adapt(const TemplateTraits *traits, ChatRequest *chat, Arena *arena
     }
     if (ok && traits->calls == CALLS_GENERIC && chat->tool_count > 0) {
         ok = declare_tools(&history, chat);
+    }
+    if (ok && lacks_user(&history, chat)) {
+        ok = push(&history, (Message){.role = ROLE_USER});
     }
     while (ok && next < end) {
         ok = add_next(&history, &next, end);

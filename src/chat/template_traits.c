@@ -92,9 +92,12 @@ static ThoughtSyntax find_thoughts(Prober *prober) {
     return after(text, "Qanswer") && !after(text, "Qthought") ? THOUGHTS_TAGS : THOUGHTS_NONE;
 }
 
-// Gemma's templates put the text after the calls' results, and end the turn there.
+// Llama's templates drop the text. Gemma's put it after the calls' results, and end the turn there.
 static Preamble find_preamble(Prober *prober) {
     const char *text = render(prober, PROBE(USER "," CALLING("Qanswer", CALL) "," RESULT, TOOLS));
+    if (!after(text, "Qanswer")) {
+        return PREAMBLE_APART;
+    }
     if (!after(after(text, "Qresult"), "Qanswer")) {
         return PREAMBLE_WITH_CALLS;
     }
@@ -120,8 +123,10 @@ bool template_traits_find(const ChatTemplate *template, Budget *budget, Template
         .takes_system = after(render(&prober, PROBE(SYSTEM "," USER, "")), "Qsystem") != NULL,
         .takes_later_system = after(after(late, "Qanswer"), "Qsystem") != NULL,
         .takes_parallel_calls = after(after(render(&prober, twice), "Qvalue"), "Qvalue") != NULL,
+        .needs_user = *render(&prober, PROBE(SYSTEM, "")) == '\0',
+        .needs_user_for_tools = *render(&prober, PROBE(SYSTEM, TOOLS)) == '\0',
     };
-    traits->preamble = traits->calls == CALLS_GEMMA ? find_preamble(&prober) : PREAMBLE_WITH_CALLS;
+    traits->preamble = traits->calls == CALLS_GENERIC ? PREAMBLE_WITH_CALLS : find_preamble(&prober);
     for (ThinkingEffort effort = EFFORT_NONE; effort < EFFORT_COUNT; effort++) {
         traits->takes_effort[effort] = takes_effort(&prober, effort);
     }

@@ -211,6 +211,20 @@ def test_no_result_is_lost_wherever_it_stands(server):
         assert prompt.count("read done") == prompt.count("edit done") == 1
 
 
+@pytest.mark.parametrize("calls", [[READ], [READ, EDIT]])
+def test_text_beside_calls_stays_before_them(server, calls):
+    prompt = prompt_of(server, [QUESTION, *tool_round(*calls, content="Looking.")], tools=TOOLS)
+    assert prompt.index("Looking.") < prompt.index("007")
+
+
+@pytest.mark.parametrize("tools", [[], TOOLS], ids=["bare", "tools"])
+def test_a_conversation_needs_no_user(server, tools):
+    task = {"role": "system", "content": "Tidy up."}
+    assert "Tidy up." in prompt_of(server, [task], tools=tools)
+    prompt = prompt_of(server, [task, *tool_round(READ)], tools=tools)
+    assert prompt.index("Tidy up.") < prompt.index("007") < prompt.index("read done")
+
+
 def test_a_hundred_tools_with_awkward_schemas_render(server):
     awkward = {
         "text": {"type": "string", "maxLength": 524288, "pattern": r"^(?!x)\w+$"},
