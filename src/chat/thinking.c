@@ -55,6 +55,9 @@ bool thinking_variables(const TemplateTraits *traits, const ChatRequest *chat, A
         !json_set(arena, variables, "enable_thinking", &thinks, error)) {
         return false;
     }
+    if (chat->thinking.unknown_effort) {
+        return json_set(arena, variables, "reasoning_effort", chat->thinking.unknown_effort, error);
+    }
     ThinkingEffort effort = effort_of(chat);
     if (effort == EFFORT_DEFAULT) {
         return true;

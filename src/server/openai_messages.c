@@ -75,14 +75,25 @@ static bool read_content(const Field *message, bool required, Arena *arena, Slic
            field_mismatch(&content, "a string or an array of parts");
 }
 
-static bool read_call(const Field *call, PastCall *out) {
-    Field function = field_get(call, "function");
+static bool read_call(const Field *call, const char *key, PastCall *out) {
+    Field function = field_get(call, key);
     Field name = field_get(&function, "name");
     *out = (PastCall){.id = text_of(call, "id"),
                       .name = text_of(&function, "name"),
                       .arguments = field_get(&function, "arguments").value};
     return field_expect(call, JSON_OBJECT) && field_expect(&function, JSON_OBJECT) &&
            field_expect(&name, JSON_STRING);
+}
+
+// A stored conversation may be older than `tool_calls`.
+static bool read_function_call(const Field *message, Arena *arena, Message *out) {
+    if (out->call_count > 0 || !field_get(message, "function_call").value) {
+        return true;
+    }
+    PastCall *call = arena_alloc(arena, sizeof *call, &message->failure->error);
+    out->calls = call;
+    out->call_count = 1;
+    return call && read_call(message, "function_call", call);
 }
 
 static bool read_calls(const Field *message, Arena *arena, Message *out) {
@@ -92,7 +103,7 @@ static bool read_calls(const Field *message, Arena *arena, Message *out) {
     bool ok = calls && field_allow(&list, JSON_ARRAY);
     for (size_t i = 0; ok && i < count; i++) {
         Field call = field_item(&list, i);
-        ok = read_call(&call, &calls[i]);
+        ok = read_call(&call, "function", &calls[i]);
     }
     out->calls = calls;
     out->call_count = count;
@@ -107,7 +118,7 @@ static bool read_message(const Field *message, Arena *arena, Message *out) {
     }
     return field_expect(message, JSON_OBJECT) && read_role(message, &out->role) &&
            read_content(message, out->role != ROLE_ASSISTANT, arena, &out->content) &&
-           read_calls(message, arena, out);
+           read_calls(message, arena, out) && read_function_call(message, arena, out);
 }
 
 static bool read_messages(const Field *body, Arena *arena, ChatRequest *chat) {

@@ -9,16 +9,13 @@ static bool read_switch(const Field *field, ThinkingSwitch *mode) {
     return field_allow(field, JSON_BOOL);
 }
 
-static bool read_effort(const Field *field, ThinkingEffort *effort) {
-    if (!field->value || json_is_text(field->value, "default") ||
-        json_is_text(field->value, "auto")) {
-        return true;
+static bool read_effort(const Field *field, Thinking *thinking) {
+    if (json_is(field->value, JSON_STRING) && !json_is_text(field->value, "default") &&
+        !json_is_text(field->value, "auto")) {
+        bool is_known = effort_find(field->value->text, &thinking->effort);
+        thinking->unknown_effort = is_known ? NULL : field->value;
     }
-    return field_expect(field, JSON_STRING) &&
-           (effort_find(field->value->text, effort) ||
-            field_invalid(field,
-                          "must be none, minimal, low, medium, high, xhigh or max, not '%.*s'",
-                          SLICE_ARGS(field->value->text)));
+    return field_allow(field, JSON_STRING);
 }
 
 static bool read_budget(const Field *object, const char *key, Thinking *thinking) {
@@ -52,7 +49,7 @@ static bool read_borrowed(const Field *body, const char *key, Thinking *thinking
     }
     Field enabled = field_get(&field, "enabled");
     Field effort = field_get(&field, "effort");
-    return read_switch(&enabled, &thinking->mode) && read_effort(&effort, &thinking->effort) &&
+    return read_switch(&enabled, &thinking->mode) && read_effort(&effort, thinking) &&
            read_budget(&field, "budget_tokens", thinking) &&
            read_budget(&field, "max_tokens", thinking);
 }
@@ -63,7 +60,7 @@ bool openai_read_thinking(const Field *body, Thinking *thinking) {
     Field effort = field_get(body, "reasoning_effort");
     return read_borrowed(body, "think", thinking) && read_borrowed(body, "reasoning", thinking) &&
            read_borrowed(body, "thinking", thinking) && read_switch(&enabled, &thinking->mode) &&
-           read_effort(&effort, &thinking->effort) &&
+           read_effort(&effort, thinking) &&
            read_budget(body, "thinking_token_budget", thinking) &&
            read_budget(body, "thinking_budget", thinking);
 }

@@ -9,9 +9,14 @@ static bool check_count(const Field *list) {
            field_invalid(list, "has %zu tools, and the limit is %d", count, CHAT_MAX_TOOLS);
 }
 
-// Of {"function": {"name": NAME}}.
-static bool read_name(const Field *holder, Slice *out) {
+// Some clients write its members into the holder itself, as the Responses API has them.
+static Field function_of(const Field *holder) {
     Field function = field_get(holder, "function");
+    return !function.value && json_get(holder->value, "name") ? *holder : function;
+}
+
+static bool read_name(const Field *holder, Slice *out) {
+    Field function = function_of(holder);
     Field name = field_get(&function, "name");
     if (!field_expect(holder, JSON_OBJECT) || !field_expect(&function, JSON_OBJECT) ||
         !field_expect(&name, JSON_STRING)) {
@@ -22,7 +27,10 @@ static bool read_name(const Field *holder, Slice *out) {
 }
 
 static bool read_tool(const Field *item, Tool *tool) {
-    Field function = field_get(item, "function");
+    if (json_is_text(json_get(item->value, "type"), "custom")) {
+        return field_unsupported(item, "is a custom tool, which only /v1/responses supports");
+    }
+    Field function = function_of(item);
     Field description = field_get(&function, "description");
     Field parameters = field_get(&function, "parameters");
     if (!read_name(item, &tool->name) || !field_allow(&description, JSON_STRING) ||
@@ -31,7 +39,7 @@ static bool read_tool(const Field *item, Tool *tool) {
     }
     tool->description = description.value ? description.value->text : slice_of("");
     tool->parameters = parameters.value;
-    tool->declared = item->value;
+    tool->declared = function.value == item->value ? NULL : item->value;
     return field_read_bool(&function, "strict", &tool->strict);
 }
 

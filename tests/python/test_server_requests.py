@@ -96,6 +96,7 @@ def test_tools_and_variables_reach_the_template(url):
     [
         ({}, None, None),
         ({"reasoning_effort": "low"}, "low", None),
+        ({"reasoning_effort": "huge"}, "huge", None),
         ({"reasoning_effort": "none"}, "none", False),
         ({"reasoning_effort": "none", "enable_thinking": True}, "none", True),
         (
@@ -182,7 +183,7 @@ BAD = [
     (CHAT, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
     (CHAT, {"reasoning_effort": 1}, "reasoning_effort"),
-    (CHAT, {"reasoning_effort": "huge"}, "reasoning_effort"),
+    (CHAT, {"tools": [{"type": "custom", "custom": {"name": "patch"}}]}, "tools[0]"),
     (CHAT, {"thinking": {"budget_tokens": -2}}, "thinking.budget_tokens"),
     (CHAT, {"tool_choice": "always"}, "tool_choice"),
     (CHAT, {"tools": TOOLS * 4097}, "tools"),

@@ -225,6 +225,14 @@ def test_a_conversation_needs_no_user(server, tools):
     assert prompt.index("Tidy up.") < prompt.index("007") < prompt.index("read done")
 
 
+def test_tools_and_past_calls_are_read_in_other_shapes(server):
+    flat = [{"type": "function", **declared["function"]} for declared in TOOLS]
+    assert prompt_of(server, [QUESTION], tools=flat) == prompt_of(server, [QUESTION], tools=TOOLS)
+    old = {"role": "assistant", "function_call": {"name": "read", "arguments": '{"path": "007"}'}}
+    prompt = prompt_of(server, [QUESTION, old, {"role": "function", "content": "read done"}])
+    assert prompt.index("007") < prompt.index("read done")
+
+
 def test_a_hundred_tools_with_awkward_schemas_render(server):
     awkward = {
         "text": {"type": "string", "maxLength": 524288, "pattern": r"^(?!x)\w+$"},
