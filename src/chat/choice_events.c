@@ -46,7 +46,9 @@ bool choice_events_push(ChoiceEvents *choice, ReplyToken token, Error *error) {
     int32_t id = token.chosen.token;
     Slice piece = tokenizer_piece(detokenizer->tokenizer, id);
     bool is_control = tokenizer_is_special(detokenizer->tokenizer, id);
-    detokenizer->skip_special = !(is_control && syntax_reads_control(choice->syntax, piece));
+    // A file that the model writes may quote a control token, and must not lose it.
+    detokenizer->skip_special = !is_control || !(syntax_reads_control(choice->syntax, piece) ||
+                                                 reply_parser_is_in_string(choice->parser));
     detokenizer_push(detokenizer, id, &choice->decoded);
     bool was_thinking = reply_parser_is_thinking(choice->parser);
     if (!parse_decoded(choice, error)) {

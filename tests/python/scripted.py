@@ -126,6 +126,7 @@ class Script:
         self.replies = deque()
         self.default = syntax.reply("OK.")
         self.prompts = []
+        self.last_ids = []
         self.url = self.log = None
 
     def say(self, *replies):
@@ -135,6 +136,7 @@ class Script:
     def answer(self, ids):
         prompt = self.tokenizer.decode(ids, skip_special_tokens=False)
         self.prompts.append(prompt)
+        self.last_ids = ids
         reply = self.replies.popleft() if self.replies else self.default
         text = reply(prompt) if callable(reply) else reply
         return self.tokenizer.encode(text + self.syntax.end, add_special_tokens=False).ids

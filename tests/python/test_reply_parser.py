@@ -211,6 +211,12 @@ def test_a_call_to_an_unknown_tool_reaches_the_client(parse):
     assert parse("json", SYNTAXES["json"].call("g", {"a": 1})) == Parsed(calls=[("g", {"a": 1})])
 
 
+@pytest.mark.parametrize("name", SYNTAXES)
+def test_text_on_either_side_of_a_call_stays_apart(parse, name):
+    text = f"Before.\n{SYNTAXES[name].call('f', {})}\nAfter."
+    assert parse(name, text) == Parsed("Before.\nAfter.", "", [("f", {})])
+
+
 def test_without_tools_a_call_is_text(parse):
     assert parse("xml", xml(), tools={}) == Parsed(xml())
 

@@ -25,6 +25,7 @@ struct ReplyParser {
 
     bool in_thought;
     bool has_answered; // With text or a call.
+    bool has_prose[2]; // Outside thinking, and within it.
     bool trims;        // The spaces after a marker are dropped.
     Buffer spaces;     // Held back, since those before a marker are dropped too.
     bool begins_line;
@@ -80,17 +81,21 @@ static void send(ReplyParser *parser, PieceKind kind, Slice text) {
     }
 }
 
-// After a marker, only the indentation of a new line is kept.
+// After a marker, only the indentation of a new line is kept. Clients join the text on either side
+// of a call or a thought, so a line break keeps it apart.
 static void send_prose(ReplyParser *parser, Slice text) {
     PieceKind kind = parser->in_thought ? PIECE_REASONING : PIECE_TEXT;
     Slice spaces = buffer_slice(&parser->spaces);
+    bool *has_prose = &parser->has_prose[parser->in_thought];
     if (parser->trims) {
+        send(parser, kind, slice_of(*has_prose && text.length > 0 ? "\n" : ""));
         const char *newline = memrchr(spaces.bytes, '\n', spaces.length);
         spaces = newline && text.length > 0 ? slice_of(newline + 1) : slice_of("");
     }
     send(parser, kind, spaces);
     send(parser, kind, text);
     buffer_truncate(&parser->spaces, 0);
+    *has_prose = true;
     parser->trims = false;
     parser->begins_line = false;
     parser->has_answered |= !parser->in_thought;
@@ -348,4 +353,11 @@ bool reply_parser_is_thinking(const ReplyParser *parser) {
         parser->syntax->thoughts == THOUGHTS_CHANNEL &&
         slice_starts_with(buffer_slice(&parser->input), thought_markers(THOUGHTS_CHANNEL).open);
     return parser->in_thought || awaits_channel_name;
+}
+
+bool reply_parser_is_in_string(const ReplyParser *parser) {
+    const CallReader *call = &parser->call;
+    return parser->place == IN_CALL &&
+           ((call->phase == CALL_VALUE && call->value.phase == VALUE_STRING) ||
+            (call->phase == CALL_XML && call->xml.phase != XML_BETWEEN));
 }

@@ -24,3 +24,5 @@ bool reply_parser_finish(ReplyParser *parser, bool ends_turn, Error *error);
 // The results. Take them before reading more.
 PieceQueue *reply_parser_pieces(ReplyParser *parser);
 bool reply_parser_is_thinking(const ReplyParser *parser);
+// Whether it is within a call's argument that is, or may be, a string.
+bool reply_parser_is_in_string(const ReplyParser *parser);
