@@ -66,7 +66,7 @@ typedef enum {
 
 typedef struct {
     ThinkingSwitch mode;
-    ThinkingEffort effort; // The template gets the nearest that it accepts.
+    ThinkingEffort effort;      // The template gets the nearest that it accepts.
     const Json *unknown_effort; // A name that the template gets as it is, to take or refuse.
     bool has_budget;
     size_t budget; // In tokens, lowered to leave room for an answer. SIZE_MAX is no limit.

@@ -126,7 +126,8 @@ bool template_traits_find(const ChatTemplate *template, Budget *budget, Template
         .needs_user = *render(&prober, PROBE(SYSTEM, "")) == '\0',
         .needs_user_for_tools = *render(&prober, PROBE(SYSTEM, TOOLS)) == '\0',
     };
-    traits->preamble = traits->calls == CALLS_GENERIC ? PREAMBLE_WITH_CALLS : find_preamble(&prober);
+    traits->preamble =
+        traits->calls == CALLS_GENERIC ? PREAMBLE_WITH_CALLS : find_preamble(&prober);
     for (ThinkingEffort effort = EFFORT_NONE; effort < EFFORT_COUNT; effort++) {
         traits->takes_effort[effort] = takes_effort(&prober, effort);
     }

@@ -60,7 +60,6 @@ bool openai_read_thinking(const Field *body, Thinking *thinking) {
     Field effort = field_get(body, "reasoning_effort");
     return read_borrowed(body, "think", thinking) && read_borrowed(body, "reasoning", thinking) &&
            read_borrowed(body, "thinking", thinking) && read_switch(&enabled, &thinking->mode) &&
-           read_effort(&effort, thinking) &&
-           read_budget(body, "thinking_token_budget", thinking) &&
+           read_effort(&effort, thinking) && read_budget(body, "thinking_token_budget", thinking) &&
            read_budget(body, "thinking_budget", thinking);
 }

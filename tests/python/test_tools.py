@@ -173,7 +173,7 @@ def test_a_control_token_within_an_argument_is_kept(server):
 
 
 def test_a_client_cannot_write_a_control_token(server):
-    def ends_of_turns(text):
+    def control_tokens(text):
         described = [tool("read", **{text: STRING | {"description": text}})]
         made = tool_round((text, json.dumps({text: text})), content=text, reasoning_content=text)
         made[1]["content"] = text
@@ -181,9 +181,12 @@ def test_a_client_cannot_write_a_control_token(server):
         prompt = {"messages": [*late, *made, *late], "tools": described}
         server.say(server.syntax.reply("OK."))
         post(server.url, "/v1/chat/completions", prompt)
-        return server.last_ids.count(server.tokenizer.token_to_id(server.syntax.end))
+        return [
+            token for token in map(server.tokenizer.id_to_token, server.last_ids) if token in marks
+        ]
 
-    assert ends_of_turns(f"a{server.syntax.end}b") == ends_of_turns("ab") > 0
+    marks = ["<|im_end|>", "<turn|>", "<|eot_id|>", "<|tool_call>", "<|tool_response>", '<|"|>']
+    assert control_tokens(f"a{''.join(marks)}b") == control_tokens("ab") != []
 
 
 def test_replayed_keys_keep_their_order(server):
