@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "chat/json_edit.h"
 #include "server/anthropic.h"
 #include "server/generation.h"
 #include "server/sse.h"
@@ -80,12 +81,19 @@ static void write_call_block(JsonWriter *json, const char *key, const ReplyCall 
     json_end_object(json);
 }
 
-// A call that was cut short has no input.
-static void write_whole_call(JsonWriter *json, Arena *arena, const ReplyCall *call) {
+// A call that was cut short has no input. One that the model spoiled will be run, so it keeps its
+// text, in a shape that no tool takes and that the model sees again in the history.
+static void write_whole_call(JsonWriter *json, Arena *arena, const ReplyCall *call,
+                             bool is_cut_short) {
     Error error;
+    Json text = json_string(call->arguments);
+    Json spoiled = no_input;
     const Json *input = json_parse(arena, call->arguments, (JsonOptions){0}, &error);
     json->out->failed |= !input && error.code == ERROR_MEMORY;
-    write_call_block(json, NULL, call, json_is(input, JSON_OBJECT) ? input : &no_input);
+    if (!input && !is_cut_short) {
+        json->out->failed |= !past_call_arguments(&(PastCall){.arguments = &text}, arena, &spoiled, &error);
+    }
+    write_call_block(json, NULL, call, input ? input : &spoiled);
 }
 
 static void write_whole(void *dialect, const ReplyEvent *choice, size_t count, ReplyUsage usage,
@@ -104,7 +112,8 @@ static void write_whole(void *dialect, const ReplyEvent *choice, size_t count, R
         write_text_block(json, NULL, BLOCK_TEXT, choice->text);
     }
     for (size_t i = 0; i < choice->call_count; i++) {
-        write_whole_call(json, response->call->arena, &choice->calls[i]);
+        bool is_cut_short = choice->finish == FINISH_LENGTH && i + 1 == choice->call_count;
+        write_whole_call(json, response->call->arena, &choice->calls[i], is_cut_short);
     }
     json_end_array(json);
     write_stop(json, response);

@@ -273,6 +273,13 @@ def test_an_output_format_is_enforced(server):
     assert (thought.thinking, json.loads(answer.text)) == ("Hm.", {"a": 7})
 
 
+def test_a_long_call_that_goes_wrong_keeps_its_text(server):
+    path = "a" * 200
+    server.say(f"<tool_call>\n<function=read>\n<parameter=path>\n{path}")
+    (use,) = create(server, tools=TOOLS).content
+    assert use.input == {"arguments": '{"path":"' + path}
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
