@@ -5,7 +5,7 @@
 
 #include "base/checked.h"
 #include "base/utf8.h"
-#include "chat/reply.h"
+#include "chat/chat.h"
 #include "cli/assistant_flags.h"
 #include "cli/terminal.h"
 
@@ -81,28 +81,14 @@ static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
             error_set(error, ERROR_INVALID, "give a prompt as an argument or on standard input"));
 }
 
-static Json make_message(JsonMember members[2], const char *role, Slice content) {
-    members[0] = (JsonMember){slice_of("role"), {.type = JSON_STRING, .text = slice_of(role)}};
-    members[1] = (JsonMember){slice_of("content"), {.type = JSON_STRING, .text = content}};
-    return (Json){.type = JSON_OBJECT, .count = 2, .members = members};
-}
-
-static bool encode_prompt(const Assistant *assistant, const Flags *flags, Slice prompt,
-                          TokenList *tokens, Error *error) {
-    if (flag_given(flags, FLAG_RAW)) {
-        return assistant_encode_text(assistant, prompt, true, tokens, error);
-    }
-    JsonMember system[2];
-    JsonMember user[2];
-    Json items[2];
-    Json messages = {.type = JSON_ARRAY, .items = items};
-    if (flag_given(flags, FLAG_SYSTEM)) {
-        Slice instructions = slice_of(flag_text(flags, FLAG_SYSTEM));
-        items[messages.count++] = make_message(system, "system", instructions);
-    }
-    items[messages.count++] = make_message(user, "user", prompt);
-    Conversation conversation = {.messages = &messages, .add_generation_prompt = true};
-    return assistant_encode_chat(assistant, &conversation, tokens, error);
+static bool prepare_chat(Assistant *assistant, const Flags *flags, Slice prompt, Arena *arena,
+                         ReplyRequest *request, Error *error) {
+    const char *system = flag_text(flags, FLAG_SYSTEM);
+    Message messages[] = {{.role = ROLE_SYSTEM, .content = slice_of(system ? system : "")},
+                          {.role = ROLE_USER, .content = prompt}};
+    ChatRequest chat = {.messages = system ? messages : messages + 1,
+                        .message_count = system ? 2 : 1};
+    return chat_prepare(assistant, &chat, arena, request, error);
 }
 
 static void log_usage(const Log *log, ReplyUsage usage, FinishReason finish) {
@@ -124,13 +110,26 @@ static bool print_text(Slice text, Error *error) {
            error_from_errno(error, "cannot write to standard output");
 }
 
+// Thinking goes to standard error, so that a pipe gets only the answer.
+static void print_thinking(const ReplyEvent *event, bool *is_thinking) {
+    if (event->kind == REPLY_REASONING) {
+        fwrite(event->text.bytes, 1, event->text.length, stderr);
+        *is_thinking = true;
+    } else if (*is_thinking && (event->kind != REPLY_TEXT || event->text.length > 0)) {
+        fputs("\n\n", stderr);
+        *is_thinking = false;
+    }
+}
+
 static bool print_reply(Reply *reply, const Log *log, Error *error) {
     terminal_clear_progress();
     bool line_is_open = false;
+    bool is_thinking = false;
     FinishReason finish = FINISH_STOP_TOKEN;
     ReplyEvent event;
     ReplyEventKind kind;
     while ((kind = reply_next(reply, INFINITY, &event, error)) != REPLY_DONE) {
+        print_thinking(&event, &is_thinking);
         if (kind == REPLY_FAILED) {
             fputs(line_is_open ? "\n" : "", stdout);
             fflush(stdout);
@@ -163,13 +162,20 @@ static bool answer(const Invocation *invocation, Assistant *assistant, Slice pro
         }
     }
     TokenList tokens = {.budget = assistant_budget(assistant)};
-    bool ok = encode_prompt(assistant, flags, prompt, &tokens, error);
-    request.prompt = tokens.ids;
-    request.prompt_length = tokens.count;
+    Arena arena = {.budget = tokens.budget};
+    bool ok;
+    if (request.raw) {
+        ok = assistant_encode_text(assistant, prompt, true, &tokens, error);
+        request.prompt = tokens.ids;
+        request.prompt_length = tokens.count;
+    } else {
+        ok = prepare_chat(assistant, flags, prompt, &arena, &request, error);
+    }
     Reply *reply = ok ? reply_start(assistant, &request, error) : NULL;
     token_list_free(&tokens);
     ok = reply && print_reply(reply, &invocation->log, error);
     reply_free(reply);
+    arena_free(&arena);
     return ok;
 }
 

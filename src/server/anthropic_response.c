@@ -91,7 +91,8 @@ static void write_whole_call(JsonWriter *json, Arena *arena, const ReplyCall *ca
     const Json *input = json_parse(arena, call->arguments, (JsonOptions){0}, &error);
     json->out->failed |= !input && error.code == ERROR_MEMORY;
     if (!input && !is_cut_short) {
-        json->out->failed |= !past_call_arguments(&(PastCall){.arguments = &text}, arena, &spoiled, &error);
+        json->out->failed |=
+            !past_call_arguments(&(PastCall){.arguments = &text}, arena, &spoiled, &error);
     }
     write_call_block(json, NULL, call, input ? input : &spoiled);
 }

@@ -149,15 +149,24 @@ class Script:
 
 
 @contextmanager
-def scripted_server(build, model, syntax, *flags, template=None):
-    """Yields a Script with the server's `url` and `log()`. `syntax` is a key of SYNTAXES."""
+def scripted_model(model, syntax, template=None):
+    """Yields a Script, the checkpoint's folder, and the standard input for `apus_scripted`."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "scripted"
         tokenizer = write_model(model, folder, template or TEMPLATES / f"{syntax}.jinja")
         script = Script(SYNTAXES[syntax], tokenizer)
         ours, theirs = socket.socketpair()
         threading.Thread(target=script.run, args=[ours], daemon=True).start()
-        program = build / "tests/apus_scripted"
-        with theirs, start_server(program, folder, *flags, stdin=theirs) as server:
-            script.url, script.log = server.url, server.log
-            yield script
+        with theirs:
+            yield script, folder, theirs
+
+
+@contextmanager
+def scripted_server(build, model, syntax, *flags, template=None):
+    """Yields a Script with the server's `url` and `log()`. `syntax` is a key of SYNTAXES."""
+    with (
+        scripted_model(model, syntax, template) as (script, folder, stdin),
+        start_server(build / "tests/apus_scripted", folder, *flags, stdin=stdin) as server,
+    ):
+        script.url, script.log = server.url, server.log
+        yield script

@@ -1,10 +1,11 @@
 """Tool calls and thinking through the official openai package, with a scripted model."""
 
 import json
+import subprocess
 
 import openai
 import pytest
-from scripted import SYNTAXES, scripted_server
+from scripted import SYNTAXES, scripted_model, scripted_server
 from wire import post
 
 PUBLISHED = {
@@ -325,6 +326,15 @@ def test_thinking_is_closed_for_a_template_that_has_no_switch(build, byte_model,
     with scripted_server(build, byte_model, "json", template=template) as script:
         assert prompt_of(script, [QUESTION]) == "Fix it.<think>\n"
         assert prompt_of(script, [QUESTION], think=False) == "Fix it.<think>\n\n</think>\n\n"
+
+
+@pytest.mark.parametrize("syntax", ["xml", "json"])
+def test_run_keeps_thinking_out_of_its_output(build, byte_model, syntax):
+    with scripted_model(byte_model, syntax) as (script, folder, stdin):
+        script.say(script.syntax.reply("Four.", "Two and two."))
+        words = [build / "tests/apus_scripted", "run", "--model", folder, "2+2?"]
+        done = subprocess.run(words, stdin=stdin, capture_output=True, text=True, check=True)
+    assert done.stdout == "Four.\n" and "Two and two.\n" in done.stderr
 
 
 def rambling(server):
