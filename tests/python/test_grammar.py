@@ -152,7 +152,8 @@ CALL = record(
 
 def xml_notation(arguments):
     return "".join(
-        f"<parameter={key}>\n{value if isinstance(value, str) else json.dumps(value)}\n</parameter>\n"
+        f"<parameter={key}>\n{value if isinstance(value, str) else json.dumps(value)}\n"
+        "</parameter>\n"
         for key, value in arguments.items()
     )
 

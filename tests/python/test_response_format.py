@@ -120,7 +120,7 @@ def test_markers_within_the_answer_are_content(build, byte_model, thinks):
 def test_a_real_model_on_varied_schemas(pytestconfig, apus, smollm2):
     count = pytestconfig.getoption("schemas")
     if not count:
-        pytest.skip("--schemas=220 runs it, for some minutes")
+        pytest.skip("--schemas=250 runs it, for some minutes")
 
     def ask(schema):
         text = f"Write one short example of JSON for this schema: {json.dumps(schema)[:200]}"
