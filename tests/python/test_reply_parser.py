@@ -242,6 +242,17 @@ def test_a_call_in_thinking_counts_only_if_it_ends_the_turn(parse, name):
     assert parse(name, call, in_thought=True, ends_turn=False) == Parsed("", call)
 
 
+@pytest.mark.parametrize("name", ["xml", "json", "gemma"])
+def test_a_call_that_is_shown_as_code_is_not_made(parse, name):
+    made = ("f", {"s": "long " * 40})
+    call = SYNTAXES[name].call(*made)
+    for shown in [f"Use `{call}` for it.", f"So:\n```xml\n{call}\n{call}\n```"]:
+        assert parse(name, shown) == Parsed(shown)
+        assert parse(name, f"{shown}\n{call}\nDone.") == Parsed(f"{shown}\nDone.", "", [made])
+    for before in ["An unclosed ```", "See `a`"]:
+        assert parse(name, f"{before}\n{call}{call}\n") == Parsed(before, "", [made, made])
+
+
 @pytest.mark.parametrize(
     ("syntax", "in_thought", "text", "expected"),
     [

@@ -9,9 +9,7 @@
 typedef enum {
     IN_PROSE,
     IN_CALL,
-    // A call within thinking is real only if the turn ends with it. Until then its pieces are
-    // unconfirmed, and `input` keeps its text.
-    AFTER_CALL_IN_THOUGHT,
+    AFTER_TENTATIVE_CALL,
 } Place;
 
 struct ReplyParser {
@@ -33,6 +31,9 @@ struct ReplyParser {
     bool in_fence;
 
     CallReader call;
+    // A call within thinking or Markdown's code is real only if the turn ends with it. Until then
+    // its pieces are unconfirmed, and `input` keeps its text.
+    bool is_tentative;
     size_t call_start;
     bool is_announced;
     Buffer arguments; // Those that have not been sent.
@@ -76,7 +77,7 @@ static bool must_wait(const ReplyParser *parser, const Cursor *cursor) {
 
 static void send(ReplyParser *parser, PieceKind kind, Slice text) {
     piece_queue_add(&parser->pieces, kind, text);
-    if (kind == PIECE_REASONING || !parser->in_thought) {
+    if (kind == PIECE_REASONING || kind == PIECE_TEXT || !parser->is_tentative) {
         piece_queue_confirm(&parser->pieces);
     }
 }
@@ -123,7 +124,7 @@ static void give_up_calls(ReplyParser *parser, size_t end) {
 static void begin_call(ReplyParser *parser, size_t at) {
     parser->call = (CallReader){.syntax = parser->syntax,
                                 .nestings = parser->nestings,
-                                .must_be_declared = parser->in_thought};
+                                .must_be_declared = parser->is_tentative};
     parser->place = IN_CALL;
     parser->call_start = at;
     parser->at = at;
@@ -176,6 +177,8 @@ static bool step_prose(ReplyParser *parser) {
         return false;
     }
     if (is_call) {
+        parser->is_tentative = parser->in_thought || parser->in_fence || parser->backticks > 0;
+        parser->backticks = 0;
         begin_call(parser, 0);
         return true;
     }
@@ -204,8 +207,8 @@ static void send_arguments(ReplyParser *parser) {
 static void end_call(ReplyParser *parser, PieceKind ending) {
     send_arguments(parser);
     send(parser, ending, slice_of(""));
-    if (parser->in_thought) {
-        parser->place = AFTER_CALL_IN_THOUGHT;
+    if (parser->is_tentative) {
+        parser->place = AFTER_TENTATIVE_CALL;
         return;
     }
     parser->has_answered = true;
@@ -215,7 +218,7 @@ static void end_call(ReplyParser *parser, PieceKind ending) {
 
 static bool can_stream(const ReplyParser *parser) {
     const CallReader *call = &parser->call;
-    return !parser->in_thought && call->name_length > 0 && call->arguments_start > 0 &&
+    return !parser->is_tentative && call->name_length > 0 && call->arguments_start > 0 &&
            !call->is_quoted;
 }
 
@@ -242,7 +245,7 @@ static void fail_call(ReplyParser *parser, bool is_cut_short) {
     give_up_calls(parser, cursor.at);
 }
 
-// A call that thinking only sketches must not swallow the end of the thought, or a real call.
+// A call that is only sketched must not swallow the end of the thought, or a real call.
 static bool leave_sketch(ReplyParser *parser) {
     const char *markers[] = {thought_markers(parser->syntax->thoughts).close,
                              call_markers(parser->syntax->calls).open};
@@ -265,7 +268,7 @@ static bool step_call(ReplyParser *parser) {
     bool ok = call_reader_step(&call, &cursor, &parser->arguments);
     if (must_wait(parser, &cursor)) {
         buffer_truncate(&parser->arguments, written);
-        return parser->in_thought && leave_sketch(parser);
+        return parser->is_tentative && leave_sketch(parser);
     }
     if (!ok || (call.phase == CALL_DONE && !call_reader_finish(&call, &parser->arguments))) {
         buffer_truncate(&parser->arguments, written);
@@ -283,11 +286,11 @@ static bool step_call(ReplyParser *parser) {
     return true;
 }
 
-static bool step_after_call_in_thought(ReplyParser *parser) {
+static bool step_after_tentative_call(ReplyParser *parser) {
     Cursor cursor = cursor_of(parser);
     cursor_skip_space(&cursor);
     bool is_call = sees_call(parser, &cursor);
-    if (!is_call) {
+    if (!is_call && parser->in_thought) {
         cursor_take(&cursor, thought_markers(parser->syntax->thoughts).close);
         cursor_skip_space(&cursor);
     }
@@ -299,6 +302,7 @@ static bool step_after_call_in_thought(ReplyParser *parser) {
         begin_call(parser, cursor.at);
     } else if (is_real) {
         piece_queue_confirm(&parser->pieces);
+        pass_marker(parser);
         resume_prose(parser, cursor.at);
     } else {
         give_up_calls(parser, parser->at);
@@ -309,8 +313,8 @@ static bool step_after_call_in_thought(ReplyParser *parser) {
 static bool advance(ReplyParser *parser, Error *error) {
     static bool (*const steps[])(ReplyParser * parser) = {[IN_PROSE] = step_prose,
                                                           [IN_CALL] = step_call,
-                                                          [AFTER_CALL_IN_THOUGHT] =
-                                                              step_after_call_in_thought};
+                                                          [AFTER_TENTATIVE_CALL] =
+                                                              step_after_tentative_call};
     do {
         if (!buffer_check(&parser->input, error) || !buffer_check(&parser->spaces, error) ||
             !buffer_check(&parser->arguments, error) ||
