@@ -193,6 +193,7 @@ def test_the_schema_gives_xml_its_types(parse, key, text, value):
             "<tool_call><function=f><parameter=s>\na\n<parameter=n>\n1\n</function>\n</tool_call>",
         ),
         ("xml", '<tool_call>{"name": "f", "arguments": {"s": "a", "n": 1}}</tool_call>'),
+        ("json", '<tool_call>{{"name": "f", "arguments": {"s": "a", "n": 1}}}\n</tool_call>'),
         ("json", '<tool_call>{"arguments": {"s": "a", "n": 1}, "name": "f"}</tool_call>'),
         ("json", '<tool_call>{"name": "f", "arguments": {"s": "a", "n": 1}\n</tool_call>'),
         ("json", '<tool_call>{"name": "f", "arguments": {"s": "a", "n": 1}}}\n</tool_call>'),
@@ -205,6 +206,22 @@ def test_the_schema_gives_xml_its_types(parse, key, text, value):
 )
 def test_other_drifts_parse(parse, syntax, text):
     assert parse(syntax, text) == Parsed(calls=[("f", {"s": "a", "n": 1})])
+
+
+@pytest.mark.parametrize("key", ["s", "maybe"])
+def test_a_file_may_quote_a_whole_xml_call(parse, key):
+    example = xml(("t", "a"), ("n", "1"))
+    for text in [example, f"Write:\n{example}\n{example}\n{'and so on ' * 30}\n", xml()]:
+        expected = Parsed(calls=[("f", {key: text, "t": "b"})] * 2)
+        assert parse("xml", xml((key, text), ("t", "b")) * 2) == expected
+    half = example[: example.index("\n</parameter>")]
+    assert parse("xml", xml((key, half))) == Parsed(calls=[("f", {key: half})])
+
+
+@pytest.mark.parametrize("nothing", ["null", '""', "[]"])
+def test_empty_arguments_are_an_empty_object(parse, nothing):
+    text = f'<tool_call>\n{{"name": "f", "arguments": {nothing}}}\n</tool_call>'
+    assert parse("json", text) == Parsed(calls=[("f", {})])
 
 
 def test_a_call_to_an_unknown_tool_reaches_the_client(parse):

@@ -55,7 +55,8 @@ static bool read_opening(CallReader *reader, Cursor *cursor, Buffer *out) {
     }
     if (!cursor_take(cursor, XML_FUNCTION)) {
         reader->phase = CALL_ENVELOPE;
-        return cursor_take(cursor, "{");
+        // Qwen2.5's first templates taught it to double the braces.
+        return (is_marked && cursor_take(cursor, "{{")) || cursor_take(cursor, "{");
     }
     bool ok = set_name(reader, cursor, trim_space(cursor_take_until(cursor, ">\n"))) &&
               cursor_take(cursor, ">");
@@ -79,10 +80,11 @@ static bool read_member(CallReader *reader, Cursor *cursor) {
         return take_quoted_word(cursor, &word) && set_name(reader, cursor, word);
     }
     if ((slice_is(key, "arguments") || slice_is(key, "parameters")) && !reader->arguments_start) {
-        reader->is_quoted = cursor_sees(cursor, "\"");
-        if (cursor_take(cursor, "null")) {
+        if (cursor_take(cursor, "null") || cursor_take(cursor, "\"\"") ||
+            cursor_take(cursor, "[]")) {
             return true;
         }
+        reader->is_quoted = cursor_sees(cursor, "\"");
         begin_arguments(reader, cursor, CALL_VALUE);
         return reader->is_quoted || cursor_sees(cursor, "{");
     }

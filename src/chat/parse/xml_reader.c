@@ -49,15 +49,45 @@ static bool sees_what_follows(const XmlReader *reader, Cursor *cursor) {
     return follows;
 }
 
+static bool sees_end_of_last_call(Cursor *cursor) {
+    size_t start = cursor->at;
+    bool ends = cursor_take(cursor, "</function>\n</tool_call>");
+    if (ends) {
+        cursor_skip_space(cursor);
+        ends = cursor_at_end_of_turn(cursor);
+    }
+    cursor->at = start;
+    return ends;
+}
+
 // One newline on either side of a value belongs to the syntax.
 static bool take_end_of_value(const XmlReader *reader, Cursor *cursor) {
     size_t start = cursor->at;
     bool begins_line = cursor_take(cursor, "\n");
-    if ((begins_line && sees_what_follows(reader, cursor)) || take_closing_tag(cursor)) {
+    if (begins_line && reader->quoting == XML_QUOTES_NOTHING && sees_what_follows(reader, cursor)) {
+        return true;
+    }
+    if (take_closing_tag(cursor) &&
+        (reader->quoting != XML_QUOTES_PARAMETER || sees_end_of_last_call(cursor))) {
         return true;
     }
     cursor->at = start;
     return false;
+}
+
+static Slice take_character(XmlReader *reader, Cursor *cursor) {
+    bool begins_line = cursor->text.bytes[cursor->at - 1] == '\n';
+    if (reader->quoting == XML_QUOTES_PARAMETER) {
+        reader->quoting = cursor_sees(cursor, "</parameter>") ? XML_QUOTES_CALL : reader->quoting;
+    } else if (begins_line && cursor_sees(cursor, "<function=")) {
+        reader->quoting = XML_QUOTES_CALL;
+    } else if (cursor_sees(cursor, "</function>")) {
+        reader->quoting = XML_QUOTES_NOTHING;
+    } else if (begins_line && reader->quoting == XML_QUOTES_CALL &&
+               cursor_sees(cursor, "<parameter=")) {
+        reader->quoting = XML_QUOTES_PARAMETER;
+    }
+    return cursor_take_character(cursor);
 }
 
 // Whether the text opens an array or an object that the schema allows.
@@ -115,9 +145,10 @@ static bool read_undecided(XmlReader *reader, Cursor *cursor, Buffer *out) {
     bool is_nested = text.length > LONGEST_UNDECIDED &&
                      may_be_nested(may_be_string ? text : trim_space(text), reader->types);
     if (text.length <= LONGEST_UNDECIDED || (is_nested && may_be_string)) {
-        return cursor_take_character(cursor).length > 0;
+        return take_character(reader, cursor).length > 0;
     }
     cursor->at = reader->value_start;
+    reader->quoting = XML_QUOTES_NOTHING;
     reader->phase = is_nested ? XML_NESTED : XML_STRING;
     buffer_append_text(out, is_nested ? "" : "\"");
     return true;
@@ -129,7 +160,7 @@ static bool read_string(XmlReader *reader, Cursor *cursor, Buffer *out) {
         reader->phase = XML_BETWEEN;
         return true;
     }
-    Slice character = cursor_take_character(cursor);
+    Slice character = take_character(reader, cursor);
     append_escaped(out, character);
     return character.length > 0;
 }
@@ -155,6 +186,7 @@ static void begin_parameter(XmlReader *reader, Slice key, Cursor *cursor, Buffer
     buffer_append_text(out, reader->phase == XML_STRING ? ":\"" : ":");
     cursor_take(cursor, "\n");
     reader->value_start = cursor->at;
+    reader->quoting = XML_QUOTES_NOTHING;
 }
 
 static bool read_between(XmlReader *reader, Cursor *cursor, Buffer *out) {

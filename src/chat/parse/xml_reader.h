@@ -12,6 +12,13 @@ typedef enum {
     XML_DONE,
 } XmlPhase;
 
+// A value may quote a whole call, whose tags are then its text.
+typedef enum {
+    XML_QUOTES_NOTHING,
+    XML_QUOTES_CALL,
+    XML_QUOTES_PARAMETER,
+} XmlQuoting;
+
 // Start one with the tool's schema, and a ValueReader's nestings. A copy can undo one step.
 typedef struct {
     Schema parameters;
@@ -21,6 +28,7 @@ typedef struct {
     uint64_t given; // A bit for each of the schema's first properties.
     unsigned types; // That the value may have.
     size_t value_start;
+    XmlQuoting quoting;
 } XmlReader;
 
 // As value_reader_step. The cursor's text must keep the whole call.
