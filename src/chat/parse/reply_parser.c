@@ -26,15 +26,15 @@ struct ReplyParser {
     bool has_prose[2]; // Outside thinking, and within it.
     bool trims;        // The spaces after a marker are dropped.
     Buffer spaces;     // Held back, since those before a marker are dropped too.
-    bool begins_line;
     size_t backticks;
+    bool begins_line;
     bool in_fence;
 
     CallReader call;
+    size_t call_start;
     // A call within thinking or Markdown's code is real only if the turn ends with it. Until then
     // its pieces are unconfirmed, and `input` keeps its text.
     bool is_tentative;
-    size_t call_start;
     bool is_announced;
     Buffer arguments; // Those that have not been sent.
     Nesting nestings[VALUE_MAX_DEPTH];
