@@ -226,17 +226,10 @@ struct Attention {
         }
     }
 
-    // Shares are equal, so that they end together, and a whole number of the longest segments. So
-    // the last ones may be empty.
-    MEMBER Range share_of(Range all) const {
-        const CacheView &cache = task.store.cache;
-        uint32_t last = segment_of_tile(cache.window, all.end - 1);
-        uint32_t longest = first_tile_of_segment(cache.window, last + 1) -
-                           first_tile_of_segment(cache.window, last);
-        uint32_t length = ((all.end - all.first - 1) / (gridDim.z * longest) + 1) * longest;
-        uint32_t first = all.first + blockIdx.z * length;
-        return {blockIdx.z == 0 ? first : min(all.end, end_of_segment(cache, first - 1)),
-                min(all.end, end_of_segment(cache, first + length - 1))};
+    // Shares are as even as whole segments allow, so some may be empty.
+    MEMBER uint32_t first_of_share(Range all, uint32_t share) const {
+        uint32_t tile = all.first + (all.end - all.first) * share / gridDim.z;
+        return tile == all.first ? tile : min(all.end, end_of_segment(task.store.cache, tile - 1));
     }
 
     MEMBER void run() {
@@ -247,7 +240,7 @@ struct Attention {
         uint32_t first_segment = segment_of_tile(cache.window, tiles.first);
         bool split = FEW && gridDim.z > 1;
         if (split) {
-            tiles = share_of(tiles);
+            tiles = {first_of_share(tiles, blockIdx.z), first_of_share(tiles, blockIdx.z + 1)};
         }
         if (tiles.first == tiles.end) {
             await_inputs();
