@@ -97,3 +97,11 @@ void custom_input_end(CustomInput *input, Arena *arena, Buffer *text) {
     buffer_free(&input->arguments);
     input->next = 0;
 }
+
+const Json *custom_tool_parameters(Arena *arena, Error *error) {
+    static const char schema[] =
+        "{\"type\":\"object\",\"properties\":{\"" CUSTOM_TOOL_PARAMETER "\":{\"type\":\"string\","
+        "\"description\":\"The whole free-form input\"}},\"required\":[\"" CUSTOM_TOOL_PARAMETER
+        "\"]}";
+    return json_parse(arena, slice_of(schema), (JsonOptions){0}, error);
+}

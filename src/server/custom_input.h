@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/buffer.h"
+#include "base/json.h"
 
 // Start one as `CustomInput input = {.arguments.budget = budget}`, and free `arguments`.
 typedef struct {
@@ -15,3 +16,6 @@ typedef struct {
 void custom_input_add(CustomInput *input, Slice arguments, Buffer *text);
 // Afterwards `input` is ready for another call.
 void custom_input_end(CustomInput *input, Arena *arena, Buffer *text);
+
+// The schema of the function that stands for a custom tool.
+const Json *custom_tool_parameters(Arena *arena, Error *error);

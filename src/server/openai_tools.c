@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "chat/syntax.h"
+#include "server/custom_input.h"
 
 static bool check_count(const Field *list) {
     size_t count = field_count(list);
@@ -9,9 +10,13 @@ static bool check_count(const Field *list) {
            field_invalid(list, "has %zu tools, and the limit is %d", count, CHAT_MAX_TOOLS);
 }
 
+static bool is_custom(const Field *holder) {
+    return json_is_text(json_get(holder->value, "type"), "custom");
+}
+
 // Some clients write its members into the holder itself, as the Responses API has them.
 static Field function_of(const Field *holder) {
-    Field function = field_get(holder, "function");
+    Field function = field_get(holder, is_custom(holder) ? "custom" : "function");
     return !function.value && json_get(holder->value, "name") ? *holder : function;
 }
 
@@ -26,10 +31,7 @@ static bool read_name(const Field *holder, Slice *out) {
     return out->length > 0 || field_invalid(&name, "must not be empty");
 }
 
-static bool read_tool(const Field *item, Tool *tool) {
-    if (json_is_text(json_get(item->value, "type"), "custom")) {
-        return field_unsupported(item, "is a custom tool, which only /v1/responses supports");
-    }
+static bool read_tool(const Field *item, Arena *arena, Tool *tool) {
     Field function = function_of(item);
     Field description = field_get(&function, "description");
     Field parameters = field_get(&function, "parameters");
@@ -38,6 +40,10 @@ static bool read_tool(const Field *item, Tool *tool) {
         return false;
     }
     tool->description = description.value ? description.value->text : slice_of("");
+    if (is_custom(item)) {
+        tool->parameters = custom_tool_parameters(arena, &item->failure->error);
+        return tool->parameters != NULL;
+    }
     tool->parameters = parameters.value;
     tool->declared = function.value == item->value ? NULL : item->value;
     return field_read_bool(&function, "strict", &tool->strict);
@@ -127,7 +133,7 @@ bool openai_read_tools(const Field *body, Arena *arena, ChatRequest *chat) {
     chat->single_call = !is_parallel;
     for (size_t i = 0; i < count; i++) {
         Field item = field_item(&list, i);
-        if (!is_hosted(item.value) && !read_tool(&item, &tools[chat->tool_count++])) {
+        if (!is_hosted(item.value) && !read_tool(&item, arena, &tools[chat->tool_count++])) {
             return false;
         }
     }

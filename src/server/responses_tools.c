@@ -1,10 +1,7 @@
 #include "server/responses_tools.h"
 
 #include "base/checked.h"
-
-static const char custom_tool_schema[] =
-    "{\"type\":\"object\",\"properties\":{\"" CUSTOM_TOOL_PARAMETER "\":{\"type\":\"string\","
-    "\"description\":\"The whole free-form input\"}},\"required\":[\"" CUSTOM_TOOL_PARAMETER "\"]}";
+#include "server/custom_input.h"
 
 static const DeclaredTool *find(const Toolset *tools, Slice group, Slice name) {
     for (size_t i = 0; i < tools->count; i++) {
@@ -96,7 +93,7 @@ static bool read_custom_format(const Field *field, Arena *arena, Tool *function)
     Error *error = &field->failure->error;
     Field format = field_get(field, "format");
     Slice grammar = {0};
-    function->parameters = json_parse(arena, slice_of(custom_tool_schema), (JsonOptions){0}, error);
+    function->parameters = custom_tool_parameters(arena, error);
     return function->parameters && field_allow(&format, JSON_OBJECT) &&
            field_read_text(&format, "definition", &grammar) &&
            extend(arena, &function->description, "\n\nThe input follows this grammar:\n", grammar,

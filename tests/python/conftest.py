@@ -52,6 +52,12 @@ def unsanitized(is_sanitized):
         pytest.skip("a sanitizer's own memory is in no plan")
 
 
+@pytest.fixture(autouse=True)
+def skip_plain_only(request, is_sanitized):
+    if is_sanitized and request.node.get_closest_marker("plain_only"):
+        pytest.skip("it runs in the plain build")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def visible_cards():
     """Hides the cards, so that `auto` means the CPU, and gives the setting that it replaced."""

@@ -52,6 +52,7 @@ def errors_of(apus, case, folder, kv_bits):
 
 
 @cases(["qwen3-moe", "mlx-gemma-moe-4-64", "mlx-qwen3.5-moe-4-64"], CASES)
+@pytest.mark.plain_only
 def test_tiny_models(gpu_apus, name, tmp_path):
     """F32 weights are multiplied in F32. With others, Apus errs no more than the oracle does when
     it rounds both operands to BF16, within the margins that test_tiny_models.py explains.
@@ -70,6 +71,7 @@ def test_tiny_models(gpu_apus, name, tmp_path):
 
 
 @cases(["mlx-qwen3-mixed", "mlx-gemma-e2b-4-32"], ROUNDED_DENSE)
+@pytest.mark.plain_only
 def test_16_bit_keys_and_values_add_little(gpu_apus, name, tmp_path):
     """F16 rounds eight times as finely as BF16. The oracle leaves that out, so it would choose
     other experts for some tokens, and only dense models can be compared.

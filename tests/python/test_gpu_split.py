@@ -28,6 +28,7 @@ ONE_TOKEN = ("--raw", "--max-tokens", 1, "a")
         ("mlx-qwen3-moe", ("--gpu-spill", 99)),
     ],
 )
+@pytest.mark.plain_only
 def test_splits_against_the_oracle(gpu_apus, name, flags, tmp_path):
     """The weights are float32, for which the GPU rounds no activation."""
     case = suited_to(gpu_apus, BY_NAME[name])

@@ -65,6 +65,7 @@ def tiny(apus, tmp_path_factory):
     ("bits", "bound", "perplexity"),
     [(None, 2e-4, 19.5824), (8, 0.004, 19.6446), (4, 0.008, 26.0251)],
 )
+@pytest.mark.plain_only
 def test_smollm2_stays_near_float32(apus, smollm2, tmp_path, bits, bound, perplexity):
     score = score_against_oracle(apus, smollm2, bits, tmp_path)
     assert score["reference_perplexity"] == pytest.approx(perplexity, abs=1e-3)

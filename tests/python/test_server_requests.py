@@ -183,7 +183,7 @@ BAD = [
     (CHAT, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
     (CHAT, {"reasoning_effort": 1}, "reasoning_effort"),
-    (CHAT, {"tools": [{"type": "custom", "custom": {"name": "patch"}}]}, "tools[0]"),
+    (CHAT, {"tools": [{"type": "custom", "custom": {}}]}, "tools[0].custom.name"),
     (CHAT, {"thinking": {"budget_tokens": -2}}, "thinking.budget_tokens"),
     (CHAT, {"tool_choice": "always"}, "tool_choice"),
     (CHAT, {"tools": TOOLS * 4097}, "tools"),

@@ -65,6 +65,7 @@ VOCABULARIES = {
 
 
 @pytest.mark.parametrize("name", VOCABULARIES)
+@pytest.mark.plain_only
 def test_real_vocabulary(build, tmp_path, vocabs, name):
     path = vocabs / f"ggml-vocab-{name}.gguf"
     document = rebuild(path, *VOCABULARIES[name])

@@ -142,6 +142,7 @@ def test_one_of_a_hundred_tools_is_forced(server):
     ]
 
 
+@pytest.mark.plain_only
 def test_a_real_model_without_tools_makes_a_forced_call_and_stops(apus, smollm2):
     messages = [{"role": "user", "content": "Paint it red."}]
     body = {"messages": messages, "tools": [paint()], "tool_choice": "required", "temperature": 0}
@@ -150,3 +151,10 @@ def test_a_real_model_without_tools_makes_a_forced_call_and_stops(apus, smollm2)
     (call,) = choice["message"]["tool_calls"]
     assert choice["finish_reason"] == "tool_calls"
     assert_paints([(call["function"]["name"], json.loads(call["function"]["arguments"]))])
+
+
+def test_a_custom_tool_is_a_function_of_one_string(server):
+    patch = {"type": "custom", "custom": {"name": "patch"}}
+    call = ("patch", {"input": "*** Begin"})
+    reply = server.syntax.reply(calls=[call])
+    assert ask(server, reply, [patch], tool_choice=patch)[2] == [call]
