@@ -8,6 +8,7 @@ cores=$(nproc)
 cmake --build "$folder" --parallel "$cores"
 ctest --test-dir "$folder" --parallel "$cores" --output-on-failure --no-tests=error
 # A file's tests stay in one worker, so that its servers and checkpoints are made once.
-# Each worker has one core, which numpy's threads would only fight over.
+# Workers often wait for a server, so there is one more than there are cores. numpy's threads would
+# only fight over those.
 OPENBLAS_NUM_THREADS=1 \
-    build/venv/bin/pytest -q -n "$cores" --maxprocesses 8 --dist loadfile --build="$folder" "$@"
+    build/venv/bin/pytest -q -n $((cores + 1)) --maxprocesses 8 --dist loadfile --build="$folder" "$@"
