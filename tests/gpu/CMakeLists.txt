@@ -84,3 +84,6 @@ foreach(source IN LISTS bench_sources)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE gpu_support)
 endforeach()
+
+# The longest starts first, or it would end alone.
+set_tests_properties(test_split_models_emulated PROPERTIES COST 1000)

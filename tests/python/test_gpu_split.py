@@ -41,6 +41,7 @@ def bench(apus, model, *flags):
     return json.loads(result.stdout), result.stderr
 
 
+@pytest.mark.plain_only
 def test_bench_reports_the_card_and_the_log_repeats_it(gpu_apus, byte_model):
     flags = ("--gpu-mem-limit", 1000, "--streams", 3)
     report, log = bench(gpu_apus, byte_model, *flags, "--gpu-layers", 1)

@@ -241,6 +241,7 @@ def test_a_streaming_server_keeps_to_its_plan(apus, experts):
         assert samples["swiftlm_ssd_throughput_mbps"] > 0 < samples["swiftlm_ssd_chunk_latency_ms"]
 
 
+@pytest.mark.plain_only
 def test_streaming_changes_no_logit(apus, experts):
     def bench(*flags):
         sizes = ("--prompt-tokens", 100, "--decode-tokens", 10, "--repeat", 1, "--ctx-size", 128)

@@ -137,6 +137,7 @@ def test_unsuitable_texts_are_refused(apus, tiny, tmp_path, text, message):
     assert message in result.stderr.splitlines()[-1]
 
 
+@pytest.mark.plain_only
 def test_the_logit_hash_follows_the_model_and_not_the_schedule(apus, tiny):
     def bench(model, *flags):
         sizes = ("--prompt-tokens", 70, "--decode-tokens", 5, "--repeat", 2, "--mem-limit", 32)

@@ -133,6 +133,7 @@ def test_an_unenforceable_schema_is_refused_only_if_it_is_strict(server):
 
 
 @pytest.mark.parametrize("server", ["gemma"], indirect=True)
+@pytest.mark.plain_only
 def test_one_of_a_hundred_tools_is_forced(server):
     properties = {f"key{number}": {"type": "string", "maxLength": 524288} for number in range(2)}
     tools = [tool(f"tool{number}", **properties) for number in range(100)]
