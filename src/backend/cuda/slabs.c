@@ -24,7 +24,8 @@ static size_t block_size_for(size_t size) {
 // The fewest that make a slab worth asking for, and that nearly fill its granules.
 static size_t blocks_in_slab(size_t block_size) {
     size_t most = size_min(size_max(MOST_SHARED_SIZE / block_size, 1), MOST_BLOCKS);
-    for (size_t count = size_div_up(LEAST_SHARED_SIZE, block_size); count < most; count++) {
+    size_t fewest = size_div_up(LEAST_SHARED_SIZE, block_size);
+    for (size_t count = size_max(fewest, 1); count < most; count++) {
         size_t size = size_round_up(count * block_size, GRANULE);
         if (size - count * block_size <= size / WASTED_SHARE) {
             return count;
