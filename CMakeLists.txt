@@ -33,7 +33,8 @@ add_compile_definitions(_GNU_SOURCE APUS_VERSION="${PROJECT_VERSION}")
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET
-                  libpcre2-8 libutf8proc libcurl libcrypto libxxhash)
+                  libpcre2-8 libutf8proc libcurl libcrypto libxxhash
+                  libjpeg libpng libwebp libwebpdemux sndfile soxr)
 pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
