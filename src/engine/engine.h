@@ -50,6 +50,13 @@ typedef struct {
     uint64_t pauses;
 } EngineStats;
 
+// An image or a clip in a prompt. A tower's outputs stand in for the item's `token_count` tokens
+// from `start` on, which are its placeholders.
+typedef struct {
+    size_t start;
+    MediaItem item; // Opened with the settings in the model's information.
+} PromptMedia;
+
 // engine_submit copies all of it.
 typedef struct {
     const int32_t *prompt;
@@ -71,6 +78,10 @@ typedef struct {
     const size_t *boundaries;
     size_t boundary_count;
     size_t question_end; // The one of them that ends the user's latest message, or 0.
+    // In the order of the prompt. engine_submit copies their files, and takes over what media_load
+    // has decoded. An item that is not loaded is decoded if a tower must read it.
+    PromptMedia *media;
+    size_t media_count;
 } JobRequest;
 
 typedef enum {

@@ -52,6 +52,9 @@ static bool declare(Model *model, const Json *config, Error *error) {
                               .vocabulary = network->vocabulary,
                               .layers = network->layer_count,
                               .max_rows = options->prefill_size ? options->prefill_size : rows};
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        model->info.why_absent[kind] = "the checkpoint has no tower for it";
+    }
     model->info.rewinds =
         network->states[STATE_WINDOW].layers + network->states[STATE_RECURRENT].layers == 0;
     return true;

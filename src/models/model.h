@@ -7,6 +7,7 @@
 #include "base/budget.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "media/media.h"
 
 // The prefill sizes that the plan gives a model when memory allows.
 #define MODEL_PREFILL_SIZE 512
@@ -54,6 +55,10 @@ typedef struct {
     // All that the bits of logits and state depend on, beside the checkpoint and the KV format.
     char placement[160];
     bool rewinds; // It has neither windows nor recurrent state, so a sequence can always go back.
+    // How it takes images and clips. NULL if it takes none; `why_absent` then has the reason.
+    const ImageSettings *image;
+    const AudioSettings *audio;
+    const char *why_absent[MEDIA_KIND_COUNT];
 } ModelInfo;
 
 typedef struct Model Model;
