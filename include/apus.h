@@ -54,7 +54,7 @@ typedef struct {
     size_t context_length;          // The trained one, or as much of it as suits the memory.
     size_t threads;                 // One a physical core.
     size_t prefill_size;            // The most tokens in one step: what suits the device.
-    size_t kv_bits;                 // 16, or 32.
+    size_t kv_bits;                 // 16; or 32, or compressed to 8 or 4.
     const char *isa;                // The best instruction set that the processor has.
     const char *chat_template_file; // The checkpoint's own template.
     ApusLogCallback log;            // Nothing is logged.
@@ -67,6 +67,7 @@ typedef struct {
     size_t cache_memory;        // Bytes for cached prompts: what the limit leaves. 1 caches none.
     const char *cache_dir;      // A folder that also keeps them on disk: none.
     uint64_t cache_size;        // The most bytes there: 16 GiB.
+    size_t turbo_kv;            // 1 compresses keys to 8 bits and values to 4.
 } ApusModelOptions;
 
 // `name` is a folder, or a Hugging Face id, which is downloaded unless it is cached.
@@ -103,6 +104,8 @@ void apus_request_free(ApusRequest *request);
 ApusStatus apus_request_set(ApusRequest *request, const char *name, double value);
 // Without a seed, each run draws its own.
 ApusStatus apus_request_set_seed(ApusRequest *request, uint64_t seed);
+// 8 or 4 compresses this request's keys and values to so many bits. 0 is the model's own format.
+ApusStatus apus_request_set_kv_bits(ApusRequest *request, size_t bits);
 // Text that ends the reply and is left out of it.
 ApusStatus apus_request_add_stop(ApusRequest *request, const char *text);
 // -INFINITY rules the token out.

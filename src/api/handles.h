@@ -14,6 +14,7 @@ struct ApusRequest {
     Assistant *assistant;
     Arena arena; // The strings and trees that the rest points to.
     Settings settings;
+    size_t kv_bits;
     Buffer stops;    // Slice records.
     Buffer biases;   // LogitBias records.
     Buffer messages; // Json records.

@@ -49,6 +49,7 @@ static bool open_assistant(ApusModel *model, const char *name, const ApusModelOp
         .model = {.isa = options.isa,
                   .threads = options.threads,
                   .kv_bits = options.kv_bits,
+                  .turbo_kv = options.turbo_kv != 0,
                   .prefill_size = options.prefill_size,
                   .context = options.context_length,
                   .stream_experts = options.stream_experts != 0,

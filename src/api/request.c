@@ -59,6 +59,17 @@ ApusStatus apus_request_set_seed(ApusRequest *request, uint64_t seed) {
     return APUS_OK;
 }
 
+ApusStatus apus_request_set_kv_bits(ApusRequest *request, size_t bits) {
+    if (!request) {
+        return STATUS_NULL("request");
+    }
+    if (bits != 0 && bits != 4 && bits != 8) {
+        return status_printf(APUS_ERROR_INVALID, "kv_bits must be 4, 8 or 0, not %zu", bits);
+    }
+    request->kv_bits = bits;
+    return APUS_OK;
+}
+
 // A refused record leaves the list as it was, so the caller can try again.
 static bool add_record(Buffer *list, const void *record, size_t size, Error *error) {
     buffer_append(list, record, size);

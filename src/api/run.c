@@ -65,6 +65,7 @@ static bool run(ApusRequest *request, const int32_t *prompt, size_t count, bool 
                           .prompt_length = count,
                           .raw = raw,
                           .settings = request->settings,
+                          .kv_bits = request->kv_bits,
                           .biases = (const LogitBias *)request->biases.bytes,
                           .bias_count = request->biases.length / sizeof(LogitBias),
                           .stops = (const Slice *)request->stops.bytes,

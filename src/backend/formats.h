@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "backend/encoding.h"
+#include "backend/kv_coding.h"
 #include "base/scalar.h"
 
 typedef struct {
@@ -104,7 +105,8 @@ static inline size_t stored_bias_bytes(const Matrix *matrix) {
 #define KV_MAX_HEAD_SIZE 512
 
 typedef struct {
-    ScalarType scalar; // SCALAR_F16 or SCALAR_F32.
+    ScalarType scalar; // SCALAR_F16 or SCALAR_F32. It counts only for KV_PLAIN.
     size_t heads;
     size_t head_size;
+    KvCoding coding;
 } KvFormat;

@@ -22,6 +22,7 @@ typedef struct {
     uint32_t position;     // For the rotary embedding.
     uint32_t slot;         // Its place in its sequence's cache.
     uint32_t last_visible; // The last slot that it attends to. Never falls within a sequence.
+    KvCoding coding;       // Of its sequence's STATE_FULL.
     void *const *pages[STATE_KINDS];
 } Row;
 
@@ -92,6 +93,12 @@ typedef struct {
     KvFormat format;
     size_t page_offset; // Where this layer starts in every page.
 } KvAccess;
+
+// Sequences of several codings may share a step. An operation on the cache leaves alone the rows of
+// the other codings, and is called once for each.
+static inline bool kv_takes_row(const KvAccess *cache, size_t row) {
+    return cache->kind != STATE_FULL || cache->rows[row].coding == cache->format.coding;
+}
 
 // [rows][heads][head size], before the norm and any rotation.
 typedef struct {

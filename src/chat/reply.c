@@ -36,6 +36,7 @@ static Job *submit(Assistant *assistant, const ReplyRequest *request, Error *err
         .prompt_length = request->prompt_length,
         .max_tokens = settings_max_tokens(&settings),
         .choices = size_max(request->choices, 1),
+        .kv_bits = request->kv_bits,
         .sampling = settings_sampling(&settings),
         .constraint = request->constraint,
         .logprobs = request->logprobs,

@@ -21,6 +21,7 @@ typedef struct {
     const Slice *stops; // Text that ends a choice and is left out of it. Empty ones are ignored.
     size_t stop_count;
     const ReplySyntax *syntax; // Borrowed. NULL leaves thinking and calls as text.
+    size_t kv_bits;            // As in JobRequest.
     bool ignore_eos;
     bool logprobs;
     size_t top_logprobs;   // At most ENGINE_MAX_TOP_LOGPROBS.

@@ -119,15 +119,17 @@ bool command_bench(const Invocation *invocation, Error *error) {
         return false;
     }
     ModelOptions model_options = model_flags_options(flags);
-    model_options.known_tokens =
-        flag_integer(flags, FLAG_PROMPT_TOKENS) + flag_integer(flags, FLAG_DECODE_TOKENS);
+    model_options.known_tokens = flag_integer(flags, FLAG_DEPTH) +
+                                 flag_integer(flags, FLAG_PROMPT_TOKENS) +
+                                 flag_integer(flags, FLAG_DECODE_TOKENS);
     model_options.known_sequences = flag_integer(flags, FLAG_STREAMS);
     Model *model =
         model_load(invocation->budget, folder.text, &model_options, &invocation->log, error);
     if (!model) {
         return false;
     }
-    BenchmarkOptions options = {.prompt_tokens = flag_integer(flags, FLAG_PROMPT_TOKENS),
+    BenchmarkOptions options = {.depth = flag_integer(flags, FLAG_DEPTH),
+                                .prompt_tokens = flag_integer(flags, FLAG_PROMPT_TOKENS),
                                 .decode_tokens = flag_integer(flags, FLAG_DECODE_TOKENS),
                                 .streams = flag_integer(flags, FLAG_STREAMS),
                                 .repeats = flag_integer(flags, FLAG_REPEAT)};

@@ -60,6 +60,7 @@ ModelOptions model_flags_options(const Flags *flags) {
         .isa = flag_text(flags, FLAG_ISA),
         .threads = flag_integer(flags, FLAG_THREADS),
         .kv_bits = flag_integer(flags, FLAG_KV_BITS),
+        .turbo_kv = flag_given(flags, FLAG_TURBO_KV),
         .prefill_size = flag_integer(flags, FLAG_PREFILL_SIZE),
         .context = flag_integer(flags, FLAG_CTX_SIZE),
         .stream_experts = flag_given(flags, FLAG_STREAM_EXPERTS),

@@ -83,6 +83,7 @@ static bool print_json(const Invocation *invocation, const Forecast *forecast, E
     write_size(&writer, "largest_context", forecast->largest_context);
     write_size(&writer, "trained_context", forecast->trained_context);
     write_size(&writer, "prefill_size", plan->layout.prefill_size);
+    json_write_text(&writer, "kv_format", forecast->kv_format);
     write_memory(&writer, plan);
     if (has_gpu(plan)) {
         write_gpu(&writer, forecast);
@@ -147,6 +148,7 @@ static void print_text(const Forecast *forecast, bool has_optional_cache) {
     printf("%-17s %zu tokens; %zu would fit, of the model's %zu\n", "context", plan->layout.context,
            forecast->largest_context, forecast->trained_context);
     printf("%-17s %zu\n", "prefill size", plan->layout.prefill_size);
+    printf("%-17s %s\n", "KV format", forecast->kv_format);
     if (has_gpu(plan)) {
         print_gpu(&plan->gpu);
     }

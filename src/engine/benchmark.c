@@ -7,9 +7,13 @@
 #include "base/system.h"
 #include "engine/logit_hash.h"
 #include "engine/picker.h"
+#include "models/saved_state.h"
 
 #define TOKEN_SEED 1
 #define WARM_UP_DECODE_TOKENS 2
+// Repeated, it is a small number in every format of state.
+#define MADE_UP_BYTE 0x2C
+#define MADE_UP_PIECE (64 * KIB)
 
 typedef struct {
     Model *model;
@@ -81,11 +85,12 @@ static bool time_prefill(Run *run, size_t stream, size_t count, Timing *timing, 
     size_t size = model_info(run->model)->max_rows;
     for (size_t past = 0; past < count; past += size) {
         Span span = next_span(run, stream, size_min(size, count - past), past + size >= count);
+        size_t before = sequence_length(span.sequence);
         run->spans[0] = span;
         if (!time_step(run, 1, timing, error)) {
             return false;
         }
-        model_add_work(run->model, past, span.count, span.outputs, &timing->work);
+        model_add_work(run->model, before, span.count, span.outputs, &timing->work);
     }
     return true;
 }
@@ -114,6 +119,29 @@ static void empty_sequences(Run *run) {
     }
 }
 
+static bool make_up_part(Sequence *sequence, size_t part, size_t size, Error *error) {
+    uint8_t bytes[MADE_UP_PIECE];
+    memset(bytes, MADE_UP_BYTE, sizeof bytes);
+    bool ok = true;
+    for (size_t offset = 0; ok && offset < size; offset += sizeof bytes) {
+        SavedPiece piece = {part, offset, size_min(size - offset, sizeof bytes), bytes};
+        ok = saved_copy_in(sequence, piece, error);
+    }
+    return ok;
+}
+
+// Every page is written, since memory that was never touched is read too fast.
+static bool make_up_state(const Model *model, Sequence *sequence, size_t depth, Error *error) {
+    size_t pages = depth / SAVED_PAGE_TOKENS;
+    bool ok = sequence_skip_to(sequence, depth, error);
+    for (size_t i = 0; ok && i <= pages; i++) {
+        size_t part = i < pages ? i : SAVED_TAIL;
+        size_t size = saved_part_size(model, sequence_coding(sequence), depth, part);
+        ok = make_up_part(sequence, part, size, error);
+    }
+    return ok;
+}
+
 static bool time_run(Run *run, BenchmarkOptions options, Timing *prefill, Timing *decode,
                      Error *error) {
     empty_sequences(run);
@@ -122,7 +150,8 @@ static bool time_run(Run *run, BenchmarkOptions options, Timing *prefill, Timing
     *decode = (Timing){0};
     bool ok = true;
     for (size_t stream = 0; ok && stream < run->streams; stream++) {
-        ok = time_prefill(run, stream, options.prompt_tokens, prefill, error);
+        ok = make_up_state(run->model, run->sequences[stream], options.depth, error) &&
+             time_prefill(run, stream, options.prompt_tokens, prefill, error);
     }
     for (size_t i = 0; ok && i < options.decode_tokens; i++) {
         ok = time_decode(run, decode, error);
@@ -207,11 +236,12 @@ static bool prepare_streams(Run *run, Arena *arena, Error *error) {
 bool benchmark_run(Budget *budget, Model *model, BenchmarkOptions options, BenchmarkResult *result,
                    Error *error) {
     const ModelInfo *info = model_info(model);
-    size_t length = size_add(options.prompt_tokens, options.decode_tokens);
+    size_t before = size_add(options.depth, options.prompt_tokens);
+    size_t length = size_add(before, options.decode_tokens);
     if (length > info->context) {
         return error_set(error, ERROR_CONTEXT_FULL,
                          "%zu prompt tokens and %zu decoded ones do not fit the context of %zu",
-                         options.prompt_tokens, options.decode_tokens, info->context);
+                         before, options.decode_tokens, info->context);
     }
     Arena arena = {.budget = budget};
     Timing *timings = arena_alloc(&arena, 2 * options.repeats * sizeof *timings, error);

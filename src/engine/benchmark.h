@@ -4,6 +4,7 @@
 #include "models/work.h"
 
 typedef struct {
+    size_t depth;         // Tokens of made-up state that come before the prompt.
     size_t prompt_tokens; // At least 1.
     size_t decode_tokens; // They follow the prompt, one a step.
     size_t streams;       // At least 1. Each has so many tokens, and they decode in shared steps.

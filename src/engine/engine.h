@@ -63,6 +63,7 @@ typedef struct {
     size_t prompt_length; // At least 1.
     size_t max_tokens;    // For each choice. Clamped to the room left. 0 only reads the prompt.
     size_t choices;       // At least 1. They share the prompt's work.
+    size_t kv_bits;       // 8 or 4, or 0 for the model's own format.
     Sampling sampling;
     const ConstraintSource *constraint; // Or NULL.
     const int32_t *stop_tokens;

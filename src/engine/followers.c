@@ -20,7 +20,8 @@ static size_t common_length(const Job *follower, const Job *leader) {
     const int32_t *theirs = leader->request.prompt;
     size_t end = size_min(follower->choices[0].next_output, leader->request.prompt_length);
     size_t least = follower->compared + SNAPSHOT_LEAST_GAIN;
-    if (least > end || tokens_agree_until(ours, theirs, follower->compared, least) < least) {
+    if (follower->coding != leader->coding || least > end ||
+        tokens_agree_until(ours, theirs, follower->compared, least) < least) {
         return 0;
     }
     size_t length = tokens_agree_until(ours, theirs, 0, end);

@@ -21,17 +21,27 @@ bool engine_check_bias(const ModelInfo *model, LogitBias bias, Error *error) {
     return check_token("logit_bias", bias.token, model, error);
 }
 
+static KvCoding coding_of(const JobRequest *request, const ModelInfo *model) {
+    return kv_coding_of_bits(request->kv_bits, model->kv_coding);
+}
+
+static size_t context_of(const JobRequest *request, const ModelInfo *model) {
+    return model->coded_contexts[coding_of(request, model)];
+}
+
 static bool check_prompt(const JobRequest *request, const ModelInfo *model, Error *error) {
     if (request->prompt_length == 0) {
         return error_set(error, ERROR_INVALID, "prompt is empty");
     }
-    if (size_add(request->prompt_length, request->max_tokens > 0) > model->context) {
+    size_t context = context_of(request, model);
+    if (size_add(request->prompt_length, request->max_tokens > 0) > context) {
         // Agents match these words, and read the counts from them.
         return error_set(error, ERROR_CONTEXT_FULL,
                          "prompt is too long: %zu tokens > %zu; the maximum context length is "
-                         "%zu tokens, for prompt and reply together",
-                         request->prompt_length, model->context - (request->max_tokens > 0),
-                         model->context);
+                         "%zu tokens, for prompt and reply together%s",
+                         request->prompt_length,
+                         context - size_min(context, request->max_tokens > 0), context,
+                         context < model->context ? ", with this kv_bits" : "");
     }
     for (size_t i = 0; i < request->prompt_length; i++) {
         if (!check_token("prompt", request->prompt[i], model, error)) {
@@ -45,6 +55,9 @@ static bool check_request(const JobRequest *request, const ModelInfo *model, Err
     if (request->choices < 1 || request->choices > ENGINE_MAX_CHOICES) {
         return error_set(error, ERROR_INVALID, "n must be from 1 to %d, not %zu",
                          ENGINE_MAX_CHOICES, request->choices);
+    }
+    if (request->kv_bits != 0 && request->kv_bits != 4 && request->kv_bits != 8) {
+        return error_set(error, ERROR_INVALID, "kv_bits must be 4 or 8, not %zu", request->kv_bits);
     }
     if (request->top_logprobs > ENGINE_MAX_TOP_LOGPROBS) {
         return error_set(error, ERROR_INVALID, "top_logprobs must be from 0 to %d, not %zu",
@@ -87,8 +100,10 @@ Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *reques
     job->request.boundaries = copy_array(&next, request->boundaries, boundaries_size);
     job->request.prompt = copy_array(&next, request->prompt, prompt_size);
     job->request.stop_tokens = copy_array(&next, request->stop_tokens, stops_size);
-    job->request.max_tokens =
-        size_min(request->max_tokens, model->context - request->prompt_length);
+    size_t context = context_of(request, model);
+    job->request.max_tokens = size_min(request->max_tokens, context - request->prompt_length);
+    job->coding = coding_of(request, model);
+    job->longest = (request->prompt_length + job->request.max_tokens) * model->context / context;
     job->request.sampling.biases = NULL;
     job->request.sampling.bias_count = 0;
     job->request.constraint = NULL;

@@ -35,6 +35,9 @@ typedef struct Choice {
 
 struct Job {
     JobRequest request; // Points into the job, but for the biases, which the penalties hold.
+    KvCoding coding;
+    // The most that one of its sequences may reach, as tokens of the model's own coding.
+    size_t longest;
     atomic_int references;
     atomic_size_t open_choices;
     EventQueue events;
@@ -77,9 +80,8 @@ static inline bool job_has_begun(const Job *job) {
     return atomic_load(&job->began) != 0;
 }
 
-// The most tokens that one of its sequences may reach.
 static inline size_t job_longest(const Job *job) {
-    return job->request.prompt_length + job->request.max_tokens;
+    return job->longest;
 }
 
 // Of the prompt and the reply together.

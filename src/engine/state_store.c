@@ -189,8 +189,9 @@ void state_store_fail_job(StateStore *store, Job *job, const Error *failure) {
 
 // A row that must give logits is computed, whatever is cached.
 static CacheMatch find(StateStore *store, const Choice *choice, const int32_t *tokens) {
-    return store->memory && tokens ? prompt_cache_find(store->memory, tokens, choice->next_output)
-                                   : (CacheMatch){0};
+    return store->memory && tokens
+               ? prompt_cache_find(store->memory, choice->job->coding, tokens, choice->next_output)
+               : (CacheMatch){0};
 }
 
 size_t state_store_peek(StateStore *store, const Job *job) {
@@ -199,7 +200,7 @@ size_t state_store_peek(StateStore *store, const Job *job) {
 
 size_t state_store_peek_disk(StateStore *store, const Job *job) {
     size_t usable = job->choices[0].next_output;
-    return store->disk ? disk_cache_find(store->disk, job->request.prompt, usable) : 0;
+    return store->disk ? disk_cache_find(store->disk, job->coding, job->request.prompt, usable) : 0;
 }
 
 static bool start_from_memory(StateStore *store, Choice *choice, const int32_t *tokens,
@@ -207,8 +208,9 @@ static bool start_from_memory(StateStore *store, Choice *choice, const int32_t *
     CacheMatch match;
     do {
         match = find(store, choice, tokens);
-        choice->sequence = match.sequence ? sequence_fork(match.sequence, error)
-                                          : sequence_create(store->model, error);
+        choice->sequence = match.sequence
+                               ? sequence_fork(match.sequence, error)
+                               : sequence_create_coded(store->model, choice->job->coding, error);
     } while (!choice->sequence && evict_after(store, error));
     if (choice->sequence) {
         sequence_truncate(choice->sequence, match.length);
@@ -223,7 +225,7 @@ static void start_loading(StateStore *store, Choice *choice, const int32_t *toke
     if (!store->disk || !tokens || choice->next_output < known + SAVED_PAGE_TOKENS) {
         return;
     }
-    size_t length = disk_cache_find(store->disk, tokens, choice->next_output);
+    size_t length = disk_cache_find(store->disk, choice->job->coding, tokens, choice->next_output);
     if (length < known + SNAPSHOT_LEAST_GAIN) {
         return;
     }

@@ -112,6 +112,7 @@ double plan_guess_decode_speed(Model *model) {
 bool plan_forecast(Model *model, Forecast *forecast, Error *error) {
     *forecast = (Forecast){.family = model->info.family,
                            .layers = model->info.layers,
+                           .kv_format = plan_kv_format(model),
                            .trained_context = model->network.trained_context};
     return plan_choose(model, &forecast->plan, error) &&
            plan_largest_context(model, &forecast->plan, &forecast->largest_context, error) &&

@@ -11,9 +11,10 @@ typedef struct {
     Backend *backend;
     void *weights;
     bool weights_pinned;
-    void *buffers;                  // The network's, and on the head's side the logits.
-    Row *rows;                      // [max_rows]
-    size_t page_sizes[STATE_KINDS]; // With every layer of that kind and side in it.
+    void *buffers; // The network's, and on the head's side the logits.
+    Row *rows;     // [max_rows]
+    // With every layer of that kind and side in it.
+    size_t page_sizes[KV_CODINGS][STATE_KINDS];
 } ModelSide;
 
 struct Model {
@@ -51,7 +52,7 @@ struct Model {
 
 // A step over the model's own arrays of rows, which model_add_row fills.
 Step model_empty_step(Model *model);
-// The row gets the pages of `sequence`, which is NULL in a dry step.
+// The row gets the coding and the pages of `sequence`, which is NULL in a dry step.
 void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, bool wants_logits);
 
 // Asks the device for what the host will read of a step's logits.

@@ -1,6 +1,7 @@
 // Loads a model: declares it, matches its tensors, has the plan chosen, and only then reads.
 #include "backend/cpu/cpu.h"
 #include "base/checked.h"
+#include "models/coded_context.h"
 #include "models/expected_formats.h"
 #include "models/placement.h"
 #include "models/tied_head.h"
@@ -10,9 +11,13 @@
 #define MAX_PREFILL_SIZE 65536
 
 static bool check_options(const ModelOptions *options, Error *error) {
-    if (options->kv_bits != 0 && options->kv_bits != 16 && options->kv_bits != 32) {
-        return error_set(error, ERROR_INVALID, "KV bits must be 16 or 32, not %zu",
-                         options->kv_bits);
+    size_t bits = options->kv_bits ? options->kv_bits : 16;
+    if (bits != 4 && bits != 8 && bits != 16 && bits != 32) {
+        return error_set(error, ERROR_INVALID, "KV bits must be 4, 8, 16 or 32, not %zu", bits);
+    }
+    if (options->turbo_kv && bits != 16) {
+        return error_set(error, ERROR_INVALID,
+                         "--turbo-kv and --kv-bits %zu are two KV formats; choose one", bits);
     }
     if (options->prefill_size > MAX_PREFILL_SIZE || options->context > NETWORK_MAX_CONTEXT) {
         return error_set(error, ERROR_INVALID,
@@ -55,6 +60,8 @@ static bool declare(Model *model, const Json *config, Error *error) {
     for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
         model->info.why_absent[kind] = "the checkpoint has no tower for it";
     }
+    model->info.kv_coding =
+        kv_coding_of_bits(options->kv_bits, options->turbo_kv ? KV_K8V4 : KV_PLAIN);
     model->info.rewinds =
         network->states[STATE_WINDOW].layers + network->states[STATE_RECURRENT].layers == 0;
     return true;
@@ -172,6 +179,12 @@ bool model_finish(Model *model, const Log *log, Error *error) {
         return false;
     }
     model->plan = plan;
+    for (KvCoding coding = 0; coding < KV_CODINGS; coding++) {
+        model->info.coded_contexts[coding] = coded_context(model, coding);
+    }
+    if (model->info.coded_contexts[model->info.kv_coding] == 0) {
+        return error_set(error, ERROR_UNSUPPORTED, "compressed KV needs --device cpu");
+    }
     model->info.gpu_memory_peak = plan.gpu.peak;
     model->info.gpu_memory_limit = plan.gpu.limit;
     model->info.gpu_name = model->info.gpu_layers > 0 ? model->gpu.card.name : NULL;

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "backend/kv_coding.h"
 #include "base/budget.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -18,7 +19,8 @@
 typedef struct {
     const char *isa;     // The best that the processor has.
     size_t threads;      // One a physical core.
-    size_t kv_bits;      // 16, or 32.
+    size_t kv_bits;      // 16; or 32, 8 or 4.
+    bool turbo_kv;       // 8-bit keys and 4-bit values.
     size_t prefill_size; // The most rows in a step. The plan chooses it,
     size_t context;      // and this too.
     bool stream_experts; // Only if they do not fit.
@@ -43,6 +45,9 @@ typedef struct {
     const char *device; // For example "avx512-vnni, 2 threads".
     size_t vocabulary;
     size_t context;     // The most tokens that a sequence may hold.
+    KvCoding kv_coding; // That of the plan, and of a sequence that asks for no other.
+    // What the plan's memory holds of a sequence of each coding, up to `context`. It may be 0.
+    size_t coded_contexts[KV_CODINGS];
     size_t max_rows;    // In one step.
     size_t max_outputs; // Rows of one step that may ask for logits.
     size_t max_spans;   // In one step.
@@ -102,7 +107,15 @@ const Budget *model_gpu_budget(const Model *model);
 // if it could not read its experts or its GPU failed it leaves its sequences empty.
 float *model_step(Model *model, const Span *spans, size_t span_count, Error *error);
 
+// The coding that a caller's `kv_bits` of 8 or 4 stand for, and for any other number `otherwise`.
+static inline KvCoding kv_coding_of_bits(size_t bits, KvCoding otherwise) {
+    return bits == 8 ? KV_K8V8 : bits == 4 ? KV_K4V4 : otherwise;
+}
+
+// In the model's own coding.
 Sequence *sequence_create(Model *model, Error *error);
+Sequence *sequence_create_coded(Model *model, KvCoding coding, Error *error);
+KvCoding sequence_coding(const Sequence *sequence);
 // A second sequence with the same past. They share memory until they differ.
 Sequence *sequence_fork(const Sequence *sequence, Error *error);
 void sequence_free(Sequence *sequence);

@@ -7,19 +7,27 @@ size_t network_state_layers(const Network *network, Side side, StateKind kind) {
     return side == SIDE_HOST ? layout->host_layers : layout->layers - layout->host_layers;
 }
 
-size_t network_layer_state_size(const Network *network, const Backend *backend, StateKind kind) {
+KvFormat network_kv_format(const Network *network, StateKind kind, KvCoding coding) {
+    KvFormat format = network->states[kind].kv;
+    format.coding = kind == STATE_FULL ? coding : KV_PLAIN;
+    return format;
+}
+
+size_t network_layer_state_size(const Network *network, const Backend *backend, StateKind kind,
+                                KvCoding coding) {
     const StateLayout *layout = &network->states[kind];
     if (layout->layers == 0) {
         return 0;
     }
-    return kind == STATE_RECURRENT ? backend->delta_state_size(layout->delta)
-                                   : backend->kv_page_size(layout->kv);
+    return kind == STATE_RECURRENT
+               ? backend->delta_state_size(layout->delta)
+               : backend->kv_page_size(network_kv_format(network, kind, coding));
 }
 
 size_t network_state_offset(const Network *network, const Step *step, StateKind kind,
-                            size_t place) {
+                            KvCoding coding, size_t place) {
     size_t first = step->side == SIDE_GPU ? network->states[kind].host_layers : 0;
-    return (place - first) * network_layer_state_size(network, step->backend, kind);
+    return (place - first) * network_layer_state_size(network, step->backend, kind, coding);
 }
 
 static void enter_side(const Network *network, Step *step, Side side) {

@@ -29,6 +29,7 @@ typedef struct {
     const Row *rows;
 
     ExpertSource *experts; // NULL if all are resident.
+    unsigned kv_codings;   // A bit for each that a row may have.
     size_t row_count;
     // The rows that ask for logits, and their places among all rows, ascending.
     const Row *output_rows;
@@ -131,10 +132,14 @@ bool network_declare(Network *network, Arena *arena, const Json *config, Error *
 
 // How many of a side's layers keep one kind of state.
 size_t network_state_layers(const Network *network, Side side, StateKind kind);
+// Only full attention is compressed.
+KvFormat network_kv_format(const Network *network, StateKind kind, KvCoding coding);
 // Of one layer's part of a page.
-size_t network_layer_state_size(const Network *network, const Backend *backend, StateKind kind);
+size_t network_layer_state_size(const Network *network, const Backend *backend, StateKind kind,
+                                KvCoding coding);
 // Where that part starts, on the side that is running. `place` is from network_add_state.
-size_t network_state_offset(const Network *network, const Step *step, StateKind kind, size_t place);
+size_t network_state_offset(const Network *network, const Step *step, StateKind kind,
+                            KvCoding coding, size_t place);
 
 // The forward pass, across both sides.
 void network_run(const Network *network, Step *step);

@@ -61,6 +61,16 @@ static void describe(Model *model, Split split) {
              split.gpu_layers, split.host_tables, split.host_banks, split.host_mlps);
 }
 
+static void note_page_sizes(const Network *network, Side side, ModelSide *home) {
+    for (KvCoding coding = 0; coding < KV_CODINGS; coding++) {
+        for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+            home->page_sizes[coding][kind] =
+                network_state_layers(network, side, kind) *
+                network_layer_state_size(network, home->backend, kind, coding);
+        }
+    }
+}
+
 static void note_sizes(Model *model, Layout layout) {
     const Network *network = &model->network;
     ModelInfo *info = &model->info;
@@ -77,10 +87,7 @@ static void note_sizes(Model *model, Layout layout) {
         }
         info->weight_bytes =
             size_add(info->weight_bytes, weights_size(network, side, home->backend, true));
-        for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
-            home->page_sizes[kind] = network_state_layers(network, side, kind) *
-                                     network_layer_state_size(network, home->backend, kind);
-        }
+        note_page_sizes(network, side, home);
     }
 }
 
@@ -157,6 +164,7 @@ static bool take_buffers(Model *model, Budget *budget, Error *error) {
 static void rehearse(Model *model, size_t rows, size_t sequences) {
     Step step = model_empty_step(model);
     step.is_dry = true;
+    step.kv_codings = (1U << KV_CODINGS) - 1; // A request may ask for any.
     for (Side side = 0; side < SIDE_COUNT; side++) {
         const Backend *backend = model->sides[side].backend;
         step.sides[side].operations = backend ? backend->rehearsal : NULL;

@@ -61,6 +61,7 @@ typedef struct {
     char placement[160]; // As in ModelInfo.
     char choice[PLAN_CHOICE_SIZE];
     size_t layers;
+    const char *kv_format;
     size_t trained_context;
     size_t largest_context; // Up to the trained one, whatever it costs in speed. May be 0.
     // Tokens a second near the start of a sequence, from the machine's limits.
@@ -84,6 +85,8 @@ const Plan *model_plan(const Model *model);
 // Tokens a second of a finished model, as if the processor were a usual one. It times nothing.
 double plan_guess_decode_speed(Model *model);
 
+// For example "f16" or "k8v4".
+const char *plan_kv_format(const Model *model);
 // One line on the device that was chosen, and why. Empty if the options asked for the CPU.
 void plan_describe_choice(const Model *model, const Plan *plan, char *text, size_t size);
 // Warns of what the user asked for and will not get, or may not expect.

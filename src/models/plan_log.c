@@ -26,6 +26,13 @@ static void describe_spill(Split split, char *text, size_t size) {
     snprintf(text, size, "%s%s%s", split.host_tables ? "the embedding" : "", banks, mlps);
 }
 
+const char *plan_kv_format(const Model *model) {
+    static const char *const names[] = {
+        [KV_PLAIN] = "f16", [KV_K8V8] = "k8v8", [KV_K8V4] = "k8v4", [KV_K4V4] = "k4v4"};
+    bool is_exact = model->network.states[STATE_FULL].kv.scalar == SCALAR_F32;
+    return is_exact ? "f32" : names[model->info.kv_coding];
+}
+
 void plan_describe_choice(const Model *model, const Plan *plan, char *text, size_t size) {
     Split split = plan->layout.split;
     if (split.gpu_layers == 0) {
@@ -117,6 +124,10 @@ void plan_log(const Model *model, const Plan *plan, const Log *log) {
     log_printf(log, LOG_INFO, "plan: %s, a context of %zu tokens, a prefill size of %zu",
                layout.streams_experts ? "experts streamed from disk" : "all weights resident",
                layout.context, layout.prefill_size);
+    if (model->info.kv_coding != KV_PLAIN) {
+        log_printf(log, LOG_INFO, "KV: %s in the %zu layers of full attention",
+                   plan_kv_format(model), model->network.states[STATE_FULL].layers);
+    }
     if (layout.streams_experts) {
         log_printf(log, LOG_INFO, "experts: %zu MiB on disk, through a cache of %zu MiB",
                    plan->streamed_weights / MIB, plan->expert_cache / MIB);

@@ -23,12 +23,12 @@ static PageRange pages_in_part(const Model *model, StateKind kind, size_t length
     return (PageRange){size_min(first, end), end};
 }
 
-size_t saved_part_size(const Model *model, size_t length, size_t part) {
+size_t saved_part_size(const Model *model, KvCoding coding, size_t length, size_t part) {
     size_t size = 0;
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         PageRange range = pages_in_part(model, kind, length, part);
         for (Side side = 0; side < SIDE_COUNT; side++) {
-            size += (range.end - range.first) * model->sides[side].page_sizes[kind];
+            size += (range.end - range.first) * model->sides[side].page_sizes[coding][kind];
         }
     }
     return size;
@@ -52,7 +52,7 @@ static size_t copy_side(const Sequence *sequence, Side side, size_t start, Saved
     const ModelSide *home = &sequence->model->sides[side];
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         PageRange range = pages_in_part(sequence->model, kind, sequence->length, piece.part);
-        size_t size = home->page_sizes[kind];
+        size_t size = home->page_sizes[sequence_coding(sequence)][kind];
         for (size_t index = range.first; size > 0 && index < range.end; index++) {
             copy_page(home->backend, sequence->tables[kind].pages[side][index], start, size, piece,
                       is_out);
@@ -106,7 +106,8 @@ static bool run_probe(Model *model, Sequence *sequence, Digest *identity, Error 
 
 static bool digest_tail(const Sequence *sequence, Digest *identity, Error *error) {
     uint8_t bytes[PROBE_PIECE];
-    size_t size = saved_part_size(sequence->model, sequence->length, SAVED_TAIL);
+    size_t size =
+        saved_part_size(sequence->model, sequence_coding(sequence), sequence->length, SAVED_TAIL);
     for (size_t offset = 0; offset < size; offset += sizeof bytes) {
         SavedPiece piece = {SAVED_TAIL, offset, size_min(size - offset, sizeof bytes), bytes};
         if (!saved_copy_out(sequence, piece, error)) {
@@ -120,10 +121,10 @@ static bool digest_tail(const Sequence *sequence, Digest *identity, Error *error
 // A list of what matters would one day miss something. The logits and the state of a few tokens
 // answer for the rest: the KV format, the layout of pages, and kernels that changed within a
 // version.
-bool saved_identity(Model *model, Digest *identity, Error *error) {
+bool saved_identity(Model *model, KvCoding coding, Digest *identity, Error *error) {
     *identity = digest_extend(model->checkpoint_digest, APUS_VERSION, sizeof APUS_VERSION);
     *identity = digest_extend(*identity, model->info.placement, strlen(model->info.placement));
-    Sequence *sequence = sequence_create(model, error);
+    Sequence *sequence = sequence_create_coded(model, coding, error);
     bool ok = sequence && run_probe(model, sequence, identity, error) &&
               digest_tail(sequence, identity, error);
     sequence_free(sequence);

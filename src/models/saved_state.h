@@ -19,7 +19,7 @@ typedef struct {
 } SavedPiece;
 
 // For a sequence of `length` tokens. Safe from any thread.
-size_t saved_part_size(const Model *model, size_t length, size_t part);
+size_t saved_part_size(const Model *model, KvCoding coding, size_t length, size_t part);
 
 // These fail only with ERROR_DEVICE.
 bool saved_copy_out(const Sequence *sequence, SavedPiece piece, Error *error);
@@ -30,4 +30,4 @@ bool saved_copy_in(Sequence *sequence, SavedPiece piece, Error *error);
 bool sequence_skip_to(Sequence *sequence, size_t length, Error *error);
 
 // Of all that decides the bytes of the parts. It runs one short step.
-bool saved_identity(Model *model, Digest *identity, Error *error);
+bool saved_identity(Model *model, KvCoding coding, Digest *identity, Error *error);

@@ -31,20 +31,21 @@ static size_t most_pages(const Model *model, StateKind kind, size_t tokens, size
 }
 
 // A part on the GPU costs the host only the back end's note of it.
-static size_t host_page_cost(const Model *model, StateKind kind) {
-    size_t size = model->sides[SIDE_HOST].page_sizes[kind];
-    size_t notes = model->sides[SIDE_GPU].page_sizes[kind] ? 2 : 1;
+static size_t host_page_cost(const Model *model, StateKind kind, KvCoding coding) {
+    size_t size = model->sides[SIDE_HOST].page_sizes[coding][kind];
+    size_t notes = model->sides[SIDE_GPU].page_sizes[coding][kind] ? 2 : 1;
     return size_add(size ? budget_cost(size) : 0, notes * budget_cost(sizeof(size_t)));
 }
 
-static size_t page_cost(const Model *model, StateKind kind) {
-    return size_add(host_page_cost(model, kind), model->sides[SIDE_GPU].page_sizes[kind]);
+static size_t page_cost(const Model *model, StateKind kind, KvCoding coding) {
+    return size_add(host_page_cost(model, kind, coding),
+                    model->sides[SIDE_GPU].page_sizes[coding][kind]);
 }
 
 static size_t table_cost(const Model *model, StateKind kind, size_t capacity) {
     size_t arrays = 1;
     for (Side side = 0; side < SIDE_COUNT; side++) {
-        arrays += model->sides[side].page_sizes[kind] > 0;
+        arrays += model->sides[side].page_sizes[KV_PLAIN][kind] > 0;
     }
     return capacity > 0 ? arrays * budget_cost(capacity * sizeof(void *)) : 0;
 }
@@ -57,7 +58,7 @@ size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t s
     // The arrays of a table double, and one exists twice while it is copied.
     size_t table = table_cost(model, kind, 2 * entries) + budget_cost(entries * sizeof(void *));
     size_t pages = most_pages(model, kind, tokens, step_rows);
-    return size_add(size_mul(pages, host_page_cost(model, kind)), table);
+    return size_add(size_mul(pages, host_page_cost(model, kind, model->info.kv_coding)), table);
 }
 
 size_t sequence_gpu_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows,
@@ -65,7 +66,8 @@ size_t sequence_gpu_cost(const Model *model, StateKind kind, size_t tokens, size
     const ModelSide *gpu = &model->sides[SIDE_GPU];
     size_t pages = size_add(most_pages(model, kind, tokens, step_rows),
                             size_mul(most_pages(model, kind, tokens, 1), count - 1));
-    return gpu->page_sizes[kind] ? gpu->backend->cost(gpu->page_sizes[kind], pages) : 0;
+    size_t size = gpu->page_sizes[model->info.kv_coding][kind];
+    return size ? gpu->backend->cost(size, pages) : 0;
 }
 
 size_t model_host_sequence_cost(const Model *model, size_t tokens) {
@@ -89,7 +91,7 @@ size_t sequence_size(const Sequence *sequence) {
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         const PageTable *table = &sequence->tables[kind];
         if (table->count > table->first) {
-            size += (table->count - table->first) * page_cost(sequence->model, kind);
+            size += (table->count - table->first) * page_cost(sequence->model, kind, table->coding);
         }
     }
     return size;
@@ -103,12 +105,24 @@ size_t sequence_overhead(const Sequence *sequence) {
     return size;
 }
 
-Sequence *sequence_create(Model *model, Error *error) {
+Sequence *sequence_create_coded(Model *model, KvCoding coding, Error *error) {
     Sequence *sequence = budget_alloc(model->budget, sizeof *sequence, error);
-    if (sequence) {
-        sequence->model = model;
+    if (!sequence) {
+        return NULL;
+    }
+    sequence->model = model;
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        sequence->tables[kind].coding = coding;
     }
     return sequence;
+}
+
+Sequence *sequence_create(Model *model, Error *error) {
+    return sequence_create_coded(model, model->info.kv_coding, error);
+}
+
+KvCoding sequence_coding(const Sequence *sequence) {
+    return sequence->tables[STATE_FULL].coding;
 }
 
 static bool grow_table(const Model *model, StateKind kind, PageTable *table, size_t count,
@@ -119,7 +133,7 @@ static bool grow_table(const Model *model, StateKind kind, PageTable *table, siz
     Budget *budget = model->budget;
     size_t capacity = size_max(count, 2 * table->capacity);
     for (Side side = 0; side < SIDE_COUNT; side++) {
-        if (model->sides[side].page_sizes[kind] == 0) {
+        if (model->sides[side].page_sizes[table->coding][kind] == 0) {
             continue;
         }
         void **pages = budget_resize(budget, table->pages[side], capacity * sizeof *pages, error);
@@ -170,13 +184,14 @@ static void free_page(Model *model, Page page) {
     budget_free(page.references);
 }
 
-static bool take_page(Model *model, StateKind kind, Page *page, Error *error) {
+static bool take_page(Model *model, StateKind kind, KvCoding coding, Page *page, Error *error) {
     *page = (Page){.references = budget_alloc(model->budget, sizeof(size_t), error)};
     bool ok = page->references != NULL;
     for (Side side = 0; ok && side < SIDE_COUNT; side++) {
         const ModelSide *home = &model->sides[side];
-        if (home->page_sizes[kind] > 0) {
-            page->parts[side] = home->backend->alloc(home->backend, home->page_sizes[kind], error);
+        size_t size = home->page_sizes[coding][kind];
+        if (size > 0) {
+            page->parts[side] = home->backend->alloc(home->backend, size, error);
             ok = page->parts[side] != NULL;
         }
     }
@@ -185,16 +200,16 @@ static bool take_page(Model *model, StateKind kind, Page *page, Error *error) {
         return false;
     }
     *page->references = 1;
-    model->state_size += page_cost(model, kind);
-    model->host_state_size += host_page_cost(model, kind);
+    model->state_size += page_cost(model, kind, coding);
+    model->host_state_size += host_page_cost(model, kind, coding);
     return true;
 }
 
 static void drop_page(Model *model, StateKind kind, PageTable *table, size_t index) {
     if (--*table->references[index] == 0) {
         free_page(model, page_at(table, index));
-        model->state_size -= page_cost(model, kind);
-        model->host_state_size -= host_page_cost(model, kind);
+        model->state_size -= page_cost(model, kind, table->coding);
+        model->host_state_size -= host_page_cost(model, kind, table->coding);
     }
     set_page(table, index, (Page){0});
 }
@@ -204,14 +219,14 @@ static bool own_page(Model *model, StateKind kind, PageTable *table, size_t inde
         return true;
     }
     Page page;
-    if (!take_page(model, kind, &page, error)) {
+    if (!take_page(model, kind, table->coding, &page, error)) {
         return false;
     }
     for (Side side = 0; side < SIDE_COUNT; side++) {
         const ModelSide *home = &model->sides[side];
         if (page.parts[side]) {
             home->backend->copy(home->backend, page.parts[side], table->pages[side][index],
-                                home->page_sizes[kind]);
+                                home->page_sizes[table->coding][kind]);
         }
     }
     drop_page(model, kind, table, index);
@@ -223,7 +238,7 @@ static bool take_pages(Model *model, StateKind kind, PageTable *table, size_t ne
                        Error *error) {
     for (; table->count < needed; table->count++) {
         Page page;
-        if (!take_page(model, kind, &page, error)) {
+        if (!take_page(model, kind, table->coding, &page, error)) {
             return false;
         }
         set_page(table, table->count, page);
@@ -270,7 +285,7 @@ void sequence_advance(Sequence *sequence, size_t count) {
 
 Sequence *sequence_fork(const Sequence *sequence, Error *error) {
     Model *model = sequence->model;
-    Sequence *fork = sequence_create(model, error);
+    Sequence *fork = sequence_create_coded(model, sequence_coding(sequence), error);
     for (StateKind kind = 0; fork && kind < STATE_KINDS; kind++) {
         const PageTable *from = &sequence->tables[kind];
         PageTable *to = &fork->tables[kind];

@@ -6,8 +6,9 @@
 #include "models/split.h"
 
 typedef struct {
-    size_t first; // Pages before this have been given back, and are NULL.
-    size_t count; // May run ahead of the sequence's length.
+    KvCoding coding; // Its sequence's.
+    size_t first;    // Pages before this have been given back, and are NULL.
+    size_t count;    // May run ahead of the sequence's length.
     size_t capacity;
     // A page has a part in the memory of each side that has such layers. The other array is NULL.
     void **pages[SIDE_COUNT];
@@ -27,8 +28,8 @@ size_t pages_for(const Model *model, StateKind kind, size_t tokens);
 // The first page that the token after `length` others can see.
 size_t first_page_seen(const Model *model, StateKind kind, size_t length);
 
-// The most that the host's budget is charged for one kind of state, for a sequence that grows to
-// `tokens` in steps of `step_rows`.
+// The most that the host's budget is charged for one kind of state, for a sequence of the model's
+// own coding that grows to `tokens` in steps of `step_rows`.
 size_t sequence_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows);
 // The same for the GPU's budget, and for `count` sequences that take such steps one at a time.
 size_t sequence_gpu_cost(const Model *model, StateKind kind, size_t tokens, size_t step_rows,

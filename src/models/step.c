@@ -17,6 +17,8 @@ Step model_empty_step(Model *model) {
 }
 
 void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, bool wants_logits) {
+    row.coding = sequence ? sequence_coding(sequence) : model->info.kv_coding;
+    step->kv_codings |= 1U << row.coding;
     for (Side side = 0; side < SIDE_COUNT; side++) {
         if (!model->sides[side].rows) {
             continue;

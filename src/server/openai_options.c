@@ -58,15 +58,15 @@ bool openai_read_logprobs(const Field *body, ReplyRequest *request) {
            field_invalid(&top, "needs logprobs to be true");
 }
 
-static bool refuse_kv_bits(const Field *body) {
+static bool read_kv_bits(const Field *body, ReplyRequest *request) {
     Field kv_bits = field_get(body, "kv_bits");
     if (!kv_bits.value) {
         return true;
     }
     int64_t bits;
     if (json_to_int(kv_bits.value, &bits) && (bits == 4 || bits == 8)) {
-        return field_unsupported(&kv_bits,
-                                 "is not supported in a request; the server has --kv-bits");
+        request->kv_bits = (size_t)bits;
+        return true;
     }
     body->failure->code = "invalid_kv_bits";
     return field_invalid(&kv_bits, "must be 4 or 8");
@@ -79,10 +79,7 @@ static bool refuse_unsupported(const Field *body, size_t choices) {
         return false;
     }
     Field best_of = field_get(body, "best_of");
-    if (candidates > choices) {
-        return field_unsupported(&best_of, "is not supported above n");
-    }
-    return refuse_kv_bits(body);
+    return candidates <= choices || field_unsupported(&best_of, "is not supported above n");
 }
 
 bool openai_read_options(Call *call, OpenAiOptions *options) {
@@ -97,5 +94,5 @@ bool openai_read_options(Call *call, OpenAiOptions *options) {
            field_read_bool(body, "stream", &options->stream) &&
            field_allow(&stream_options, JSON_OBJECT) &&
            field_read_bool(&stream_options, "include_usage", &options->include_usage) &&
-           refuse_unsupported(body, request->choices);
+           refuse_unsupported(body, request->choices) && read_kv_bits(body, request);
 }

@@ -71,7 +71,7 @@ static void run_layers(Side *side, const void *context) {
                       .rotary = &bench->rotary,
                       .kind = layer->window ? STATE_WINDOW : STATE_FULL,
                       .window = layer->window,
-                      .format = {SCALAR_F16, layer->kv_heads, layer->size}};
+                      .format = {SCALAR_F16, layer->kv_heads, layer->size, KV_PLAIN}};
     OPERATE(side, prepare_rotary, &bench->rotary, bench->rows, bench->row_count);
     for (size_t i = 0; i < bench->repeats; i++) {
         cache.page_offset = i % bench->distinct * bench->layer_size;
@@ -91,8 +91,8 @@ static size_t arrange(Bench *bench, const Layer *layer, Load load) {
     size_t pages = size_div_up(load.context, KV_PAGE_TOKENS) - first;
     bench->layer = layer;
     bench->rotary.pairs = layer->pairs;
-    bench->layer_size =
-        bench->side->backend->kv_page_size((KvFormat){SCALAR_F16, layer->kv_heads, layer->size});
+    bench->layer_size = bench->side->backend->kv_page_size(
+        (KvFormat){SCALAR_F16, layer->kv_heads, layer->size, KV_PLAIN});
     bench->distinct = size_min(256, POOL_SIZE / (load.streams * pages * bench->layer_size));
     bench->row_count = 0;
     memset((void *)bench->pages, 0, sizeof bench->pages);

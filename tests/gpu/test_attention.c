@@ -141,11 +141,11 @@ static Scene *open_scene(SideKind kind, Case shape) {
     scene->shape = shape;
     scene->side = side;
     scene->rotary = make_rotary(side, shape.pairs, rows);
-    scene->cache =
-        (KvAccess){.rotary = &scene->rotary,
-                   .kind = shape.window ? STATE_WINDOW : STATE_FULL,
-                   .window = shape.window,
-                   .format = {shape.exact ? SCALAR_F32 : SCALAR_F16, shape.kv_heads, shape.size}};
+    scene->cache = (KvAccess){
+        .rotary = &scene->rotary,
+        .kind = shape.window ? STATE_WINDOW : STATE_FULL,
+        .window = shape.window,
+        .format = {shape.exact ? SCALAR_F32 : SCALAR_F16, shape.kv_heads, shape.size, KV_PLAIN}};
     scene->keys = (Heads){side_alloc(side, kv_size), draw_norm(scene, 1)};
     scene->values = (Heads){side_alloc(side, kv_size), {.epsilon = shape.bare ? 0 : 1e-6F}};
     scene->queries = (Queries){{side_alloc(side, 2 * out_size), draw_norm(scene, 2)},

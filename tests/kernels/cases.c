@@ -94,9 +94,22 @@ static void call_probe_read(Trial *trial, const Kernels *kernels) {
     memcpy(trial->out, &mixed, sizeof mixed);
 }
 
+// Any bytes are codes.
+static void draw_scales(Trial *trial, float *scales, SlotRange seen) {
+    for (size_t slot = 0; slot < KV_PAGE_TOKENS; slot++) {
+        bool is_seen = slot >= seen.first && slot < seen.end;
+        scales[slot] = is_seen ? (1.5F + random_signed(&trial->random)) / 200 : NAN;
+    }
+}
+
 // Slots outside `seen` hold NaN.
 static const uint8_t *draw_kv_head(Trial *trial, KvFormat format, SlotRange seen) {
     uint8_t *head = draw_bytes(trial, kv_head_size(format));
+    if (kv_is_compressed(format)) {
+        draw_scales(trial, (float *)(head + kv_scales_offset(format, KV_KEYS)), seen);
+        draw_scales(trial, (float *)(head + kv_scales_offset(format, KV_VALUES)), seen);
+        return head;
+    }
     fill(trial, format.scalar, head, kv_head_size(format) / scalar_size(format.scalar), 1);
     for (size_t slot = 0; slot < KV_PAGE_TOKENS; slot++) {
         for (size_t i = 0; (slot < seen.first || slot >= seen.end) && i < format.head_size; i++) {
@@ -109,7 +122,7 @@ static const uint8_t *draw_kv_head(Trial *trial, KvFormat format, SlotRange seen
 }
 
 static void draw_attention(Trial *trial, const KernelCase *self) {
-    KvFormat format = {self->format.scalar, 1, 2 * size_or(trial, 64, 1, 70)};
+    KvFormat format = {self->format.scalar, 1, 2 * size_or(trial, 64, 1, 70), self->coding};
     size_t count =
         self->rows <= 6 ? size_or(trial, self->rows, 1, 6) : size_or(trial, self->rows, 7, 30);
     SlotRange *visible = draw_bytes(trial, count * sizeof *visible);
@@ -128,10 +141,11 @@ static void draw_attention(Trial *trial, const KernelCase *self) {
                                   .count = count,
                                   .visible = visible,
                                   .softmax = softmax,
-                                  .scores = trial->scores};
+                                  .scores = trial->scores,
+                                  .levels = trial->levels};
     trial->tile.head =
         draw_kv_head(trial, format, (SlotRange){visible[0].first, visible[count - 1].end});
-    trial->tile.queries = draw_floats(trial, count * format.head_size, 0.3F);
+    trial->tile.queries = draw_floats(trial, count * kv_key_width(format), 0.3F);
     trial->tile.sums = draw_floats(trial, count * kv_value_width(format), 1);
     trial->work = 4.0 * (double)(count * format.head_size * KV_PAGE_TOKENS);
 }
@@ -180,6 +194,12 @@ const KernelCase KERNEL_CASES[] = {
     {"f16 attention, many queries", draw_attention, call_attention, FLOATS(SCALAR_F16), 96},
     {"f32 attention, few queries", draw_attention, call_attention, FLOATS(SCALAR_F32), 2},
     {"f32 attention, many queries", draw_attention, call_attention, FLOATS(SCALAR_F32), 96},
+    {"k8v8 attention, few queries", draw_attention, call_attention, .rows = 2, KV_K8V8},
+    {"k8v8 attention, many queries", draw_attention, call_attention, .rows = 96, KV_K8V8},
+    {"k8v4 attention, few queries", draw_attention, call_attention, .rows = 2, KV_K8V4},
+    {"k8v4 attention, many queries", draw_attention, call_attention, .rows = 96, KV_K8V4},
+    {"k4v4 attention, few queries", draw_attention, call_attention, .rows = 2, KV_K4V4},
+    {"k4v4 attention, many queries", draw_attention, call_attention, .rows = 96, KV_K4V4},
 };
 
 const size_t KERNEL_CASE_COUNT = COUNT_OF(KERNEL_CASES);

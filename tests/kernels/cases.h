@@ -11,8 +11,9 @@
 typedef struct {
     uint8_t *memory;
     size_t used;
-    void *stage;   // Scratch, whose contents are each kernel's own affair,
-    float *scores; // as here.
+    void *stage;     // Scratch, whose contents are each kernel's own affair,
+    float *scores;   // as here
+    uint8_t *levels; // and here.
     Random random;
     bool typical; // Sizes from a real model, for timing, instead of awkward ones.
     double work;  // Arithmetic operations, or numbers passed over.
@@ -39,6 +40,7 @@ struct KernelCase {
     void (*call)(Trial *trial, const Kernels *kernels);
     WeightFormat format; // For the products and attention, when timed.
     size_t rows;         // The same.
+    KvCoding coding;
 };
 
 extern const KernelCase KERNEL_CASES[];

@@ -47,6 +47,19 @@ static inline __m512i emulated_cvtepu8_epi32(__m128i bytes) {
     return emulated_cvtepu16_epi32(_mm256_cvtepu8_epi16(bytes));
 }
 
+static inline __m512i emulated_cvtepi8_epi32(__m128i bytes) {
+    __m256i parts[2] = {_mm256_cvtepi8_epi32(bytes),
+                        _mm256_cvtepi8_epi32(_mm_unpackhi_epi64(bytes, bytes))};
+    return _mm512_loadu_si512(parts);
+}
+
+static inline __m512 emulated_cvtepi32_ps(__m512i v) {
+    __m256i halves[2];
+    _mm512_storeu_si512(halves, v);
+    __m256 parts[2] = {_mm256_cvtepi32_ps(halves[0]), _mm256_cvtepi32_ps(halves[1])};
+    return _mm512_loadu_ps(parts);
+}
+
 static inline __m256i emulated_cvtepi32_epi16(__m512i v) {
     int32_t lanes[16];
     int16_t halves[16];
@@ -68,5 +81,7 @@ static inline __m256i emulated_cvtepi32_epi16(__m512i v) {
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
+#define _mm512_cvtepi32_ps emulated_cvtepi32_ps
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 // NOLINTEND(bugprone-reserved-identifier)

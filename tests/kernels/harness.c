@@ -27,6 +27,7 @@ typedef struct {
     _Alignas(BUDGET_ALIGNMENT) uint8_t memory[TRIAL_MEMORY];
     uint8_t stage[STAGE_SIZE];
     float scores[MAX_QUERIES * KV_PAGE_TOKENS];
+    uint8_t levels[KV_MAX_HEAD_SIZE * KV_PAGE_TOKENS];
 } Room;
 
 static Room expected_room;
@@ -58,6 +59,7 @@ static Trial draw_trial(const KernelCase *test, Room *room, uint64_t seed, bool 
     Trial trial = {.memory = room->memory,
                    .stage = room->stage,
                    .scores = room->scores,
+                   .levels = room->levels,
                    .random = {seed, 0},
                    .typical = typical};
     memset(room->stage, 0xFF, sizeof room->stage);

@@ -73,7 +73,7 @@ def test_every_command_has_help_a_valid_example_and_a_place_in_the_manual(apus):
         ("run --seed 18446744073709551616", "--seed takes"),
         ("run --temp nan", "--temp takes a number"),
         ("run --top-p 1.5", "--top-p takes a number from 0 to 1"),
-        ("run --kv-bits 8", "--kv-bits takes one of 16|32"),
+        ("run --kv-bits 3", "--kv-bits takes one of 4|8|16|32"),
         ("run --update=1", "--update takes no value"),
         ("run two words", "needs quotes"),
         ("run" + " --stop a" * 65, "--stop is given more than 64 times"),

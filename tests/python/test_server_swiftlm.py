@@ -208,11 +208,9 @@ def test_a_stream_opens_with_a_comment_and_has_timings_in_its_usage(server):
     assert last.timings["predicted_n"] == last.usage.completion_tokens
 
 
-@pytest.mark.parametrize(
-    ("bits", "code"), [(3, "invalid_kv_bits"), ("4", "invalid_kv_bits"), (8, "unsupported_value")]
-)
-def test_kv_bits_has_its_own_code(server, bits, code):
-    assert refusal(server.url, CHAT, BODY | {"kv_bits": bits})["code"] == code
+@pytest.mark.parametrize("bits", [3, "4", 16])
+def test_kv_bits_has_its_own_code(server, bits):
+    assert refusal(server.url, CHAT, BODY | {"kv_bits": bits})["code"] == "invalid_kv_bits"
 
 
 def test_max_prompt_tokens_and_thinking(apus, byte_model, tmp_path):

@@ -51,9 +51,9 @@ static Model *load(Subject *subject, ModelOptions options) {
     return model;
 }
 
-static Sequence *start(Model *model) {
+static Sequence *start(Model *model, KvCoding coding) {
     Error error;
-    Sequence *sequence = sequence_create(model, &error);
+    Sequence *sequence = sequence_create_coded(model, coding, &error);
     assert_ok(sequence, &error);
     return sequence;
 }
@@ -84,7 +84,7 @@ static Span next_span(const Subject *subject, Sequence *sequence, size_t text, s
 void subject_read_in_chunks(Subject *subject, ModelOptions options, size_t length) {
     Model *model = load(subject, options);
     const ModelInfo *info = model_info(model);
-    Sequence *sequence = start(model);
+    Sequence *sequence = start(model, subject->codings[0]);
     while (sequence_length(sequence) < size_min(length, subject->length)) {
         Span span = next_span(subject, sequence, 0, info->max_rows, info->max_outputs);
         step_and_compare(subject, model, &span, (size_t[]){0}, 1);
@@ -121,7 +121,7 @@ void subject_share_steps(Subject *subject, ModelOptions options, Random *random)
     Model *model = load(subject, options);
     Sequence *sequences[SUBJECT_SEQUENCES];
     for (size_t i = 0; i < SUBJECT_SEQUENCES; i++) {
-        sequences[i] = start(model);
+        sequences[i] = start(model, subject->codings[i]);
     }
     for (size_t count = 1; count > 0;) {
         Span spans[SUBJECT_SEQUENCES];
@@ -151,7 +151,7 @@ void subject_share_steps(Subject *subject, ModelOptions options, Random *random)
 static void record_plain_run(Subject *subject, ModelOptions options) {
     Model *model = load(subject, options);
     for (size_t text = 0; text < SUBJECT_SEQUENCES; text++) {
-        Sequence *sequence = start(model);
+        Sequence *sequence = start(model, subject->codings[text]);
         for (size_t at = 0; at < subject->length;) {
             Error error;
             Span span = next_span(subject, sequence, text, 32, 32);
@@ -170,7 +170,8 @@ static void record_plain_run(Subject *subject, ModelOptions options) {
     model_free(model);
 }
 
-void subject_create(Subject *subject, const Variant *variant, ModelOptions options, size_t length) {
+void subject_create_coded(Subject *subject, const Variant *variant, const KvCoding *codings,
+                          ModelOptions options, size_t length) {
     for (size_t i = 0; i < SUBJECT_SEQUENCES * SUBJECT_MOST_TOKENS; i++) {
         tokens[i / SUBJECT_MOST_TOKENS][i % SUBJECT_MOST_TOKENS] =
             (int32_t)(random_at(2, i) % SUBJECT_VOCABULARY);
@@ -179,9 +180,15 @@ void subject_create(Subject *subject, const Variant *variant, ModelOptions optio
                                 variant->group);
     budget_init(&subject->budget, 2 * GIB);
     subject->kv_bits = variant->kv_bits;
+    memcpy(subject->codings, codings, sizeof subject->codings);
     subject->length = length;
     subject->grows_only = !strstr(variant->config, "layer_types");
     record_plain_run(subject, options);
+}
+
+void subject_create(Subject *subject, const Variant *variant, ModelOptions options, size_t length) {
+    subject_create_coded(subject, variant, (KvCoding[SUBJECT_SEQUENCES]){KV_PLAIN}, options,
+                         length);
 }
 
 void subject_remove(Subject *subject) {

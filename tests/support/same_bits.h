@@ -32,12 +32,16 @@ typedef struct {
     Budget budget;
     size_t kv_bits;
     size_t length;
+    KvCoding codings[SUBJECT_SEQUENCES];
     bool grows_only;                                           // All its layers are full attention.
     uint64_t expected[SUBJECT_SEQUENCES][SUBJECT_MOST_TOKENS]; // A hash of each row.
 } Subject;
 
 // The plain run has these options, and sequences of `length` tokens.
 void subject_create(Subject *subject, const Variant *variant, ModelOptions options, size_t length);
+// The same with a coding for each sequence.
+void subject_create_coded(Subject *subject, const Variant *variant, const KvCoding *codings,
+                          ModelOptions options, size_t length);
 // Checks that the budget is whole again.
 void subject_remove(Subject *subject);
 

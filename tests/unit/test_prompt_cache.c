@@ -222,7 +222,8 @@ static void the_snapshot_before_a_reply_is_the_last_to_go(void **state) {
     while (prompt_cache_count(cache) > 1) {
         prompt_cache_evict(cache);
     }
-    assert_int_equal(prompt_cache_find(cache, tokens, COUNT_OF(tokens)).length, landmarks.reply);
+    assert_int_equal(prompt_cache_find(cache, KV_PLAIN, tokens, COUNT_OF(tokens)).length,
+                     landmarks.reply);
     prompt_cache_free(cache);
     rig_close(&cold);
 }
@@ -255,7 +256,7 @@ static void the_search_agrees_with_comparing_every_entry(void **state) {
             }
             longest = size_max(longest, same);
         }
-        assert_int_equal(prompt_cache_find(cache, runs[i], lengths[i]).length, longest);
+        assert_int_equal(prompt_cache_find(cache, KV_PLAIN, runs[i], lengths[i]).length, longest);
         put(cache, (Prefix){.tokens = runs[i], .length = lengths[i]});
     }
     prompt_cache_free(cache);

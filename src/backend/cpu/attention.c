@@ -4,6 +4,7 @@
 // its pages, in order, and the segments are folded left to right. So one thread may do all of a
 // query's segments, or several may do one each, and the bits are the same.
 #include "backend/cpu/arithmetic.h"
+#include "backend/cpu/compression.h"
 #include "backend/cpu/device.h"
 
 #define SEGMENT_PAGES 8
@@ -28,6 +29,7 @@ typedef struct {
 typedef struct {
     float *queries;
     float *scores;
+    uint8_t *levels;
     SlotRange *visible;
     Partials total;
     Partials segment;
@@ -39,6 +41,7 @@ typedef struct {
     const Queries *queries;
     float *out;
     size_t group; // Query heads for each KV head.
+    size_t key_width;
     size_t width; // Of a value.
     const QueryBlock *blocks;
     size_t block_count;
@@ -60,20 +63,25 @@ static size_t most_queries(size_t group) {
     return size_round_up(size_max(BLOCK_QUERIES, group), LANES);
 }
 
+static size_t levels_size(KvFormat format) {
+    return kv_is_compressed(format) ? kv_value_width(format) * KV_PAGE_TOKENS : 0;
+}
+
 static size_t scratch_floats(KvFormat format, size_t group) {
-    size_t each = format.head_size + KV_PAGE_TOKENS + 2 + 2 * (2 + kv_value_width(format));
-    return most_queries(group) * each;
+    size_t each = kv_key_width(format) + KV_PAGE_TOKENS + 2 + 2 * (2 + kv_value_width(format));
+    return most_queries(group) * each + levels_size(format) / sizeof(float);
 }
 
 static Scratch carve_scratch(const Attention *attention, size_t worker) {
     size_t most = most_queries(attention->group);
     Scratch scratch = {.queries = cpu_scratch(attention->cpu, worker)};
-    scratch.scores = scratch.queries + most * attention->cache->format.head_size;
+    scratch.scores = scratch.queries + most * attention->key_width;
     scratch.total.sums = scratch.scores + most * KV_PAGE_TOKENS;
     scratch.segment.sums = scratch.total.sums + most * attention->width;
     scratch.total.softmax = (Softmax *)(scratch.segment.sums + most * attention->width);
     scratch.segment.softmax = scratch.total.softmax + most;
     scratch.visible = (SlotRange *)(scratch.segment.softmax + most);
+    scratch.levels = (uint8_t *)(scratch.visible + most);
     return scratch;
 }
 
@@ -129,10 +137,13 @@ static void prepare_queries(const Work *work) {
     const Queries *queries = attention->queries;
     size_t size = attention->cache->format.head_size;
     for (size_t query = 0; query < work->count; query++) {
-        float *out = work->scratch.queries + query * size;
+        float *out = work->scratch.queries + query * attention->key_width;
         cpu_prepare_head(attention->cpu, attention->cache, row_of(work, query),
                          query_input(work, query), queries->input.norm, out);
         attention->cpu->kernels->scale(out, out, queries->scale * LOG2_E, size);
+        if (kv_is_compressed(attention->cache->format)) {
+            kv_mix(out, size);
+        }
     }
 }
 
@@ -154,6 +165,12 @@ static size_t list_visible(const Work *work, size_t page, size_t *first) {
     return count;
 }
 
+static const uint8_t *head_after(const Work *work, size_t page) {
+    const KvAccess *cache = work->attention->cache;
+    bool is_seen = (page + 1) * KV_PAGE_TOKENS < slots_seen(cache, work->block.first).end;
+    return is_seen ? kv_head_at(cache, work->block.first, page + 1, work->kv_head) : NULL;
+}
+
 static void attend_segment(const Work *work, size_t segment, Partials out) {
     const Attention *attention = work->attention;
     KvFormat format = attention->cache->format;
@@ -169,13 +186,15 @@ static void attend_segment(const Work *work, size_t segment, Partials out) {
         }
         AttentionTile tile = {
             .head = kv_head_at(attention->cache, work->block.first, page, work->kv_head),
+            .next_head = head_after(work, page),
             .format = format,
             .count = count,
-            .queries = work->scratch.queries + first * format.head_size,
+            .queries = work->scratch.queries + first * attention->key_width,
             .visible = work->scratch.visible,
             .softmax = out.softmax + first,
             .sums = out.sums + first * attention->width,
             .scores = work->scratch.scores,
+            .levels = work->scratch.levels,
         };
         attention->cpu->kernels->attend(&tile, work->stage);
     }
@@ -209,8 +228,11 @@ static void write_outputs(const Work *work, Partials total) {
     size_t size = attention->cache->format.head_size;
     for (size_t query = 0; query < work->count; query++) {
         float *out = attention->out + offset_of(work, query);
-        kernels->scale(out, total.sums + query * attention->width,
-                       1.0F / total.softmax[query].total, size);
+        float *sums = total.sums + query * attention->width;
+        if (kv_is_compressed(attention->cache->format)) {
+            kv_unmix(sums, size);
+        }
+        kernels->scale(out, sums, 1.0F / total.softmax[query].total, size);
         if (attention->queries->gated) {
             kernels->activate(out, query_input(work, query) + size, out, size, NONLINEAR_SIGMOID);
         }
@@ -262,7 +284,10 @@ static size_t list_blocks(const KvAccess *cache, size_t group, QueryBlock *block
     size_t most_rows = size_max(1, BLOCK_QUERIES / group);
     size_t count = 0;
     for (size_t row = 0; row < cache->row_count; row++) {
-        if (row == 0 || blocks[count - 1].rows == most_rows ||
+        if (!kv_takes_row(cache, row)) {
+            continue;
+        }
+        if (count == 0 || blocks[count - 1].rows == most_rows ||
             cache->rows[row].sequence != cache->rows[row - 1].sequence) {
             blocks[count++] = (QueryBlock){.first = row};
         }
@@ -299,6 +324,7 @@ void cpu_attend(Backend *backend, const KvAccess *cache, const Queries *queries,
                            .queries = queries,
                            .out = out,
                            .group = group,
+                           .key_width = kv_key_width(cache->format),
                            .width = kv_value_width(cache->format),
                            .blocks = blocks,
                            .block_count = block_count,

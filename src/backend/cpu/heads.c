@@ -1,4 +1,5 @@
 // What happens to attention heads before they meet: norms, rotation, and writing to the cache.
+#include "backend/cpu/compression.h"
 #include "backend/cpu/device.h"
 #include "base/elementary.h"
 
@@ -36,7 +37,11 @@ void cpu_prepare_head(const Cpu *cpu, const KvAccess *cache, size_t row, const f
 
 // A page's keys are columns, so each number goes to a cache line of its own.
 static void store_key(const Kernels *kernels, KvFormat format, uint8_t *head, size_t slot,
-                      const float *key) {
+                      float *key) {
+    if (kv_is_compressed(format)) {
+        kv_compress(format, head, KV_KEYS, slot, key);
+        return;
+    }
     if (format.scalar == SCALAR_F32) {
         for (size_t i = 0; i < format.head_size; i++) {
             ((float *)head)[i * KV_PAGE_TOKENS + slot] = key[i];
@@ -51,7 +56,11 @@ static void store_key(const Kernels *kernels, KvFormat format, uint8_t *head, si
 }
 
 static void store_value(const Kernels *kernels, KvFormat format, uint8_t *head, size_t slot,
-                        const float *value) {
+                        float *value) {
+    if (kv_is_compressed(format)) {
+        kv_compress(format, head, KV_VALUES, slot, value);
+        return;
+    }
     for (size_t first = 0; first < format.head_size; first += STRIP) {
         void *out = head + kv_value_offset(format, slot, first);
         size_t count = size_min(STRIP, format.head_size - first);
@@ -70,6 +79,15 @@ typedef struct {
     Heads values;
 } StoreTasks;
 
+// An odd slot stays with the one before it, whose bytes it may share.
+static size_t first_row_of(const KvAccess *cache, size_t part) {
+    size_t row = part * KV_PAGE_TOKENS;
+    if (row >= cache->row_count) {
+        return cache->row_count;
+    }
+    return row > 0 ? row + cache->rows[row].slot % 2 : 0;
+}
+
 // One head of a page's worth of rows, which keeps two threads off each other's cache lines.
 static void store_heads(const void *context, size_t task, size_t worker) {
     (void)worker;
@@ -78,8 +96,11 @@ static void store_heads(const void *context, size_t task, size_t worker) {
     const Kernels *kernels = tasks->cpu->kernels;
     KvFormat format = cache->format;
     size_t head = task % format.heads;
-    size_t first = task / format.heads * KV_PAGE_TOKENS;
-    for (size_t row = first; row < size_min(cache->row_count, first + KV_PAGE_TOKENS); row++) {
+    size_t part = task / format.heads;
+    for (size_t row = first_row_of(cache, part); row < first_row_of(cache, part + 1); row++) {
+        if (!kv_takes_row(cache, row)) {
+            continue;
+        }
         size_t slot = cache->rows[row].slot;
         uint8_t *stored = kv_head_at(cache, row, slot / KV_PAGE_TOKENS, head);
         size_t at = (row * format.heads + head) * format.head_size;

@@ -2,6 +2,7 @@
 // compute the same faster. A kernel runs on one thread and knows nothing of models.
 #pragma once
 
+#include "backend/cpu/kv_layout.h"
 #include "backend/cpu/product_kernels.h"
 #include "backend/operations.h"
 #include "base/error.h"
@@ -19,15 +20,22 @@ typedef struct {
 
 // One page of one KV head, met by several queries.
 typedef struct {
-    const uint8_t *head; // Its keys, then its values.
+    const uint8_t *head;
+    const uint8_t *next_head; // Worth fetching meanwhile, or NULL.
     KvFormat format;
     size_t count;
-    const float *queries;     // [count][head size], scaled so that scores are in units of log2.
+    const float *queries;     // [count][key width], scaled so that scores are in units of log2.
     const SlotRange *visible; // [count], none empty. Neither bound ever falls.
     Softmax *softmax;         // [count], updated.
     float *sums;              // [count][value width] of 2^(score - largest) * value, updated.
     float *scores;            // [count][KV_PAGE_TOKENS] of scratch.
+    uint8_t *levels;          // [value width][KV_PAGE_TOKENS] of scratch, for four-bit codes.
 } AttentionTile;
+
+// Of a compressed head.
+static inline const float *tile_scales(const AttentionTile *tile, KvHalf half) {
+    return (const float *)(tile->head + kv_scales_offset(tile->format, half));
+}
 
 typedef struct {
     float decay;

@@ -1,4 +1,4 @@
-// How the CPU keeps weights, activations and the KV cache in memory.
+// How the CPU keeps weights and activations in memory.
 //
 // Everything that is multiplied is stored in strips of 64 outputs, interleaved so that a vector
 // lane is one output. A product then needs no sums across lanes, and one row of input or a thousand
@@ -8,7 +8,6 @@
 //   quantized strip  [group] { scales[64], biases[64] if affine, codes }
 //     mxfp8 codes    [column][64] bytes
 //     other codes    [word][64] words, each holding codes of one row: see CodeField
-//   a KV head        keys [head size][64 slots], then values [head size / 64][64 slots][64]
 #pragma once
 
 #include "backend/cpu/codes.h"
@@ -17,7 +16,6 @@
 #include "base/checked.h"
 
 _Static_assert(STORED_ROWS_MULTIPLE % STRIP == 0, "rows are loaded in whole strips");
-_Static_assert(KV_PAGE_TOKENS == STRIP, "a page's keys are one strip");
 
 static inline size_t group_codes_offset(WeightFormat format) {
     return (format.encoding == ENCODING_AFFINE ? 2 : 1) * STRIP * format_scale_size(format);
@@ -67,24 +65,4 @@ typedef struct {
 // Wide codes get small blocks, or the activations' error would swamp their own.
 static inline size_t activation_block(WeightFormat format) {
     return size_min(format.group, format.bits > 4 ? SMALL_BLOCK : LARGE_BLOCK);
-}
-
-static inline size_t kv_keys_size(KvFormat format) {
-    return format.head_size * KV_PAGE_TOKENS * scalar_size(format.scalar);
-}
-
-// Values are padded to whole strips.
-static inline size_t kv_value_width(KvFormat format) {
-    return size_round_up(format.head_size, STRIP);
-}
-
-static inline size_t kv_head_size(KvFormat format) {
-    size_t values = kv_value_width(format) * KV_PAGE_TOKENS * scalar_size(format.scalar);
-    return kv_keys_size(format) + values;
-}
-
-// Where, in a head, a slot keeps its values from `dimension` on, which is a multiple of STRIP.
-static inline size_t kv_value_offset(KvFormat format, size_t slot, size_t dimension) {
-    size_t index = dimension * KV_PAGE_TOKENS + slot * STRIP;
-    return kv_keys_size(format) + index * scalar_size(format.scalar);
 }

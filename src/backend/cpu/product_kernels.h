@@ -16,8 +16,14 @@ typedef struct {
     size_t rows;
     float *sums;
     size_t sums_stride;
-    bool mxfp8; // The strip is in that format, and `scalar` does not count.
+    bool mxfp8;  // The strip is in that format, and `scalar` does not count.
+    bool levels; // The same for int8, as in compressed KV.
 } FloatProduct;
+
+// Unless it is mxfp8.
+static inline size_t float_column_size(const FloatProduct *product) {
+    return STRIP * (product->levels ? 1 : scalar_size(product->scalar));
+}
 
 // The same for a strip of integer codes and quantized activations.
 typedef struct {

@@ -160,14 +160,31 @@ DiskCache *disk_cache_create(Budget *budget, Model *model, uint64_t limit, Doorb
     return cache;
 }
 
-bool disk_cache_open(DiskCache *cache, const char *folder, const Log *log, Error *error) {
+// Only if a job can have the coding.
+static bool identify(DiskCache *cache, KvCoding coding, Error *error) {
     static const uint32_t version = DISK_FILE_VERSION;
+    const ModelInfo *info = model_info(cache->model);
+    bool is_used = coding == info->kv_coding || coding == KV_K8V8 || coding == KV_K4V4;
+    if (!is_used || info->coded_contexts[coding] == 0) {
+        return true;
+    }
     Digest identity;
-    if (!disk_folder_open(cache->layout.folder, folder, error) ||
-        !saved_identity(cache->model, &identity, error)) {
+    if (!saved_identity(cache->model, coding, &identity, error)) {
         return false;
     }
-    cache->layout.identity = digest_extend(identity, &version, sizeof version);
+    cache->layout.identities[coding] = digest_extend(identity, &version, sizeof version);
+    return true;
+}
+
+bool disk_cache_open(DiskCache *cache, const char *folder, const Log *log, Error *error) {
+    if (!disk_folder_open(cache->layout.folder, folder, error)) {
+        return false;
+    }
+    for (KvCoding coding = 0; coding < KV_CODINGS; coding++) {
+        if (!identify(cache, coding, error)) {
+            return false;
+        }
+    }
     cache->log = *log;
     return thread_start(&cache->thread, run, cache, error);
 }
@@ -253,7 +270,8 @@ static DiskTask *create_task(DiskCache *cache, const int32_t *tokens, Sequence *
     if (task) {
         memcpy(task->tokens, tokens, length * sizeof *tokens);
         task->cache = cache;
-        task->parts = (DiskSequence){task->tokens, length, ask_engine, task};
+        task->parts =
+            (DiskSequence){task->tokens, length, sequence_coding(sequence), ask_engine, task};
         task->sequence = sequence;
     }
     return task;
@@ -299,8 +317,8 @@ bool disk_cache_give_up_write(DiskCache *cache) {
     return task != NULL;
 }
 
-size_t disk_cache_find(DiskCache *cache, const int32_t *tokens, size_t count) {
-    return disk_layout_find(&cache->layout, tokens, count);
+size_t disk_cache_find(DiskCache *cache, KvCoding coding, const int32_t *tokens, size_t count) {
+    return disk_layout_find(&cache->layout, coding, tokens, count);
 }
 
 DiskTask *disk_cache_read(DiskCache *cache, const int32_t *tokens, Sequence *sequence, size_t known,

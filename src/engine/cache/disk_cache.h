@@ -35,7 +35,7 @@ void disk_cache_save(DiskCache *cache, const int32_t *tokens, const Sequence *se
 bool disk_cache_give_up_write(DiskCache *cache);
 
 // The longest start of the tokens that is on disk.
-size_t disk_cache_find(DiskCache *cache, const int32_t *tokens, size_t count);
+size_t disk_cache_find(DiskCache *cache, KvCoding coding, const int32_t *tokens, size_t count);
 // Takes over a sequence that skipped from `known` tokens to a length that was found, and fills it.
 // After a failure the sequence is still the caller's.
 DiskTask *disk_cache_read(DiskCache *cache, const int32_t *tokens, Sequence *sequence, size_t known,

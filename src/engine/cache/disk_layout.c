@@ -42,9 +42,10 @@ static size_t find_tail(DiskIndex *index, Digest digest, size_t pages, const int
     return longest;
 }
 
-size_t disk_layout_find(const DiskLayout *layout, const int32_t *tokens, size_t count) {
+size_t disk_layout_find(const DiskLayout *layout, KvCoding coding, const int32_t *tokens,
+                        size_t count) {
     DiskIndex *index = disk_folder_lock_index(layout->folder);
-    Digest digest = layout->identity;
+    Digest digest = layout->identities[coding];
     size_t longest = 0;
     for (size_t pages = 1; pages <= count / SAVED_PAGE_TOKENS; pages++) {
         digest = add_page(digest, tokens, pages - 1);
@@ -69,18 +70,20 @@ static bool move_piece(void *context, size_t offset, size_t size) {
 static DiskPayload payload_of(const DiskLayout *layout, const DiskSequence *sequence, size_t number,
                               Part *part) {
     *part = (Part){sequence, {.part = number, .bytes = layout->buffer}};
-    return (DiskPayload){.size = saved_part_size(layout->model, sequence->length, number),
-                         .buffer = layout->buffer,
-                         .buffer_size = layout->buffer_size,
-                         .move = move_piece,
-                         .context = part};
+    return (DiskPayload){
+        .size = saved_part_size(layout->model, sequence->coding, sequence->length, number),
+        .buffer = layout->buffer,
+        .buffer_size = layout->buffer_size,
+        .move = move_piece,
+        .context = part};
 }
 
 static bool is_worth_writing(const DiskLayout *layout, const DiskSequence *sequence) {
     size_t length = sequence->length;
-    size_t pages =
-        length / SAVED_PAGE_TOKENS * disk_file_size(saved_part_size(layout->model, length, 0));
-    size_t tail = disk_file_size(saved_part_size(layout->model, length, SAVED_TAIL));
+    size_t pages = length / SAVED_PAGE_TOKENS *
+                   disk_file_size(saved_part_size(layout->model, sequence->coding, length, 0));
+    size_t tail =
+        disk_file_size(saved_part_size(layout->model, sequence->coding, length, SAVED_TAIL));
     return !needs_tail(layout) || disk_folder_could_hold(layout->folder, pages + tail);
 }
 
@@ -90,9 +93,9 @@ DiskProgress disk_layout_begin_write(const DiskLayout *layout, const DiskSequenc
     DiskFolder *folder = layout->folder;
     size_t page_count = sequence->length / SAVED_PAGE_TOKENS;
     DiskProgress progress = {.time = disk_folder_new_time(folder, page_count + 2),
-                             .digest = layout->identity,
+                             .digest = layout->identities[sequence->coding],
                              .is_done = !is_worth_writing(layout, sequence)};
-    Digest digest = layout->identity;
+    Digest digest = layout->identities[sequence->coding];
     DiskKey latest = {0};
     size_t tails = 0;
     for (size_t pages = 1; pages <= page_count; pages++) {
@@ -142,7 +145,7 @@ bool disk_layout_write_next(const DiskLayout *layout, const DiskSequence *sequen
 bool disk_layout_read(const DiskLayout *layout, const DiskSequence *sequence, size_t known_pages,
                       Error *error) {
     Part part;
-    Digest digest = layout->identity;
+    Digest digest = layout->identities[sequence->coding];
     for (size_t page = 0; page < sequence->length / SAVED_PAGE_TOKENS; page++) {
         digest = add_page(digest, sequence->tokens, page);
         DiskPayload payload = payload_of(layout, sequence, page, &part);

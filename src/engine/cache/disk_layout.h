@@ -8,7 +8,7 @@
 
 typedef struct {
     const Model *model;
-    Digest identity;
+    Digest identities[KV_CODINGS];
     DiskFolder *folder;
     void *buffer;
     size_t buffer_size;
@@ -18,13 +18,15 @@ typedef struct {
 typedef struct {
     const int32_t *tokens;
     size_t length;
+    KvCoding coding;
     // Moves the piece between the sequence and the layout's buffer. False gives up.
     bool (*move)(void *context, SavedPiece piece);
     void *context;
 } DiskSequence;
 
 // The longest start of the tokens that the files hold. Safe from any thread.
-size_t disk_layout_find(const DiskLayout *layout, const int32_t *tokens, size_t count);
+size_t disk_layout_find(const DiskLayout *layout, KvCoding coding, const int32_t *tokens,
+                        size_t count);
 
 typedef struct {
     int64_t time;

@@ -82,13 +82,15 @@ size_t prompt_cache_overhead(const PromptCache *cache) {
 }
 
 // Sets every entry's `matched`, and returns the largest.
-static size_t match_entries(PromptCache *cache, const int32_t *tokens, size_t count) {
+static size_t match_entries(PromptCache *cache, KvCoding coding, const int32_t *tokens,
+                            size_t count) {
     size_t matched = 0;
     size_t most = 0;
     for (Entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
+        size_t comparable = sequence_coding(entry->sequence) == coding ? entry->length : 0;
         // Unless both part from the entry before at the same place, they part at the earlier one.
         matched = entry->common == matched ? tokens_agree_until(entry->tokens, tokens, matched,
-                                                                size_min(entry->length, count))
+                                                                size_min(comparable, count))
                                            : size_min(entry->common, matched);
         entry->matched = matched;
         most = size_max(most, matched);
@@ -96,8 +98,9 @@ static size_t match_entries(PromptCache *cache, const int32_t *tokens, size_t co
     return most;
 }
 
-CacheMatch prompt_cache_find(PromptCache *cache, const int32_t *tokens, size_t count) {
-    CacheMatch match = {.shared = match_entries(cache, tokens, count)};
+CacheMatch prompt_cache_find(PromptCache *cache, KvCoding coding, const int32_t *tokens,
+                             size_t count) {
+    CacheMatch match = {.shared = match_entries(cache, coding, tokens, count)};
     Entry *best = NULL;
     for (Entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
         if (entry->matched > match.length && sequence_can_rewind(entry->sequence, entry->matched)) {
@@ -266,7 +269,7 @@ void prompt_cache_put(PromptCache *cache, const Prefix *prefix, Sequence *sequen
         sequence_free(sequence);
         return;
     }
-    match_entries(cache, tokens, prefix->length);
+    match_entries(cache, sequence_coding(sequence), tokens, prefix->length);
     review_conversation(cache, prefix);
     int64_t now = cache->clock + RANK_ADDED;
     cache->clock += RANKS;

@@ -22,8 +22,9 @@ typedef struct {
 PromptCache *prompt_cache_create(Budget *budget, bool rewinds, Error *error);
 void prompt_cache_free(PromptCache *cache);
 
-// Counts as a use of what it finds.
-CacheMatch prompt_cache_find(PromptCache *cache, const int32_t *tokens, size_t count);
+// Counts as a use of what it finds. Entries of another coding share nothing with the query.
+CacheMatch prompt_cache_find(PromptCache *cache, KvCoding coding, const int32_t *tokens,
+                             size_t count);
 // Takes over the sequence of the prefix's tokens, and drops the entries that it makes needless.
 // Without memory for the entry, it frees the sequence.
 void prompt_cache_put(PromptCache *cache, const Prefix *prefix, Sequence *sequence);

@@ -79,16 +79,22 @@ void attention_declare(Network *network, Attention *attention, Buffers *buffers,
         borrows_kv ? network_borrow_state(network, kind) : network_add_state(network, kind);
 }
 
-static KvAccess cache_of(const Network *network, const Step *step, const Attention *attention) {
+// Whether the layer has work in this coding.
+static bool uses_coding(const Step *step, const Attention *attention, KvCoding coding) {
+    return attention->shape.window ? coding == KV_PLAIN : step->kv_codings >> coding & 1;
+}
+
+static KvAccess cache_of(const Network *network, const Step *step, const Attention *attention,
+                         KvCoding coding) {
     StateKind kind = kind_of(&attention->shape);
     return (KvAccess){.rows = step->rows,
                       .row_count = step->row_count,
                       .rotary = attention->shape.rotary,
                       .kind = kind,
                       .window = attention->shape.window,
-                      .format = network->states[kind].kv,
+                      .format = network_kv_format(network, kind, coding),
                       .page_offset =
-                          network_state_offset(network, step, kind, attention->kv_layer)};
+                          network_state_offset(network, step, kind, coding, attention->kv_layer)};
 }
 
 static void add_matrix(Projection *projection, const Matrix *matrix, float *out) {
@@ -109,11 +115,15 @@ static void store(const Network *network, const Step *step, const Attention *att
     }
     STEP_RUN(step, project, &projection);
 
-    KvAccess cache = cache_of(network, step, attention);
     Heads keys = {buffers->keys, attention->key_norm};
     Heads values = {shape->keys_as_values ? buffers->keys : buffers->values,
                     {.epsilon = shape->value_norm ? shape->norms.epsilon : 0}};
-    STEP_RUN(step, store_kv, &cache, keys, values);
+    for (KvCoding coding = 0; coding < KV_CODINGS; coding++) {
+        if (uses_coding(step, attention, coding)) {
+            KvAccess cache = cache_of(network, step, attention, coding);
+            STEP_RUN(step, store_kv, &cache, keys, values);
+        }
+    }
 }
 
 void attention_run(const Network *network, Step *step, const Attention *attention,
@@ -129,11 +139,15 @@ void attention_run(const Network *network, Step *step, const Attention *attentio
         project_one(step, &attention->query, input.values, input.norm,
                     (Destination){buffers->queries, false});
     }
-    KvAccess cache = cache_of(network, step, attention);
     Queries queries = {.input = {buffers->queries, attention->query_norm},
                        .heads = attention->shape.heads,
                        .scale = attention->shape.scale,
                        .gated = attention->shape.gated};
-    STEP_RUN(step, attend, &cache, &queries, buffers->mixed);
+    for (KvCoding coding = 0; coding < KV_CODINGS; coding++) {
+        if (uses_coding(step, attention, coding)) {
+            KvAccess cache = cache_of(network, step, attention, coding);
+            STEP_RUN(step, attend, &cache, &queries, buffers->mixed);
+        }
+    }
     project_one(step, &attention->output, buffers->mixed, (Norm){0}, out);
 }

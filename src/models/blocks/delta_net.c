@@ -62,7 +62,8 @@ void delta_net_run(const Network *network, Step *step, const DeltaNet *net, cons
         .matrices = {&net->channels, &net->gates, &net->steps, &net->strengths},
         .outputs = {buffers->queries, buffers->gates, buffers->keys, buffers->values}};
     STEP_RUN(step, project, &projection);
-    size_t offset = network_state_offset(network, step, STATE_RECURRENT, net->state_layer);
+    size_t offset =
+        network_state_offset(network, step, STATE_RECURRENT, KV_PLAIN, net->state_layer);
     DeltaInputs inputs = {.rows = step->rows,
                           .row_count = step->row_count,
                           .page_offset = offset,

@@ -45,6 +45,14 @@ INLINE Floats floats_load_bf16(const uint16_t *from) {
     return (Floats){load_8_bf16(from), load_8_bf16(from + 8)};
 }
 
+INLINE __m256 load_8_int8(const int8_t *from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+}
+
+INLINE Floats floats_load_int8(const int8_t *from) {
+    return (Floats){load_8_int8(from), load_8_int8(from + 8)};
+}
+
 INLINE Floats floats_load_e4m3(const uint8_t *from) {
     __m256i halves = e4m3_as_f16(from);
     return (Floats){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),

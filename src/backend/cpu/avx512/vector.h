@@ -31,6 +31,10 @@ INLINE Floats floats_load_bf16(const uint16_t *from) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(wide, 16));
 }
 
+INLINE Floats floats_load_int8(const int8_t *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from)));
+}
+
 INLINE Floats floats_load_e4m3(const uint8_t *from) {
     return _mm512_cvtph_ps(e4m3_as_f16(from));
 }

@@ -19,34 +19,70 @@ static float update_softmax(Softmax *softmax, float *scores, SlotRange visible) 
     return factor;
 }
 
-static void attend_one(const AttentionTile *tile, size_t query, void *stage) {
+// The keys or the values, with at least a byte a number.
+static const uint8_t *unpacked(const AttentionTile *tile, KvHalf half) {
+    const uint8_t *stored = tile->head + (half == KV_VALUES ? kv_keys_size(tile->format) : 0);
+    if (kv_bits(tile->format, half) > 4) {
+        return stored;
+    }
+    for (size_t line = 0, lines = kv_value_width(tile->format); line < lines; line++) {
+        for (size_t lane = 0; lane < STRIP; lane++) {
+            uint32_t code = stored[line / 2 * STRIP + lane] >> line % 2 * 4 & 0xF;
+            tile->levels[line * STRIP + lane] = (uint8_t)kv_level(code);
+        }
+    }
+    return tile->levels;
+}
+
+static void apply_scales(const AttentionTile *tile, KvHalf half, float *scores) {
+    for (size_t slot = 0; kv_is_compressed(tile->format) && slot < KV_PAGE_TOKENS; slot++) {
+        scores[slot] *= tile_scales(tile, half)[slot];
+    }
+}
+
+static void weigh_keys(const AttentionTile *tile, const uint8_t *keys, size_t query, void *stage) {
     KvFormat format = tile->format;
     size_t width = kv_value_width(format);
-    SlotRange visible = tile->visible[query];
-    float *scores = memset(tile->scores, 0, KV_PAGE_TOKENS * sizeof(float));
+    float *scores = tile->scores + query * KV_PAGE_TOKENS;
     float *sums = tile->sums + query * width;
-    multiply_float(&(FloatProduct){.strip = tile->head,
+    memset(scores, 0, KV_PAGE_TOKENS * sizeof *scores);
+    multiply_float(&(FloatProduct){.strip = keys,
                                    .scalar = format.scalar,
-                                   .columns = format.head_size,
-                                   .input = tile->queries + query * format.head_size,
+                                   .levels = kv_is_compressed(format),
+                                   .columns = kv_key_width(format),
+                                   .input = tile->queries + query * kv_key_width(format),
                                    .rows = 1,
                                    .sums = scores},
                    stage);
-    scale(sums, sums, update_softmax(&tile->softmax[query], scores, visible), width);
-    for (size_t first = 0; first < width; first += STRIP) {
-        multiply_float(
-            &(FloatProduct){.strip = tile->head + kv_value_offset(format, visible.first, first),
-                            .scalar = format.scalar,
+    apply_scales(tile, KV_KEYS, scores);
+    scale(sums, sums, update_softmax(&tile->softmax[query], scores, tile->visible[query]), width);
+    apply_scales(tile, KV_VALUES, scores);
+}
+
+static void add_values(const AttentionTile *tile, const uint8_t *values, size_t query,
+                       void *stage) {
+    KvFormat format = tile->format;
+    size_t width = kv_value_width(format);
+    SlotRange visible = tile->visible[query];
+    FloatProduct product = {.scalar = format.scalar,
+                            .levels = kv_is_compressed(format),
                             .columns = visible.end - visible.first,
-                            .input = scores + visible.first,
-                            .rows = 1,
-                            .sums = sums + first},
-            stage);
+                            .input = tile->scores + query * KV_PAGE_TOKENS + visible.first,
+                            .rows = 1};
+    for (size_t first = 0; first < width; first += STRIP) {
+        product.strip = values + kv_value_line(visible.first, first) * float_column_size(&product);
+        product.sums = tile->sums + query * width + first;
+        multiply_float(&product, stage);
     }
 }
 
 static void attend(const AttentionTile *tile, void *stage) {
+    const uint8_t *keys = unpacked(tile, KV_KEYS);
     for (size_t query = 0; query < tile->count; query++) {
-        attend_one(tile, query, stage);
+        weigh_keys(tile, keys, query, stage);
+    }
+    const uint8_t *values = unpacked(tile, KV_VALUES);
+    for (size_t query = 0; query < tile->count; query++) {
+        add_values(tile, values, query, stage);
     }
 }

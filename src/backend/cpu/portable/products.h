@@ -4,13 +4,19 @@
 #include "backend/cpu/packing.h"
 #include "backend/cpu/portable/elementwise.h"
 
+static float strip_number(const FloatProduct *product, size_t lane, size_t column) {
+    if (product->levels) {
+        return ((const int8_t *)product->strip)[column * STRIP + lane];
+    }
+    return product->mxfp8 ? strip_read_mxfp8(product->strip, lane, column)
+                          : scalar_load(product->scalar, product->strip, column * STRIP + lane);
+}
+
 static void multiply_float(const FloatProduct *product, void *stage) {
     float *weights = stage;
     for (size_t column = 0; column < product->columns; column++) {
         for (size_t lane = 0; lane < STRIP; lane++) {
-            weights[lane] = product->mxfp8 ? strip_read_mxfp8(product->strip, lane, column)
-                                           : scalar_load(product->scalar, product->strip,
-                                                         column * STRIP + lane);
+            weights[lane] = strip_number(product, lane, column);
         }
         for (size_t row = 0; row < product->rows; row++) {
             add_scaled(product->sums + row * product->sums_stride, weights,

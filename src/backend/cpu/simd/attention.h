@@ -40,20 +40,21 @@ INLINE void update_softmax(Softmax *softmax, float *scores, SlotRange visible, f
 }
 
 // Adds the weighted values of the slots from `first` up to `end`, for `count` queries.
-static void add_values(const AttentionTile *tile, size_t query, size_t count, size_t first,
-                       size_t end, void *stage) {
+static void add_values(const AttentionTile *tile, const uint8_t *values, size_t query, size_t count,
+                       size_t first, size_t end, void *stage) {
     if (first >= end) {
         return;
     }
     size_t width = kv_value_width(tile->format);
     FloatProduct product = {.scalar = tile->format.scalar,
+                            .levels = kv_is_compressed(tile->format),
                             .columns = end - first,
                             .input = tile->scores + query * KV_PAGE_TOKENS + first,
                             .input_stride = KV_PAGE_TOKENS,
                             .rows = count,
                             .sums_stride = width};
     for (size_t dimension = 0; dimension < width; dimension += STRIP) {
-        product.strip = tile->head + kv_value_offset(tile->format, first, dimension);
+        product.strip = values + kv_value_line(first, dimension) * float_column_size(&product);
         product.sums = tile->sums + query * width + dimension;
         multiply_float(&product, stage);
     }
@@ -72,37 +73,74 @@ static size_t count_alike(const AttentionTile *tile, size_t query) {
 
 // A slot that a query cannot see may hold anything, so a weight of zero would not do. Queries share
 // the slots that all of them see, and each adds its own before and after those.
-static void add_visible_values(const AttentionTile *tile, void *stage) {
+static void add_visible_values(const AttentionTile *tile, const uint8_t *values, void *stage) {
     for (size_t query = 0, count; query < tile->count; query += count) {
         count = count_alike(tile, query);
         size_t first = tile->visible[query + count - 1].first;
         size_t end = size_max(first, tile->visible[query].end);
         for (size_t i = query; i < query + count; i++) {
-            add_values(tile, i, 1, tile->visible[i].first, size_min(first, tile->visible[i].end),
-                       stage);
+            add_values(tile, values, i, 1, tile->visible[i].first,
+                       size_min(first, tile->visible[i].end), stage);
         }
-        add_values(tile, query, count, first, end, stage);
+        add_values(tile, values, query, count, first, end, stage);
         for (size_t i = query; i < query + count; i++) {
-            add_values(tile, i, 1, end, tile->visible[i].end, stage);
+            add_values(tile, values, i, 1, end, tile->visible[i].end, stage);
         }
     }
 }
 
+// The keys or the values, with at least a byte a number.
+static const uint8_t *unpacked(const AttentionTile *tile, KvHalf half) {
+    const uint8_t *stored = tile->head + (half == KV_VALUES ? kv_keys_size(tile->format) : 0);
+    if (kv_bits(tile->format, half) > 4) {
+        return stored;
+    }
+    uint8_t table[16];
+    UNROLL
+    for (uint32_t code = 0; code < sizeof table; code++) {
+        table[code] = (uint8_t)kv_level(code);
+    }
+    uint8_t *levels = tile->levels;
+    for (size_t line = 0, lines = kv_value_width(tile->format); line < lines; line += 2) {
+        Ints codes = ints_load(stored + line / 2 * STRIP);
+        Ints second = ints_masked(ints_shift_right(codes, 4), 0x0F0F0F0F);
+        ints_store(levels + line * STRIP, ints_look_up(table, ints_masked(codes, 0x0F0F0F0F)));
+        ints_store(levels + (line + 1) * STRIP, ints_look_up(table, second));
+    }
+    return levels;
+}
+
+static void apply_scales(const AttentionTile *tile, KvHalf half) {
+    if (!kv_is_compressed(tile->format)) {
+        return;
+    }
+    const float *scales = tile_scales(tile, half);
+    for (size_t i = 0, count = tile->count * KV_PAGE_TOKENS; i < count; i += LANES) {
+        Floats scores = floats_load(tile->scores + i);
+        floats_store(tile->scores + i,
+                     floats_multiply(scores, floats_load(scales + i % KV_PAGE_TOKENS)));
+    }
+}
+
 static void attend(const AttentionTile *tile, void *stage) {
+    KvFormat format = tile->format;
     memset(tile->scores, 0, tile->count * KV_PAGE_TOKENS * sizeof(float));
-    multiply_float(&(FloatProduct){.strip = tile->head,
-                                   .scalar = tile->format.scalar,
-                                   .columns = tile->format.head_size,
+    multiply_float(&(FloatProduct){.strip = unpacked(tile, KV_KEYS),
+                                   .scalar = format.scalar,
+                                   .levels = kv_is_compressed(format),
+                                   .columns = kv_key_width(format),
                                    .input = tile->queries,
-                                   .input_stride = tile->format.head_size,
+                                   .input_stride = kv_key_width(format),
                                    .rows = tile->count,
                                    .sums = tile->scores,
                                    .sums_stride = KV_PAGE_TOKENS},
                    stage);
-    size_t width = kv_value_width(tile->format);
+    apply_scales(tile, KV_KEYS);
+    size_t width = kv_value_width(format);
     for (size_t query = 0; query < tile->count; query++) {
         update_softmax(&tile->softmax[query], tile->scores + query * KV_PAGE_TOKENS,
                        tile->visible[query], tile->sums + query * width, width);
     }
-    add_visible_values(tile, stage);
+    apply_scales(tile, KV_VALUES);
+    add_visible_values(tile, unpacked(tile, KV_VALUES), stage);
 }

@@ -10,8 +10,14 @@
 
 _Static_assert(FLOAT_PASS_COLUMNS *STRIP * sizeof(float) <= STAGE_SIZE, "a pass fits the stage");
 
-// Adds up the `width` vectors from lane `first` on. `streams` says that the strip is in memory.
-INLINE void add_float_tile(const FloatProduct *product, ScalarType scalar, bool streams,
+typedef enum {
+    FROM_MEMORY,
+    FROM_STAGE,
+    FROM_LEVELS, // Which the caller has fetched.
+} StripSource;
+
+// Adds up the `width` vectors from lane `first` on.
+INLINE void add_float_tile(const FloatProduct *product, ScalarType scalar, StripSource source,
                            size_t first, size_t width, size_t rows) {
     Floats sums[MAX_TILE_ROWS][STRIP_VECTORS];
     UNROLL
@@ -22,16 +28,18 @@ INLINE void add_float_tile(const FloatProduct *product, ScalarType scalar, bool 
                 floats_load(product->sums + row * product->sums_stride + first + v * LANES);
         }
     }
-    size_t column_size = STRIP * scalar_size(scalar);
+    size_t column_size = STRIP * (source == FROM_LEVELS ? 1 : scalar_size(scalar));
     for (size_t column = 0; column < product->columns; column++) {
         const uint8_t *stored = (const uint8_t *)product->strip + column * column_size;
-        if (streams && first == 0) {
+        if (source == FROM_MEMORY && first == 0) {
             prefetch(stored, PREFETCH_DISTANCE, column_size);
         }
         Floats weights[STRIP_VECTORS];
         UNROLL
         for (size_t v = 0; v < width; v++) {
-            weights[v] = floats_widen(scalar, stored, first + v * LANES);
+            weights[v] = source == FROM_LEVELS
+                             ? floats_load_int8((const int8_t *)stored + first + v * LANES)
+                             : floats_widen(scalar, stored, first + v * LANES);
         }
         UNROLL
         for (size_t row = 0; row < rows; row++) {
@@ -53,20 +61,27 @@ INLINE void add_float_tile(const FloatProduct *product, ScalarType scalar, bool 
 }
 
 // By value, so that the compiler knows that storing sums does not change the product.
-INLINE void add_float_rows(FloatProduct product, ScalarType scalar, bool streams, size_t rows) {
+INLINE void add_float_rows(FloatProduct product, ScalarType scalar, StripSource source,
+                           size_t rows) {
     size_t width = tile_width(rows, FLOAT_TILE_VECTORS);
     for (size_t first = 0; first < STRIP; first += width * LANES) {
-        add_float_tile(&product, scalar, streams, first, width, rows);
+        add_float_tile(&product, scalar, source, first, width, rows);
     }
 }
 
 NOINLINE void add_floats_in_place(const FloatProduct *pass) {
-    if (pass->scalar == SCALAR_F32) {
-        WITH_CONSTANT_ROWS(pass->rows, MAX_TILE_ROWS, add_float_rows, *pass, SCALAR_F32, true)
+    if (pass->levels) {
+        WITH_CONSTANT_ROWS(pass->rows, MAX_TILE_ROWS, add_float_rows, *pass, SCALAR_F32,
+                           FROM_LEVELS)
+    } else if (pass->scalar == SCALAR_F32) {
+        WITH_CONSTANT_ROWS(pass->rows, MAX_TILE_ROWS, add_float_rows, *pass, SCALAR_F32,
+                           FROM_MEMORY)
     } else if (pass->scalar == SCALAR_F16) {
-        WITH_CONSTANT_ROWS(pass->rows, MAX_TILE_ROWS, add_float_rows, *pass, SCALAR_F16, true)
+        WITH_CONSTANT_ROWS(pass->rows, MAX_TILE_ROWS, add_float_rows, *pass, SCALAR_F16,
+                           FROM_MEMORY)
     } else {
-        WITH_CONSTANT_ROWS(pass->rows, MAX_TILE_ROWS, add_float_rows, *pass, SCALAR_BF16, true)
+        WITH_CONSTANT_ROWS(pass->rows, MAX_TILE_ROWS, add_float_rows, *pass, SCALAR_BF16,
+                           FROM_MEMORY)
     }
 }
 
@@ -81,7 +96,7 @@ NOINLINE void add_floats_staged(const FloatProduct *pass, const float *stage, si
         tile.input = pass->input + row * pass->input_stride;
         tile.sums = pass->sums + row * pass->sums_stride;
         lookahead_advance(&next_pass);
-        WITH_CONSTANT_ROWS(tile.rows, MAX_TILE_ROWS, add_float_rows, tile, SCALAR_F32, false)
+        WITH_CONSTANT_ROWS(tile.rows, MAX_TILE_ROWS, add_float_rows, tile, SCALAR_F32, FROM_STAGE)
     }
 }
 
@@ -93,7 +108,17 @@ INLINE FloatProduct float_pass(const FloatProduct *product, size_t column, size_
     return pass;
 }
 
+INLINE void stage_levels(float *stage, const FloatProduct *pass) {
+    for (size_t i = 0, count = pass->columns * STRIP; i < count; i += LANES) {
+        floats_store(stage + i, floats_load_int8((const int8_t *)pass->strip + i));
+    }
+}
+
 INLINE void stage_floats(float *stage, const FloatProduct *pass) {
+    if (pass->levels) {
+        stage_levels(stage, pass);
+        return;
+    }
     for (size_t i = 0, count = pass->columns * STRIP; i < count; i += LANES) {
         floats_store(stage + i, floats_widen(pass->scalar, pass->strip, i));
     }
@@ -156,7 +181,7 @@ static void multiply_float(const FloatProduct *product, void *stage) {
         multiply_mxfp8(product, stage);
         return;
     }
-    size_t column_size = STRIP * scalar_size(product->scalar);
+    size_t column_size = float_column_size(product);
     for (size_t column = 0; column < product->columns; column += FLOAT_PASS_COLUMNS) {
         FloatProduct pass = float_pass(product, column, column_size);
         if (product->rows <= MAX_TILE_ROWS) {
