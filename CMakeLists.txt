@@ -35,7 +35,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET
                   libpcre2-8 libutf8proc libcurl libcrypto libxxhash
                   libjpeg libpng libwebp libwebpdemux sndfile soxr)
-pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd)
+pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server|backend/cuda/runtime)/[^/]*$")

@@ -132,6 +132,11 @@ size_t system_total_memory(void) {
     return (size_t)sysconf(_SC_PHYS_PAGES) * system_page_size();
 }
 
+size_t system_swap_used(void) {
+    size_t total = read_number("/proc", "meminfo", "SwapTotal:", 0);
+    return (total - size_min(total, read_number("/proc", "meminfo", "SwapFree:", 0))) * KIB;
+}
+
 size_t system_free_memory(void) {
     size_t unused_kib = (size_t)sysconf(_SC_AVPHYS_PAGES) * (system_page_size() / KIB);
     size_t machine = size_mul(read_number("/proc", "meminfo", "MemAvailable:", unused_kib), KIB);

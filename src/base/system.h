@@ -19,6 +19,8 @@ void system_trim_heap(void);
 // Bytes of this process that are in RAM.
 size_t system_resident_memory(void);
 size_t system_total_memory(void);
+// Bytes of the whole machine that are swapped out.
+size_t system_swap_used(void);
 // Bytes that could be used without swapping, within the container's limit. Page cache counts as
 // free.
 size_t system_free_memory(void);

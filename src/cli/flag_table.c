@@ -12,7 +12,7 @@
 #define FOR_SWIFTLM "Accepted for SwiftLM's scripts; it has no effect"
 
 const FlagSpec flag_table[FLAG_COUNT] = {
-    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT, .required = READERS & ~COMMAND_SERVE,
+    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT, .required = READERS & ~GENERATORS,
                     .help = "A checkpoint's folder, or a Hugging Face id as ORG/NAME[@REVISION]"},
 
     [FLAG_HOST] = {"--host", "ADDRESS", COMMAND_SERVE, VALUE_TEXT, .fallback = "127.0.0.1",
@@ -46,6 +46,12 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_INFO] = {"--info", "", COMMAND_SERVE, VALUE_NONE,
                    .help = "Print the plan, as 'apus plan' does, and exit"},
 
+    [FLAG_URL] = {"--url", "URL", COMMAND_RUN, VALUE_TEXT,
+                  .help = "Talk to a running server, and load no model"},
+    [FLAG_URL_API_KEY] = {"--api-key", "KEY", COMMAND_RUN, VALUE_TEXT,
+                          .help = "The key that the server at --url asks for"},
+    [FLAG_NO_HISTORY] = {"--no-history", "", COMMAND_RUN, VALUE_NONE,
+                         .help = "Neither read nor write the file of typed messages"},
     [FLAG_SYSTEM] = {"--system", "TEXT", COMMAND_RUN, VALUE_TEXT, .help = "A system message"},
     [FLAG_RAW] = {"--raw", "", COMMAND_RUN, VALUE_NONE,
                   .help = "Continue the prompt as it is, with no chat template"},

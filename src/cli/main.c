@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "cli/commands.h"
+#include "cli/flag_table.h"
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
 
@@ -24,7 +25,7 @@ static const Command commands[] = {
     {"serve", COMMAND_SERVE, command_serve, NULL,
      "Serve a model, or all that are cached, with OpenAI's API",
      "--model " EXAMPLE_MODEL " --port 8080"},
-    {"run", COMMAND_RUN, command_run, "[PROMPT]", "Reply to one prompt, which may also be piped in",
+    {"run", COMMAND_RUN, command_run, "[PROMPT]", "Chat in the terminal, or reply to one prompt, which may be piped in",
      "--model " EXAMPLE_MODEL " \"Why is the sky blue?\""},
     {"plan", COMMAND_PLAN, command_plan, NULL,
      "Show the memory that a model or a config.json needs, without loading it",
@@ -86,6 +87,39 @@ static bool command_help(const Invocation *invocation, Error *error) {
     return command != NULL;
 }
 
+// What a request can carry. The other flags of `run` are for loading a model.
+static bool reaches_a_server(FlagId id) {
+    static const FlagId sent[] = {
+        FLAG_MODEL, FLAG_URL, FLAG_URL_API_KEY, FLAG_SYSTEM, FLAG_RAW, FLAG_STOP, FLAG_NO_HISTORY,
+        FLAG_MAX_TOKENS, FLAG_TEMP, FLAG_TOP_P, FLAG_TOP_K, FLAG_MIN_P, FLAG_REPEAT_PENALTY,
+        FLAG_PRESENCE_PENALTY, FLAG_FREQUENCY_PENALTY, FLAG_SEED,
+    };
+    for (size_t i = 0; i < COUNT_OF(sent); i++) {
+        if (sent[i] == id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool check_run_flags(const Flags *flags, Error *error) {
+    if (!flag_given(flags, FLAG_URL)) {
+        if (flag_given(flags, FLAG_URL_API_KEY)) {
+            return error_set(error, ERROR_INVALID, "--url is required with --api-key");
+        }
+        return flag_given(flags, FLAG_MODEL) ||
+               error_set(error, ERROR_INVALID, "--model is required, or --url for a server");
+    }
+    for (FlagId id = 0; id < FLAG_COUNT; id++) {
+        if (flag_given(flags, id) && !reaches_a_server(id)) {
+            return error_set(error, ERROR_INVALID,
+                             "%s is for a model that this command loads, so not for --url",
+                             flag_table[id].name);
+        }
+    }
+    return true;
+}
+
 static bool check_argument(const Command *command, const Flags *flags, Error *error) {
     if (flags->argument && !command->argument) {
         return error_set(error, ERROR_INVALID, "unexpected argument '%s'", flags->argument);
@@ -97,6 +131,9 @@ static bool check_argument(const Command *command, const Flags *flags, Error *er
     if (command->id == COMMAND_SERVE && flag_given(flags, FLAG_JSON) &&
         !flag_given(flags, FLAG_INFO)) {
         return error_set(error, ERROR_INVALID, "this command does not take --json without --info");
+    }
+    if (command->id == COMMAND_RUN && !flag_given(flags, FLAG_HELP)) {
+        return check_run_flags(flags, error);
     }
     if (flag_given(flags, FLAG_HELP) || flag_given(flags, FLAG_MODEL)) {
         return true;
@@ -110,7 +147,7 @@ static bool check_argument(const Command *command, const Flags *flags, Error *er
 
 static int fail(const Error *error, int status) {
     terminal_clear_progress();
-    fprintf(stderr, "apus: %s\n", error->message);
+    terminal_print_line("apus: ", error->message);
     return status;
 }
 

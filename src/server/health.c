@@ -20,6 +20,7 @@ static void write_memory(JsonWriter *json, const PoolStatus *pool, const ModelSt
     write_mib(json, "limit_mb", pool->memory_limit);
     write_mib(json, "resident_mb", system_resident_memory());
     write_mib(json, "total_system_mb", system_total_memory());
+    write_mib(json, "swap_used_mb", system_swap_used());
     write_mib(json, "gpu_active_mb", pool->gpu_memory);
     json_write_text(json, "gpu_architecture", model ? model->partition.gpu : PARTITION_NO_GPU);
     json_end_object(json);
