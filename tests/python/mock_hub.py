@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.hub.answer(self)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
 
 class Server(ThreadingHTTPServer):
