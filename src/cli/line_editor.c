@@ -173,6 +173,8 @@ LineEditor *line_editor_open(Budget *budget, FILE *screen, const char *history_f
 
 static bool read_line(LineEditor *editor, Buffer *typed) {
     int count;
+    // libedit would show the prompt first, and the terminal would echo a quick key.
+    el_set(editor->line, EL_PREP_TERM, 1);
     const char *text = el_gets(editor->line, &count);
     if (editor->outcome == INPUT_MESSAGE && (!text || count <= 0)) {
         editor->outcome = INPUT_ENDED;

@@ -211,7 +211,7 @@ def test_no_text_from_outside_drives_the_terminal(chat, start, apus, mock):
         assert once.wait() == 1
     ours = r"\x1b\[(2m|22m|\?2004[hl])|\r\n|\t"
     shown = re.sub(ours, "", (terminal.output + once.output).decode())
-    assert not re.search(r"[\x00-\x1f\x7f-\x9f]", shown) and shown.count("␛[2J") == 6
+    assert not re.search(r"[\x00-\x1f\x7f-\x9f]", shown) and shown.count("␛[2J") == 4
     assert succeed(apus, "run", "--url", mock.url, "hi").stdout == hostile.replace("\r", "\n") + "\n"
 
 
