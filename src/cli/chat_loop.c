@@ -101,7 +101,8 @@ bool chat_loop(const Flags *flags, Responder *responder, Error *error) {
     terminal_modes_enter(session.screen);
     LineEditor *editor = line_editor_open(responder->budget, session.screen,
                                           keeps_history ? history.text : NULL, error);
-    bool ok = editor && (!system || dialogue_set_system(&session.dialogue, slice_of(system), error));
+    bool ok =
+        editor && (!system || dialogue_set_system(&session.dialogue, slice_of(system), error));
     if (ok) {
         converse(&session, responder, editor);
     }

@@ -58,7 +58,8 @@ const Json *client_get(const ClientServer *server, const char *path, double time
     }
     ok = ok && (client_http_status(http) == STATUS_OK ||
                 refuse(server, client_http_status(http), buffer_slice(&body), error));
-    const Json *answer = ok ? json_parse(arena, buffer_slice(&body), (JsonOptions){0}, error) : NULL;
+    const Json *answer =
+        ok ? json_parse(arena, buffer_slice(&body), (JsonOptions){0}, error) : NULL;
     if (ok && !answer) {
         error_format_prefix(error, "%s gave no JSON for %s", server->url, path);
     }

@@ -124,10 +124,12 @@ static unsigned char insert_line_break(EditLine *line, int key) {
 
 static void bind_keys(EditLine *line) {
     static const char *const bindings[][2] = {
-        {PASTE_START, "apus-paste"},   {"\033\r", "apus-line-break"}, {"\033\n", "apus-line-break"},
-        {"^R", "em-inc-search-prev"},  {"^W", "ed-delete-prev-word"}, {"\033[3~", "ed-delete-next-char"},
-        {"\033[1;5C", "em-next-word"}, {"\033[1;5D", "ed-prev-word"}, {"\033[1~", "ed-move-to-beg"},
-        {"\033[4~", "ed-move-to-end"}, {"\t", "ed-insert"},
+        {PASTE_START, "apus-paste"},   {"\033\r", "apus-line-break"},
+        {"\033\n", "apus-line-break"}, {"^R", "em-inc-search-prev"},
+        {"^W", "ed-delete-prev-word"}, {"\033[3~", "ed-delete-next-char"},
+        {"\033[1;5C", "em-next-word"}, {"\033[1;5D", "ed-prev-word"},
+        {"\033[1~", "ed-move-to-beg"}, {"\033[4~", "ed-move-to-end"},
+        {"\t", "ed-insert"},
     };
     // The narrow call would leak its copies of the names.
     el_wset(line, EL_ADDFN, L"apus-paste", L"Insert a paste", insert_paste);

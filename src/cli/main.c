@@ -25,7 +25,8 @@ static const Command commands[] = {
     {"serve", COMMAND_SERVE, command_serve, NULL,
      "Serve a model, or all that are cached, with OpenAI's API",
      "--model " EXAMPLE_MODEL " --port 8080"},
-    {"run", COMMAND_RUN, command_run, "[PROMPT]", "Chat in the terminal, or reply to one prompt, which may be piped in",
+    {"run", COMMAND_RUN, command_run, "[PROMPT]",
+     "Chat in the terminal, or reply to one prompt, which may be piped in",
      "--model " EXAMPLE_MODEL " \"Why is the sky blue?\""},
     {"plan", COMMAND_PLAN, command_plan, NULL,
      "Show the memory that a model or a config.json needs, without loading it",
@@ -90,9 +91,22 @@ static bool command_help(const Invocation *invocation, Error *error) {
 // What a request can carry. The other flags of `run` are for loading a model.
 static bool reaches_a_server(FlagId id) {
     static const FlagId sent[] = {
-        FLAG_MODEL, FLAG_URL, FLAG_URL_API_KEY, FLAG_SYSTEM, FLAG_RAW, FLAG_STOP, FLAG_NO_HISTORY,
-        FLAG_MAX_TOKENS, FLAG_TEMP, FLAG_TOP_P, FLAG_TOP_K, FLAG_MIN_P, FLAG_REPEAT_PENALTY,
-        FLAG_PRESENCE_PENALTY, FLAG_FREQUENCY_PENALTY, FLAG_SEED,
+        FLAG_MODEL,
+        FLAG_URL,
+        FLAG_URL_API_KEY,
+        FLAG_SYSTEM,
+        FLAG_RAW,
+        FLAG_STOP,
+        FLAG_NO_HISTORY,
+        FLAG_MAX_TOKENS,
+        FLAG_TEMP,
+        FLAG_TOP_P,
+        FLAG_TOP_K,
+        FLAG_MIN_P,
+        FLAG_REPEAT_PENALTY,
+        FLAG_PRESENCE_PENALTY,
+        FLAG_FREQUENCY_PENALTY,
+        FLAG_SEED,
     };
     for (size_t i = 0; i < COUNT_OF(sent); i++) {
         if (sent[i] == id) {

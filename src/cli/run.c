@@ -88,7 +88,8 @@ static bool answer(const Invocation *invocation, Responder *responder, Slice pro
                           {.role = ROLE_USER, .content = prompt}};
     // So a pipe gets only the answer.
     ReplyView view = {.aside = stderr};
-    if (!reply_view_show(&view, responder, system ? messages : messages + 1, system ? 2 : 1, error)) {
+    if (!reply_view_show(&view, responder, system ? messages : messages + 1, system ? 2 : 1,
+                         error)) {
         return false;
     }
     if (*view.summary) {

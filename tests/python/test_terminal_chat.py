@@ -190,7 +190,7 @@ def test_thinking_is_dim_and_a_key_is_sent(chat, apus, build, byte_model):
 
 
 def test_flags_mean_the_same_to_a_server(apus, byte_model):
-    flags = "--max-tokens 20 --seed 18446744073709551615 --temp 0.9 --top-k 50 --stop e".split()
+    flags = ["--max-tokens", 20, "--seed", 2**64 - 1, "--temp", 0.9, "--top-k", 50, "--stop", "e"]
     with serve(apus, byte_model) as url:
         for more in (["--system", "Be brief", "--repeat-penalty", 1.3], ["--raw"]):
             here = succeed(apus, "run", "--model", byte_model, *flags, *more, "hi").stdout
@@ -212,7 +212,9 @@ def test_no_text_from_outside_drives_the_terminal(chat, start, apus, mock):
     ours = r"\x1b\[(2m|22m|\?2004[hl])|\r\n|\t"
     shown = re.sub(ours, "", (terminal.output + once.output).decode())
     assert not re.search(r"[\x00-\x1f\x7f-\x9f]", shown) and shown.count("␛[2J") == 4
-    assert succeed(apus, "run", "--url", mock.url, "hi").stdout == hostile.replace("\r", "\n") + "\n"
+    assert (
+        succeed(apus, "run", "--url", mock.url, "hi").stdout == hostile.replace("\r", "\n") + "\n"
+    )
 
 
 def test_a_saved_conversation_goes_on(chat, mock, tmp_path):
