@@ -40,6 +40,7 @@ struct Backend {
     // Of one layer's part of a page.
     size_t (*kv_page_size)(KvFormat format);
     size_t (*delta_state_size)(DeltaShape shape);
+    size_t (*two_way_store_size)(const TwoWayAttention *attention);
 
     // Takes about a second.
     bool (*measure)(Backend *, Roofline *roofline, Error *error);

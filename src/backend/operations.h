@@ -161,6 +161,10 @@ typedef struct {
 
 typedef struct Backend Backend;
 typedef struct Picking Picking;
+typedef struct RowMap RowMap;
+typedef struct RowMix RowMix;
+typedef struct TwoWayAttention TwoWayAttention;
+typedef struct TwoWayInputs TwoWayInputs;
 
 typedef struct {
     // out[row] = table[rows[row].token] * factor
@@ -189,4 +193,13 @@ typedef struct {
     // Chooses tokens from logits, as picking.h describes, and ends a step's operations. NULL if the
     // device is the host, whose sampler reads the rows where they lie.
     void (*pick)(Backend *, const Picking *picking);
+
+    // For towers, as tower_operations.h describes.
+    void (*map_rows)(Backend *, const RowMap *map);
+    void (*mix_rows)(Backend *, const RowMix *mix);
+    // Norms the heads, rotates queries and keys, and keeps them all.
+    void (*store_two_way)(Backend *, const TwoWayAttention *attention, const TwoWayInputs *inputs);
+    // For a run of queries, once every row is stored. out: [count][heads][head size]
+    void (*attend_two_way)(Backend *, const TwoWayAttention *attention, size_t first, size_t count,
+                           float *out);
 } Operations;

@@ -13,7 +13,15 @@ typedef enum {
     WEIGHT_BIAS,        // MODULE.bias [columns].
     WEIGHT_PARAMETER,   // MODULE itself [columns].
     WEIGHT_CONVOLUTION, // MODULE.weight [rows: channels][columns: taps][1].
+    WEIGHT_TENSOR,      // MODULE itself, with rows * columns floats in a `shape` of its own.
 } WeightRole;
+
+typedef struct {
+    size_t rank;
+    size_t sizes[5];
+    bool has_channels;   // On its last axis, which Hugging Face checkpoints have second.
+    bool channels_first; // The checkpoint that it is bound to does.
+} WeightShape;
 
 typedef struct {
     const char *module; // For example "model.layers.0.mlp.up_proj".
@@ -22,6 +30,7 @@ typedef struct {
     size_t columns;
     size_t stack;   // The number of experts, or 1.
     bool is_router; // It chooses or weighs experts, so converters keep it at 8 bits.
+    WeightShape *shape;
 } WeightSpec;
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "backend/cpu/device.h"
+#include "backend/cpu/towers.h"
 #include "base/system.h"
 
 static const Operations OPERATIONS = {
@@ -18,6 +19,10 @@ static const Operations OPERATIONS = {
     .route = cpu_route,
     .run_experts = cpu_run_experts,
     .keep_rows = cpu_keep_rows,
+    .map_rows = cpu_map_rows,
+    .mix_rows = cpu_mix_rows,
+    .store_two_way = cpu_store_two_way,
+    .attend_two_way = cpu_attend_two_way,
 };
 
 static const Operations REHEARSAL = {
@@ -28,6 +33,8 @@ static const Operations REHEARSAL = {
     .run_delta_rule = cpu_rehearse_delta_rule,
     .route = cpu_rehearse_route,
     .run_experts = cpu_rehearse_experts,
+    .map_rows = cpu_rehearse_map,
+    .attend_two_way = cpu_rehearse_two_way,
 };
 
 static bool reserve_workspace(Backend *backend, Error *error) {
@@ -130,6 +137,7 @@ Backend *cpu_backend_create(Budget *budget, const char *isa, size_t threads, Err
         .load_rows = load_rows,
         .kv_page_size = kv_page_size,
         .delta_state_size = cpu_delta_state_size,
+        .two_way_store_size = cpu_two_way_store_size,
         .measure = cpu_measure,
         .destroy = destroy,
     };

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/kv_layout.h"
 #include "backend/cpu/product_kernels.h"
+#include "backend/cpu/tower_kernels.h"
 #include "backend/operations.h"
 #include "base/error.h"
 
@@ -85,6 +86,12 @@ typedef struct {
                      size_t count);
     void (*advance_delta)(const DeltaStrip *strip);
 
+    // out = x - mean(x)
+    void (*centre)(float *out, const float *x, size_t count);
+    // A NaN stays.
+    void (*clamp)(float *out, const float *x, float low, float high, size_t count);
+    void (*attend_strip)(const QueryStrip *strip, void *stage);
+
     // Probes of the machine's limits. The first returns the exclusive or of a multiple of 64 bytes,
     // as 32-bit words; the others do nothing but arithmetic, and return how many operations.
     uint32_t (*probe_read)(const void *memory, size_t size);
@@ -100,7 +107,8 @@ typedef struct {
         .scale = scale, .add_scaled = add_scaled, .rotate = rotate,                               \
         .narrow_to_f16 = narrow_to_f16, .pack_strip = pack_strip,                                 \
         .multiply_float = multiply_float, .multiply_affine = multiply_affine, .attend = attend,   \
-        .probe_read = probe_read, .probe_integer = probe_integer, .probe_float = probe_float,     \
+        .centre = centre, .clamp = clamp, .attend_strip = attend_strip, \
+ .probe_read = probe_read, .probe_integer = probe_integer, .probe_float = probe_float,     \
     }
 
 extern const Kernels KERNELS_PORTABLE;

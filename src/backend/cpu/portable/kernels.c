@@ -4,5 +4,6 @@
 #include "backend/cpu/portable/elementwise.h"
 #include "backend/cpu/portable/probes.h"
 #include "backend/cpu/portable/products.h"
+#include "backend/cpu/portable/towers.h"
 
 const Kernels KERNELS_PORTABLE = KERNEL_TABLE("portable");

@@ -32,3 +32,4 @@
 #include "backend/cpu/simd/float_product.h"
 #include "backend/cpu/simd/packing.h"
 #include "backend/cpu/simd/probes.h"
+#include "backend/cpu/simd/towers.h"
