@@ -55,7 +55,12 @@ struct TwoWayAttention {
     void *store;      // Of `two_way_store_size` bytes: the queries, keys and values.
 };
 
-enum { HEAD_QUERIES, HEAD_KEYS, HEAD_VALUES, HEAD_ROLES };
+enum {
+    HEAD_QUERIES,
+    HEAD_KEYS,
+    HEAD_VALUES,
+    HEAD_ROLES
+};
 
 // A run of rows for such a store.
 struct TwoWayInputs {

@@ -46,6 +46,10 @@ add_executable(apus_emulated)
 target_link_libraries(apus_emulated PRIVATE emulated_card apus_program)
 set_target_properties(apus_emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+add_executable(tower_driver_emulated ../drivers/tower_driver.c)
+target_link_libraries(tower_driver_emulated PRIVATE emulated_card apus_library)
+target_link_options(tower_driver_emulated PRIVATE LINKER:--wrap=media_read_rows)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(gpu_support STATIC ${support_sources})
 target_link_libraries(gpu_support PUBLIC test_support)

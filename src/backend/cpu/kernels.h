@@ -107,8 +107,8 @@ typedef struct {
         .scale = scale, .add_scaled = add_scaled, .rotate = rotate,                               \
         .narrow_to_f16 = narrow_to_f16, .pack_strip = pack_strip,                                 \
         .multiply_float = multiply_float, .multiply_affine = multiply_affine, .attend = attend,   \
-        .centre = centre, .clamp = clamp, .attend_strip = attend_strip, \
- .probe_read = probe_read, .probe_integer = probe_integer, .probe_float = probe_float,     \
+        .centre = centre, .clamp = clamp, .attend_strip = attend_strip, .probe_read = probe_read, \
+        .probe_integer = probe_integer, .probe_float = probe_float,                               \
     }
 
 extern const Kernels KERNELS_PORTABLE;

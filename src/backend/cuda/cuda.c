@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "backend/cuda/device.h"
+#include "backend/cuda/towers.h"
 
 // What the driver and the runtime keep in host memory: their code, buffers and our graphs.
 #define DRIVER_HOST_SIZE (384 * MIB)
@@ -39,6 +40,10 @@ static const Operations OPERATIONS = {
     .run_experts = run_experts,
     .keep_rows = cuda_keep_rows,
     .pick = cuda_pick,
+    .map_rows = cuda_map_rows,
+    .mix_rows = cuda_mix_rows,
+    .store_two_way = cuda_store_two_way,
+    .attend_two_way = cuda_attend_two_way,
 };
 
 void *carve(Carver *carver, size_t size) {
@@ -145,6 +150,7 @@ static const Backend CUDA_BACKEND = {
     .load_rows = cuda_load_rows,
     .kv_page_size = cuda_kv_page_size,
     .delta_state_size = cuda_delta_state_size,
+    .two_way_store_size = cuda_two_way_store_size,
     .measure = cuda_measure,
     .destroy = destroy,
 };

@@ -23,8 +23,8 @@ void clamped_linear_run(const TowerPass *pass, const ClampedLinear *linear, Inpu
         pass_project(pass, matrix, input, (Destination){out, false});
         return;
     }
-    RowMap before = {input.values, input.rows, matrix->columns, scratch, .norm = input.norm,
-                     .bounds = linear->input};
+    RowMap before = {input.values, input.rows,         matrix->columns,
+                     scratch,      .norm = input.norm, .bounds = linear->input};
     PASS_RUN(pass, map_rows, &before);
     pass_project(pass, matrix, (Input){scratch, .rows = input.rows}, (Destination){out, false});
     RowMap after = {out, input.rows, matrix->rows, out, .bounds = linear->output};

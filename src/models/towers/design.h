@@ -24,14 +24,17 @@ typedef struct {
 } TowerPass;
 
 // Calls one of the back end's operations.
-#define PASS_RUN(pass, operation, ...)                                                          \
+#define PASS_RUN(pass, operation, ...)                                                           \
     ((pass)->operations->operation ? (pass)->operations->operation((pass)->backend, __VA_ARGS__) \
                                    : (void)0)
 
 static inline void pass_project(const TowerPass *pass, const Matrix *matrix, Input input,
                                 Destination out) {
-    Projection projection = {.input = input, .count = 1, .matrices = {matrix},
-                             .outputs = {out.values}, .accumulate = out.accumulate};
+    Projection projection = {.input = input,
+                             .count = 1,
+                             .matrices = {matrix},
+                             .outputs = {out.values},
+                             .accumulate = out.accumulate};
     PASS_RUN(pass, project, &projection);
 }
 

@@ -90,8 +90,13 @@ static void run_mlp(const Gemma *gemma, const Layer *layer, const VisionBand *ba
     float *hidden = vision->wide[0];
     clamped_linear_run(band->pass, &layer->gate, input, vision->narrow, hidden);
     clamped_linear_run(band->pass, &layer->up, input, vision->narrow, vision->wide[1]);
-    RowMap gating = {hidden, band->count, vision->inner_width, hidden, .curve = CURVE_GELU,
-                     .factors = vision->wide[1], .factor_stride = vision->inner_width};
+    RowMap gating = {hidden,
+                     band->count,
+                     vision->inner_width,
+                     hidden,
+                     .curve = CURVE_GELU,
+                     .factors = vision->wide[1],
+                     .factor_stride = vision->inner_width};
     PASS_RUN(band->pass, map_rows, &gating);
     clamped_linear_run(band->pass, &layer->down, (Input){hidden, .rows = band->count}, hidden,
                        vision->narrow);
@@ -145,8 +150,12 @@ static const float *make_tokens(const Vision *vision, const VisionBand *band) {
                       .out = {pooled, false}};
     PASS_RUN(pass, mix_rows, &pooling);
     if (gemma->standardizes) {
-        RowMap standard = {pooled, band->count, vision->width, pooled,
-                           .offset = gemma->standard_bias, .factors = gemma->standard_scale};
+        RowMap standard = {pooled,
+                           band->count,
+                           vision->width,
+                           pooled,
+                           .offset = gemma->standard_bias,
+                           .factors = gemma->standard_scale};
         PASS_RUN(pass, map_rows, &standard);
     }
     RowMap norm = {pooled, band->count, vision->width, pooled, .norm.epsilon = gemma->epsilon};

@@ -90,8 +90,9 @@ static void prepare_patches(const Vision *vision, float *patches, size_t count) 
 // Into the narrow buffer.
 static void apply_norm(const Vision *vision, const TowerPass *pass, LayerNorm norm,
                        const float *values, size_t rows) {
-    RowMap map = {values, rows, vision->width, vision->narrow, .centres = true, .norm = norm.norm,
-                  .bias = norm.bias};
+    RowMap map = {
+        values,           rows, vision->width, vision->narrow, .centres = true, .norm = norm.norm,
+        .bias = norm.bias};
     PASS_RUN(pass, map_rows, &map);
 }
 

@@ -10,8 +10,8 @@ const char *tower_kind_name(MediaKind kind);
 
 // A matrix that is a tensor of another shape, and so is never quantized. `shape` is as in MLX's
 // checkpoints, and lives as long as the network.
-void tower_add_shaped_matrix(Network *network, Matrix *matrix, const char *name,
-                             WeightShape *shape, size_t rows, size_t columns);
+void tower_add_shaped_matrix(Network *network, Matrix *matrix, const char *name, WeightShape *shape,
+                             size_t rows, size_t columns);
 // A tensor of rank 0.
 void tower_add_scalar(Network *network, float **scalar, const char *name);
 // The text model's hidden size.

@@ -44,8 +44,9 @@ static void lay_out_band(Vision *vision, size_t output_width, Room *device, Room
     size_t rows = vision->band_rows;
     size_t narrow = size_max(vision->width, vision->heads * vision->head_size);
     size_t wide = size_max(narrow, vision->inner_width);
-    size_t widest = size_max(size_max(wide, HEAD_ROLES * narrow),
-                             size_max(vision->patch_width, size_div_up(output_width, block_patches(vision))));
+    size_t widest =
+        size_max(size_max(wide, HEAD_ROLES * narrow),
+                 size_max(vision->patch_width, size_div_up(output_width, block_patches(vision))));
     vision->narrow = room_take(device, rows * narrow, sizeof(float));
     vision->wide[0] = room_take(device, rows * widest, sizeof(float));
     vision->wide[1] = room_take(device, rows * wide, sizeof(float));

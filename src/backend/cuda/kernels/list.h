@@ -9,6 +9,7 @@
 #include "backend/cuda/kernels/probes.h"
 #include "backend/cuda/kernels/products.h"
 #include "backend/cuda/kernels/rows.h"
+#include "backend/cuda/kernels/towers.h"
 
 // clang-format off
 #define ALL_KERNELS(X) \
@@ -19,6 +20,7 @@
     PRODUCT_KERNELS(X) \
     RECORD_KERNELS(X) \
     ROUTING_KERNELS(X) \
+    TOWER_KERNELS(X) \
     HEAD_KERNELS(X) \
     HOST_WEIGHT_KERNELS(X) \
     ROW_KERNELS(X)
