@@ -41,7 +41,6 @@ def gemma_inputs(case: TowerCase, grid: Grid, patches: Any) -> tuple[Any, Any]:
     return pad(patches, padding)[None], pad(cells, padding, value=-1)[None]
 
 
-@torch.no_grad()
 def embed(model: Any, case: TowerCase, grid: Grid) -> NDArray[np.float32]:
     patches = torch.tensor(tiny_towers.patches(case, grid))
     if case.is_gemma:
@@ -53,11 +52,14 @@ def embed(model: Any, case: TowerCase, grid: Grid) -> NDArray[np.float32]:
 
 
 def main() -> None:
+    torch.set_grad_enabled(False)
     records = {}
     for case in tiny_towers.CASES:
         model = load(case)
         for grid in case.grids:
-            records[tiny_towers.record_name(case, grid)] = Tensor.of(embed(model, case, grid), "F32")
+            records[tiny_towers.record_name(case, grid)] = Tensor.of(
+                embed(model, case, grid), "F32"
+            )
     write_file(tiny_towers.EMBEDDINGS, records)
 
 

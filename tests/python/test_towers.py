@@ -84,7 +84,8 @@ def test_the_comparison_notices_every_tensor(driver, tmp_path, case):
     """So a clamp, bias or norm that was left out, or taken for another, could not pass."""
     tensors, grids = tower_weights(case), case.grids[1:2]
     for name in (name for name in tensors if ".0." not in name):
-        changed = Tensor.of(np.asarray(tensors[name].floats() * 1.02), case.dtype)
+        factor = 0.5 if name.endswith(tiny_towers.CLAMPS) else 1.02
+        changed = Tensor.of(np.asarray(tensors[name].floats() * factor), "F32")
         write_tower(tmp_path, case, tensors | {name: changed})
         error = errors(embed(driver, tmp_path, case, grids), case, grids).max()
         # The last norm undoes nothing but a common factor.

@@ -173,10 +173,11 @@ def draw(case: TowerCase, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
     return values * 2 / np.sqrt(shape[0]) if name.endswith("q_norm.weight") else values
 
 
-def tower_weights(case: TowerCase) -> Tensors:
-    """Under Hugging Face's names."""
+def tower_weights(case: TowerCase, stored_as: str = "F32") -> Tensors:
+    """Under Hugging Face's names. The values are exact in the case's type."""
     shapes = (gemma_shapes if case.is_gemma else qwen_shapes)(case.vision, case.text["hidden_size"])
-    return {name: Tensor.of(draw(case, name, shape), case.dtype) for name, shape in shapes.items()}
+    drawn = {name: Tensor.of(draw(case, name, shape), case.dtype) for name, shape in shapes.items()}
+    return {name: Tensor.of(np.asarray(t.floats()), stored_as) for name, t in drawn.items()}
 
 
 def tower_as_mlx(tensors: Tensors) -> Tensors:
