@@ -41,7 +41,10 @@ struct Backend {
     size_t (*kv_page_size)(KvFormat format);
     size_t (*delta_state_size)(DeltaShape shape);
     size_t (*two_way_store_size)(const TwoWayAttention *attention);
+    size_t (*delta_draft_size)(DeltaShape shape); // What that part saves of one draft.
 
+    // Idle threads sleep at once, since another back end needs the cores. NULL if it has none.
+    void (*rest)(Backend *);
     // Takes about a second.
     bool (*measure)(Backend *, Roofline *roofline, Error *error);
     void (*destroy)(Backend *);

@@ -23,6 +23,10 @@ typedef struct {
     uint32_t slot;         // Its place in its sequence's cache.
     uint32_t last_visible; // The last slot that it attends to. Never falls within a sequence.
     KvCoding coding;       // Of its sequence's STATE_FULL.
+    // A draft may be taken back, so a recurrent state saves its inputs instead of adding it. Drafts
+    // are the last rows of their sequence, and never its first.
+    bool is_draft;
+    uint16_t replayed; // Drafts of the sequence's previous step that stood, and are added now.
     void *const *pages[STATE_KINDS];
 } Row;
 
@@ -145,6 +149,7 @@ typedef struct {
     const float *gates;     // [rows][value heads][value size]
     const float *steps;     // [rows][value heads], which set the decay.
     const float *strengths; // [rows][value heads], before their sigmoid.
+    size_t most_drafts;     // The layer's state is followed by room for so many.
 } DeltaInputs;
 
 #define MAX_CHOSEN_EXPERTS 64
@@ -178,7 +183,7 @@ typedef struct {
     void (*store_kv)(Backend *, const KvAccess *cache, Heads keys, Heads values);
     // Reads keys and values only from the cache. out: [rows][heads][head size]
     void (*attend)(Backend *, const KvAccess *cache, const Queries *queries, float *out);
-    // Advances each sequence's state over its rows. `out` is shaped like the gates.
+    // Advances each sequence's state over its rows, up to its drafts. `out` is like the gates.
     void (*run_delta_rule)(Backend *, const DeltaRule *rule, const DeltaInputs *inputs, float *out);
     // Chooses from `scores`, [rows][experts], for the next `run_experts`. `source` is NULL for
     // resident experts; otherwise their reading starts now, and overlaps whatever comes between.

@@ -32,6 +32,7 @@ struct ThreadPool {
     const void *context;
     atomic_uint epoch; // Odd while a run may be joined.
     atomic_uint sleeping;
+    atomic_bool resting;
     atomic_bool stopping;
     Worker workers[];
 };
@@ -64,7 +65,8 @@ static unsigned await_change(ThreadPool *pool, unsigned seen) {
             return epoch;
         }
         relax(spins);
-        if (spins % SPINS_BETWEEN_YIELDS == 0 && system_seconds() > deadline) {
+        if (spins % SPINS_BETWEEN_YIELDS == 0 &&
+            (atomic_load(&pool->resting) || system_seconds() > deadline)) {
             atomic_fetch_add(&pool->sleeping, 1);
             system_wait(&pool->epoch, seen);
             atomic_fetch_sub(&pool->sleeping, 1);
@@ -95,6 +97,7 @@ static void share_tasks(ThreadPool *pool, size_t count) {
         atomic_store_explicit(&pool->workers[i].next, count * i / pool->size, memory_order_relaxed);
         pool->workers[i].end = count * (i + 1) / pool->size;
     }
+    atomic_store_explicit(&pool->resting, false, memory_order_relaxed);
     atomic_fetch_add(&pool->epoch, 1);
     if (atomic_load(&pool->sleeping) > 0) {
         system_wake_all(&pool->epoch);
@@ -118,6 +121,10 @@ void thread_pool_run(ThreadPool *pool, size_t count, TaskFunction *function, con
         share_tasks(pool, count);
     }
     processor_swap_float_mode(callers_mode);
+}
+
+void thread_pool_rest(ThreadPool *pool) {
+    atomic_store(&pool->resting, true);
 }
 
 static bool start_worker(ThreadPool *pool, Error *error) {

@@ -116,7 +116,8 @@ static void keep(StateStore *store, const Choice *choice, Sequence *sequence, bo
                      .landmarks = snapshots_landmarks(&choice->job->request),
                      .is_shared = is_shared};
     bool is_usable = prefix.tokens && length > 0;
-    if (is_usable && store->disk && belongs_on_disk(store, choice, &prefix)) {
+    if (is_usable && store->disk && belongs_on_disk(store, choice, &prefix) &&
+ sequence_can_be_saved(sequence)) {
         disk_cache_save(store->disk, prefix.tokens, sequence);
     }
     if (is_usable && store->memory) {
@@ -167,6 +168,7 @@ static void end_loading(StateStore *store, Choice *choice) {
 
 void state_store_take_back(StateStore *store, Choice *choice) {
     constraint_shrink(choice->constraint);
+    choice_forget_drafts(choice);
     end_loading(store, choice);
     Sequence *sequence = choice->sequence;
     choice->sequence = NULL;
@@ -180,6 +182,7 @@ void state_store_take_back(StateStore *store, Choice *choice) {
 void state_store_fail_job(StateStore *store, Job *job, const Error *failure) {
     for (Choice *choice = job->choices; choice < job->choices + job->request.choices; choice++) {
         end_loading(store, choice);
+        choice_forget_drafts(choice);
         sequence_free(choice->sequence);
         choice->sequence = NULL;
         choice_end(choice);

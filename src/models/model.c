@@ -51,6 +51,7 @@ static bool declare(Model *model, const Json *config, Error *error) {
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         network->states[kind].kv.scalar = options->kv_bits == 32 ? SCALAR_F32 : SCALAR_F16;
     }
+    network->states[STATE_RECURRENT].most_drafts = options->most_drafts;
     bool may_be_large = network->bank_count > 0 || model->gpu.has_card;
     size_t rows = may_be_large ? MODEL_LARGE_PREFILL_SIZE : MODEL_PREFILL_SIZE;
     model->info = (ModelInfo){.family = network->family,
@@ -62,6 +63,7 @@ static bool declare(Model *model, const Json *config, Error *error) {
     }
     model->info.kv_coding =
         kv_coding_of_bits(options->kv_bits, options->turbo_kv ? KV_K8V4 : KV_PLAIN);
+    model->info.max_drafts = options->most_drafts;
     model->info.rewinds =
         network->states[STATE_WINDOW].layers + network->states[STATE_RECURRENT].layers == 0;
     return true;
@@ -226,6 +228,13 @@ void model_free(Model *model) {
 
 const ModelInfo *model_info(const Model *model) {
     return &model->info;
+}
+
+void model_rest(Model *model) {
+    Backend *host = model->sides[SIDE_HOST].backend;
+    if (host) {
+        host->rest(host);
+    }
 }
 
 const Budget *model_gpu_budget(const Model *model) {

@@ -24,6 +24,9 @@ typedef struct {
     size_t prefill_size; // The most rows in a step. The plan chooses it,
     size_t context;      // and this too.
     bool stream_experts; // Only if they do not fit.
+    size_t most_drafts;  // Of a span: none.
+    size_t drafter_size; // What a drafter has taken from the budget, for the plan to name.
+    size_t drafter_gpu_size; // What it keeps on the card, which the GPU's limit includes.
     // What the plan keeps for the caller's work on one request, and more for each of its tokens.
     size_t request_size;
     size_t request_size_a_token;
@@ -51,6 +54,7 @@ typedef struct {
     size_t max_rows;    // In one step.
     size_t max_outputs; // Rows of one step that may ask for logits.
     size_t max_spans;   // In one step.
+    size_t max_drafts;  // In one span.
     size_t weight_bytes;
     size_t layers;
     size_t gpu_layers;
@@ -77,6 +81,7 @@ typedef struct {
     const int32_t *tokens;
     size_t count;
     size_t outputs; // How many of the last tokens ask for logits.
+    size_t drafts;  // How many of the last, but not all, sequence_reject may then take back.
 } Span;
 
 // Whether a config.json describes a model that can run.
@@ -99,6 +104,8 @@ Model *model_sketch(Budget *budget, const Json *config, size_t bits, const Model
 // Its sequences must be freed first.
 void model_free(Model *model);
 const ModelInfo *model_info(const Model *model);
+// Leaves the processor's cores to another model, until the next step.
+void model_rest(Model *model);
 // What a finished model has taken on its GPU. NULL if it has none.
 const Budget *model_gpu_budget(const Model *model);
 
@@ -125,8 +132,10 @@ size_t sequence_length(const Sequence *sequence);
 // A failure keeps what was taken, for another try or until sequence_truncate.
 bool sequence_reserve(Sequence *sequence, size_t count, Error *error);
 // Forgets all but the first `length` tokens, and gives their memory back. A recurrent state cannot
-// go back, nor a window further than it reaches: then it forgets them all.
+// go back past the latest drafts, nor a window further than it reaches: then it forgets them all.
 void sequence_truncate(Sequence *sequence, size_t length);
+// Follows each step with drafts: forgets the last `count` of them, which may be 0, without a trace.
+void sequence_reject(Sequence *sequence, size_t count);
 // Whether sequence_truncate would keep that many.
 bool sequence_can_rewind(const Sequence *sequence, size_t length);
 

@@ -19,9 +19,11 @@ size_t network_layer_state_size(const Network *network, const Backend *backend, 
     if (layout->layers == 0) {
         return 0;
     }
-    return kind == STATE_RECURRENT
-               ? backend->delta_state_size(layout->delta)
-               : backend->kv_page_size(network_kv_format(network, kind, coding));
+    if (kind != STATE_RECURRENT) {
+        return backend->kv_page_size(network_kv_format(network, kind, coding));
+    }
+    return backend->delta_state_size(layout->delta) +
+           layout->most_drafts * backend->delta_draft_size(layout->delta);
 }
 
 size_t network_state_offset(const Network *network, const Step *step, StateKind kind,

@@ -89,7 +89,8 @@ typedef struct {
     size_t host_layers; // The first so many of them run on the CPU.
     KvFormat kv;        // The scalar is the user's choice, filled in later.
     size_t window;      // For STATE_WINDOW.
-    DeltaShape delta;   // For STATE_RECURRENT.
+    DeltaShape delta;   // For STATE_RECURRENT,
+    size_t most_drafts; // and how many it has room to save, which is filled in later.
 } StateLayout;
 
 struct Network {

@@ -21,6 +21,9 @@ typedef struct {
 // For a sequence of `length` tokens. Safe from any thread.
 size_t saved_part_size(const Model *model, KvCoding coding, size_t length, size_t part);
 
+// Not while its recurrent state has drafts to add, since no part tells how many.
+bool sequence_can_be_saved(const Sequence *sequence);
+
 // These fail only with ERROR_DEVICE.
 bool saved_copy_out(const Sequence *sequence, SavedPiece piece, Error *error);
 bool saved_copy_in(Sequence *sequence, SavedPiece piece, Error *error);

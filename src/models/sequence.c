@@ -274,13 +274,23 @@ bool sequence_reserve(Sequence *sequence, size_t count, Error *error) {
     return true;
 }
 
-void sequence_advance(Sequence *sequence, size_t count) {
-    sequence->length += count;
+static void move_window(Sequence *sequence, size_t length) {
     PageTable *table = &sequence->tables[STATE_WINDOW];
-    size_t first = first_page_seen(sequence->model, STATE_WINDOW, sequence->length);
+    size_t first = first_page_seen(sequence->model, STATE_WINDOW, length);
     while (table->first < size_min(first, table->count)) {
         drop_page(sequence->model, STATE_WINDOW, table, table->first++);
     }
+}
+
+void sequence_advance(Sequence *sequence, size_t count, size_t drafts) {
+    sequence->length += count;
+    sequence->drafts = drafts;
+    move_window(sequence, sequence->length - drafts);
+}
+
+void sequence_reject(Sequence *sequence, size_t count) {
+    sequence_truncate(sequence, sequence->length - count);
+    move_window(sequence, sequence->length);
 }
 
 Sequence *sequence_fork(const Sequence *sequence, Error *error) {
@@ -300,20 +310,24 @@ Sequence *sequence_fork(const Sequence *sequence, Error *error) {
             ++*to->references[to->count];
         }
         fork->length = sequence->length;
+        fork->drafts = sequence->drafts;
     }
     return fork;
 }
 
 bool sequence_can_rewind(const Sequence *sequence, size_t length) {
     const Model *model = sequence->model;
+    bool has_recurrent = model->network.states[STATE_RECURRENT].layers > 0;
     return length == sequence->length ||
-           (model->network.states[STATE_RECURRENT].layers == 0 &&
+           ((!has_recurrent || length + sequence->drafts >= sequence->length) &&
             sequence->tables[STATE_WINDOW].first <= first_page_seen(model, STATE_WINDOW, length));
 }
 
 void sequence_truncate(Sequence *sequence, size_t length) {
     if (length < sequence->length) {
-        sequence->length = sequence_can_rewind(sequence, length) ? length : 0;
+        length = sequence_can_rewind(sequence, length) ? length : 0;
+        sequence->drafts -= size_min(sequence->drafts, sequence->length - length);
+        sequence->length = length;
     }
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         PageTable *table = &sequence->tables[kind];
@@ -347,6 +361,7 @@ bool sequence_skip_to(Sequence *sequence, size_t length, Error *error) {
         drop_tail(sequence, kind, length);
     }
     sequence->length = length;
+    sequence->drafts = 0;
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         PageTable *table = &sequence->tables[kind];
         size_t needed = pages_for(model, kind, length);
@@ -356,6 +371,10 @@ bool sequence_skip_to(Sequence *sequence, size_t length, Error *error) {
         }
     }
     return true;
+}
+
+bool sequence_can_be_saved(const Sequence *sequence) {
+    return sequence->drafts == 0 || sequence->model->network.states[STATE_RECURRENT].layers == 0;
 }
 
 size_t sequence_length(const Sequence *sequence) {

@@ -18,11 +18,12 @@ typedef struct {
 struct Sequence {
     Model *model;
     size_t length;
+    size_t drafts; // Its last so many tokens. A recurrent state adds them in the next step.
     PageTable tables[STATE_KINDS];
 };
 
-// After a step: counts its tokens, and gives back what fell behind the window.
-void sequence_advance(Sequence *sequence, size_t count);
+// After a step: counts its tokens, and gives back what fell behind the window of the first draft.
+void sequence_advance(Sequence *sequence, size_t count, size_t drafts);
 
 size_t pages_for(const Model *model, StateKind kind, size_t tokens);
 // The first page that the token after `length` others can see.

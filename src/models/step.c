@@ -44,6 +44,11 @@ static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, 
             return error_set(error, ERROR_INVALID,
                              "a span asks for more logits than it has tokens");
         }
+        if (span->drafts > 0 && (span->drafts >= span->count || span->drafts > info->max_drafts)) {
+            return error_set(error, ERROR_INVALID,
+                             "a span may end in at most %zu drafts, after another token",
+                             info->max_drafts);
+        }
         for (size_t i = 0; i < span->count; i++) {
             if (span->tokens[i] < 0 || (size_t)span->tokens[i] >= info->vocabulary) {
                 return error_set(error, ERROR_INVALID, "token %d is outside the vocabulary of %zu",
@@ -72,6 +77,8 @@ static void add_rows(Model *model, Step *step, const Span *span, size_t number) 
         row.slot = (uint32_t)(span->sequence->length + i);
         row.position = row.slot;
         row.last_visible = row.slot;
+        row.is_draft = i + span->drafts >= span->count;
+        row.replayed = (uint16_t)span->sequence->drafts;
         model_add_row(model, step, row, span->sequence, i + span->outputs >= span->count);
     }
 }
@@ -96,7 +103,7 @@ bool model_run_step(Model *model, const Span *spans, size_t span_count, StepEndi
               (!model->experts || expert_store_check(model->experts, error));
     for (size_t i = 0; i < span_count; i++) {
         if (ok) {
-            sequence_advance(spans[i].sequence, spans[i].count);
+            sequence_advance(spans[i].sequence, spans[i].count, spans[i].drafts);
         } else {
             sequence_truncate(spans[i].sequence, 0);
         }

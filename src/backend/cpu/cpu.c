@@ -106,6 +106,10 @@ static size_t kv_page_size(KvFormat format) {
     return format.heads * kv_head_size(format);
 }
 
+static void rest(Backend *backend) {
+    thread_pool_rest(cpu_of(backend)->pool);
+}
+
 static void destroy(Backend *backend) {
     Cpu *cpu = cpu_of(backend);
     thread_pool_free(cpu->pool);
@@ -138,6 +142,8 @@ Backend *cpu_backend_create(Budget *budget, const char *isa, size_t threads, Err
         .kv_page_size = kv_page_size,
         .delta_state_size = cpu_delta_state_size,
         .two_way_store_size = cpu_two_way_store_size,
+        .delta_draft_size = cpu_delta_draft_size,
+        .rest = rest,
         .measure = cpu_measure,
         .destroy = destroy,
     };

@@ -109,6 +109,7 @@ void cpu_rehearse_experts(Backend *backend, const Experts *experts, ExpertSource
 
 // delta_rule.c
 size_t cpu_delta_state_size(DeltaShape shape);
+size_t cpu_delta_draft_size(DeltaShape shape);
 void cpu_run_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
                         float *out);
 void cpu_rehearse_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,

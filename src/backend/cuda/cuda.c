@@ -151,6 +151,7 @@ static const Backend CUDA_BACKEND = {
     .kv_page_size = cuda_kv_page_size,
     .delta_state_size = cuda_delta_state_size,
     .two_way_store_size = cuda_two_way_store_size,
+    .delta_draft_size = cuda_delta_draft_size,
     .measure = cuda_measure,
     .destroy = destroy,
 };

@@ -7,7 +7,7 @@
 
 // A sequence's rows are cut into runs, which go in this order.
 typedef enum {
-    STAGE_FIRST_STEPS, // Up to a group's start, or all rows if they are few.
+    STAGE_FIRST_STEPS, // Up to a group's start, or all rows if they are few or end in drafts.
     STAGE_SCAN,
     STAGE_LAST_STEPS,
     STAGE_COUNT,
@@ -17,6 +17,7 @@ typedef struct {
     DeltaRun *runs[STAGE_COUNT]; // On the host. NULL while they are only counted.
     size_t counts[STAGE_COUNT];
     size_t groups;
+    bool has_drafts; // New ones, or some to replay.
 } Cut;
 
 // The same on the device.
@@ -46,16 +47,32 @@ size_t cuda_delta_state_size(DeltaShape shape) {
     return size_round_up(shape.value_heads * head_floats(shape) * sizeof(float), DEVICE_ALIGNMENT);
 }
 
+// In whole quads.
+static size_t saved_floats(DeltaShape shape) {
+    return size_round_up(head_channels(shape) + 2, 4);
+}
+
+size_t cuda_delta_draft_size(DeltaShape shape) {
+    return size_round_up(shape.value_heads * saved_floats(shape) * sizeof(float), DEVICE_ALIGNMENT);
+}
+
+// The first steps replay drafts, even if they have no rows of their own.
 static void add_run(Cut *cut, Stage stage, const Row *rows, size_t first, size_t end) {
-    if (first == end) {
+    uint16_t replayed = stage == STAGE_FIRST_STEPS ? rows[first].replayed : 0;
+    if (first == end && replayed == 0) {
         return;
     }
+    uint16_t drafts = 0;
+    while (first + drafts < end && rows[end - 1 - drafts].is_draft) {
+        drafts++;
+    }
     if (cut->runs[stage]) {
-        cut->runs[stage][cut->counts[stage]] =
-            (DeltaRun){rows[first].pages[STATE_RECURRENT][0], (uint32_t)first,
-                       (uint32_t)(end - first), rows[first].slot};
+        cut->runs[stage][cut->counts[stage]] = (DeltaRun){.page = rows[first].pages[STATE_RECURRENT][0],
+            .first_row = (uint32_t)first, .rows = (uint32_t)(end - first),
+            .first_slot = rows[first].slot, .replayed = replayed, .drafts = drafts};
     }
     cut->counts[stage]++;
+    cut->has_drafts |= replayed + drafts > 0;
 }
 
 static void cut_rows(Cut *cut, const DeltaInputs *inputs, bool scans) {
@@ -65,7 +82,7 @@ static void cut_rows(Cut *cut, const DeltaInputs *inputs, bool scans) {
             end++;
         }
         size_t scan_first = first + -rows[first].slot % DELTA_GROUP;
-        if (!scans || scan_first + FEWEST_SCANNED_ROWS > end) {
+        if (!scans || rows[end - 1].is_draft || scan_first + FEWEST_SCANNED_ROWS > end) {
             scan_first = end;
         }
         size_t groups = (end - scan_first) / DELTA_GROUP;
@@ -113,14 +130,23 @@ static Schedule schedule_rows(Cuda *cuda, const DeltaInputs *inputs, bool scans)
     return schedule;
 }
 
+static DeltaSaves saves_of(const DeltaLayer *layer, DeltaShape shape) {
+    return (DeltaSaves){layer->page_offset + cuda_delta_state_size(shape), saved_floats(shape)};
+}
+
 static void run_any_shape(Cuda *cuda, const DeltaLayer *layer, DeltaShape shape,
-                          const Schedule *schedule) {
+                          const Schedule *schedule, bool may_draft) {
     DeltaAnyTask task = {.layer = *layer,
                          .runs = schedule->runs[STAGE_FIRST_STEPS],
                          .key_size = (uint32_t)shape.key_size,
                          .value_size = (uint32_t)shape.value_size,
                          .taps = (uint32_t)shape.taps,
-                         .head_floats = (uint32_t)head_floats(shape)};
+                         .head_floats = (uint32_t)head_floats(shape),
+                         .saves = saves_of(layer, shape)};
+    if (may_draft) {
+        Carver carver = {cuda, AREA_SCRATCH, 0};
+        task.spares = carve(&carver, cuda->options.limits.sequences * cuda_delta_state_size(shape));
+    }
     size_t runs = schedule->cut.counts[STAGE_FIRST_STEPS];
     Grid grid = grid_of(runs, shape.value_heads, DELTA_ANY_THREADS);
     grid.shared_size = (uint32_t)(head_channels(shape) * sizeof(float));
@@ -133,6 +159,14 @@ static void run_steps(Cuda *cuda, const DeltaLayer *layer, const Schedule *sched
     DeltaStepTask task = {*layer, schedule->runs[stage], .settled = stage == STAGE_FIRST_STEPS};
     Grid grid = grid_of(schedule->cut.counts[stage], layer->value_heads, DELTA_STEP_THREADS);
     launch_delta_step(cuda, grid, &task);
+}
+
+// It reads the states early too.
+static void run_drafts(Cuda *cuda, const DeltaLayer *layer, DeltaShape shape,
+                       const Schedule *schedule) {
+    DeltaVerifyTask task = {*layer, schedule->runs[STAGE_FIRST_STEPS], saves_of(layer, shape)};
+    size_t runs = schedule->cut.counts[STAGE_FIRST_STEPS];
+    launch_delta_verify(cuda, grid_of(runs, layer->value_heads, DELTA_STEP_THREADS), &task);
 }
 
 // Blocks start wherever the kernel before leaves room. If each can have a multiprocessor to itself,
@@ -194,10 +228,14 @@ void cuda_run_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInp
                         .norm_epsilon = rule->norm.epsilon};
     Schedule schedule = schedule_rows(cuda, inputs, is_tuned(shape));
     if (!is_tuned(shape)) {
-        run_any_shape(cuda, &layer, shape, &schedule);
+        run_any_shape(cuda, &layer, shape, &schedule, inputs->most_drafts > 0);
         return;
     }
-    run_steps(cuda, &layer, &schedule, STAGE_FIRST_STEPS);
+    if (schedule.cut.has_drafts) {
+        run_drafts(cuda, &layer, shape, &schedule);
+    } else {
+        run_steps(cuda, &layer, &schedule, STAGE_FIRST_STEPS);
+    }
     run_scan(cuda, &layer, &schedule, inputs->row_count);
     run_steps(cuda, &layer, &schedule, STAGE_LAST_STEPS);
 }

@@ -76,6 +76,7 @@ void cuda_keep_rows(Backend *backend, float *values, size_t width, const uint32_
 
 // delta_rule.c
 size_t cuda_delta_state_size(DeltaShape shape);
+size_t cuda_delta_draft_size(DeltaShape shape);
 void cuda_run_delta_rule(Backend *backend, const DeltaRule *rule, const DeltaInputs *inputs,
                          float *out);
 

@@ -15,16 +15,37 @@ DEVICE uint32_t channel_of(const DeltaAnyTask &task, uint32_t head, uint32_t i) 
     return 2 * (task.layer.key_heads - 1) * task.key_size + head * task.value_size + i;
 }
 
-DEVICE void convolve_row(const DeltaAnyTask &task, uint32_t head, size_t row, float *history,
+DEVICE uint32_t head_channels(const DeltaAnyTask &task) {
+    return 2 * task.key_size + task.value_size;
+}
+
+// A row of the step, or else a saved draft.
+struct Token {
+    size_t row;
+    const float *saved;
+
+    // The head's channels, and then its step and its strength.
+    MEMBER float input(const DeltaAnyTask &task, uint32_t head, uint32_t i) const {
+        if (saved) {
+            return saved[i];
+        }
+        if (i < head_channels(task)) {
+            return task.layer.mixed[row * task.layer.channels + channel_of(task, head, i)];
+        }
+        const float *gates = i == head_channels(task) ? task.layer.steps : task.layer.strengths;
+        return gates[row * task.layer.value_heads + head];
+    }
+};
+
+DEVICE void convolve_row(const DeltaAnyTask &task, uint32_t head, Token token, float *history,
                          float *out) {
     size_t channels = task.layer.channels;
-    uint32_t width = 2 * task.key_size + task.value_size;
+    uint32_t width = head_channels(task);
     for (uint32_t i = threadIdx.x; i < width; i += blockDim.x) {
         uint32_t channel = channel_of(task, head, i);
         float sum = 0;
         for (uint32_t tap = 0; tap < task.taps; tap++) {
-            float input = tap + 1 < task.taps ? history[tap * width + i]
-                                              : task.layer.mixed[row * channels + channel];
+            float input = tap + 1 < task.taps ? history[tap * width + i] : token.input(task, head, i);
             sum = fmaf(input, task.layer.convolution[tap * channels + channel], sum);
             if (tap > 0) {
                 history[(tap - 1) * width + i] = input;
@@ -44,16 +65,16 @@ DEVICE float sum_of_squares(const float *values, uint32_t count) {
 }
 
 // Replaces the values with the head's result.
-DEVICE void advance(const DeltaAnyTask &task, uint32_t head, size_t row, float *state,
+DEVICE void advance(const DeltaAnyTask &task, uint32_t head, Token token, float *state,
                     float *query) {
     const float *key = query + task.key_size;
     float *values = query + 2 * task.key_size;
     float query_length = sum_of_squares(query, task.key_size) + DELTA_L2_EPSILON;
     float query_factor = 1.0F / sqrtf(query_length * (float)task.key_size);
     float key_factor = 1.0F / sqrtf(sum_of_squares(key, task.key_size) + DELTA_L2_EPSILON);
-    size_t at = row * task.layer.value_heads + head;
-    auto [decay, strength] = gates_of(task.layer.steps[at] + task.layer.step_biases[head],
-                                      task.layer.strengths[at], task.layer.log_rates[head]);
+    float step = token.input(task, head, head_channels(task)) + task.layer.step_biases[head];
+    auto [decay, strength] = gates_of(step, token.input(task, head, head_channels(task) + 1),
+                                      task.layer.log_rates[head]);
     for (uint32_t column = threadIdx.x; column < task.value_size; column += blockDim.x) {
         float recalled = 0;
         for (uint32_t i = 0; i < task.key_size; i++) {
@@ -82,20 +103,48 @@ DEVICE void write_gated(const DeltaAnyTask &task, uint32_t head, size_t row, con
     }
 }
 
+DEVICE void run_token(const DeltaAnyTask &task, uint32_t head, Token token, float *state) {
+    float *convolved = (float *)shared_memory();
+    convolve_row(task, head, token, state + (size_t)task.key_size * task.value_size, convolved);
+    __syncthreads();
+    advance(task, head, token, state, convolved);
+    __syncthreads();
+    if (!token.saved) {
+        write_gated(task, head, token.row, convolved + 2 * (size_t)task.key_size);
+    }
+    __syncthreads();
+}
+
+DEVICE void try_drafts(const DeltaAnyTask &task, uint32_t head, DeltaRun run, const float *state) {
+    size_t place = (size_t)blockIdx.x * task.layer.value_heads + head;
+    float *spare = task.spares + place * task.head_floats;
+    for (uint32_t i = threadIdx.x; i < task.head_floats; i += blockDim.x) {
+        spare[i] = state[i];
+    }
+    __syncthreads();
+    for (uint32_t draft = 0; draft < run.drafts; draft++) {
+        Token token = {run.first_row + run.rows - run.drafts + draft, nullptr};
+        float *saved = saved_draft(task.layer, task.saves, run.page, draft);
+        for (uint32_t i = threadIdx.x; i < head_channels(task) + 2; i += blockDim.x) {
+            saved[i] = token.input(task, head, i);
+        }
+        run_token(task, head, token, spare);
+    }
+}
+
 KERNEL(delta_any_shape, DeltaAnyTask, DELTA_ANY_THREADS, 1) {
     release_next();
     DeltaRun run = task.runs[blockIdx.x];
     uint32_t head = blockIdx.y;
     float *state = (float *)(run.page + task.layer.page_offset) + (size_t)head * task.head_floats;
-    float *history = state + (size_t)task.key_size * task.value_size;
-    float *convolved = (float *)shared_memory();
     await_inputs();
-    for (size_t row = run.first_row; row < run.first_row + run.rows; row++) {
-        convolve_row(task, head, row, history, convolved);
-        __syncthreads();
-        advance(task, head, row, state, convolved);
-        __syncthreads();
-        write_gated(task, head, row, convolved + 2 * (size_t)task.key_size);
-        __syncthreads();
+    for (uint32_t i = 0; i < run.replayed; i++) {
+        run_token(task, head, {0, saved_draft(task.layer, task.saves, run.page, i)}, state);
+    }
+    for (size_t row = run.first_row; row < run.first_row + run.rows - run.drafts; row++) {
+        run_token(task, head, {row, nullptr}, state);
+    }
+    if (run.drafts > 0) {
+        try_drafts(task, head, run, state);
     }
 }

@@ -26,6 +26,13 @@ DEVICE DeltaHeadState *head_state(const DeltaLayer &layer, uint8_t *page, uint32
     return (DeltaHeadState *)(in_global(page) + layer.page_offset) + head;
 }
 
+// Of the block's value head.
+DEVICE float *saved_draft(const DeltaLayer &layer, DeltaSaves saves, uint8_t *page,
+                          uint32_t index) {
+    size_t place = (size_t)index * layer.value_heads + blockIdx.y;
+    return (float *)(in_global(page) + saves.offset) + place * saves.head_floats;
+}
+
 DEVICE uint32_t heads_a_key(const DeltaLayer &layer) {
     return layer.value_heads / layer.key_heads;
 }

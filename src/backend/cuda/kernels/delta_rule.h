@@ -75,7 +75,16 @@ typedef struct {
     uint32_t first_row;
     uint32_t rows;
     uint32_t first_slot;
+    uint16_t replayed; // Saved drafts, which come before the rows.
+    uint16_t drafts;   // The last so many rows.
 } DeltaRun;
+
+// Where a layer saves drafts in a page: [draft][value head], each with its query, key and value
+// before the convolution, and then its step and its strength.
+typedef struct {
+    size_t offset;
+    size_t head_floats;
+} DeltaSaves;
 
 // A whole group within a run.
 typedef struct {
@@ -111,6 +120,8 @@ typedef struct {
     uint32_t value_size;
     uint32_t taps;
     uint32_t head_floats; // Of the state.
+    DeltaSaves saves;
+    float *spares; // [runs][value heads] states, on which drafts run.
 } DeltaAnyTask;
 
 // Blocks: runs by value heads.
@@ -120,6 +131,13 @@ typedef struct {
     // No kernel that may still be running writes these runs' states, so they can be read early.
     uint64_t settled;
 } DeltaStepTask;
+
+// The same for the first steps of runs that may replay and save drafts.
+typedef struct {
+    DeltaLayer layer;
+    const DeltaRun *runs;
+    DeltaSaves saves;
+} DeltaVerifyTask;
 
 // Runs of whole groups, in three kernels. `delta_prepare` and `delta_finish` have a warp for each
 // group, by key heads and by value heads. `delta_scan_N` has blocks for strips, by N value heads of
@@ -145,6 +163,7 @@ typedef struct {
 #define DELTA_KERNELS(X)             \
     X(delta_any_shape, DeltaAnyTask) \
     X(delta_step, DeltaStepTask)     \
+    X(delta_verify, DeltaVerifyTask) \
     X(delta_prepare, DeltaScanTask)  \
     X(delta_scan_1, DeltaScanTask)   \
     X(delta_scan_2, DeltaScanTask)   \

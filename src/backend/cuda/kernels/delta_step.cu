@@ -6,6 +6,7 @@
 
 #define GATES_WARP DELTA_VECTORS
 #define LANE_COLUMNS 4
+#define SAVED_STEP ((size_t)DELTA_VECTORS * DELTA_HEAD)
 
 struct alignas(16) StepShared {
     float taps[DELTA_GROUP][DELTA_VECTORS][DELTA_HEAD];
@@ -27,6 +28,12 @@ struct RowInputs {
     Quad gates;
     float step;
     float strength;
+};
+
+// A draft leaves the state in memory as it is. One that is replayed has given its result before.
+struct Effects {
+    bool keeps;
+    bool answers;
 };
 
 DEVICE float shuffle_place(float value, uint32_t place) {
@@ -126,10 +133,33 @@ struct Stepper {
         return inputs;
     }
 
-    MEMBER void convolve_vector(uint32_t place, Quad latest) {
+    MEMBER static RowInputs read_saved(const float *saved) {
+        RowInputs inputs = {};
+        if (warp_index() < DELTA_VECTORS) {
+            inputs.channels = load_quad(saved, threadIdx.x);
+        }
+        if (warp_index() == GATES_WARP) {
+            inputs.step = saved[SAVED_STEP];
+            inputs.strength = saved[SAVED_STEP + 1];
+        }
+        return inputs;
+    }
+
+    MEMBER static void save(const RowInputs &inputs, float *saved) {
+        if (warp_index() < DELTA_VECTORS) {
+            keep_quad(saved, threadIdx.x, inputs.channels);
+        } else if (threadIdx.x == GATES_WARP * WARP_LANES) {
+            saved[SAVED_STEP] = inputs.step;
+            saved[SAVED_STEP + 1] = inputs.strength;
+        }
+    }
+
+    MEMBER void convolve_vector(uint32_t place, Quad latest, bool keeps) {
         uint32_t vector = warp_index();
         store_quad(shared.inputs[place][vector], lane_index(), latest);
-        keep_quad(state.inputs[place][vector], lane_index(), latest);
+        if (keeps) {
+            keep_quad(state.inputs[place][vector], lane_index(), latest);
+        }
         Quad inputs[DELTA_GROUP];
         Quad taps[DELTA_GROUP];
 #pragma unroll
@@ -141,7 +171,9 @@ struct Stepper {
         Quad out = convolve(inputs, taps);
         if (vector == DELTA_KEY) {
             store_quad(shared.pending.keys[place], lane_index(), out);
-            keep_quad(state.pending.keys[place], lane_index(), out);
+            if (keeps) {
+                keep_quad(state.pending.keys[place], lane_index(), out);
+            }
         } else {
             store_quad(vector == DELTA_QUERY ? shared.query : shared.value, lane_index(), out);
         }
@@ -214,7 +246,7 @@ struct Stepper {
         }
     }
 
-    MEMBER void answer(size_t row, uint32_t place, Quad gates) {
+    MEMBER void answer(size_t row, uint32_t place, Quad gates, Effects effects) {
         Shares shares = load_shares(place);
         TokenFactors factors =
             shares.add(place, lane_index() % DELTA_GROUP, shared.gates, shared.overlaps);
@@ -226,17 +258,23 @@ struct Stepper {
             surprise.at[i] = fmaf(-factors.recall, recall.at[i], surprise.at[i]);
         }
         store_quad(shared.pending.surprises[place], lane_index(), surprise);
-        keep_quad(state.pending.surprises[place], lane_index(), surprise);
+        if (effects.keeps) {
+            keep_quad(state.pending.surprises[place], lane_index(), surprise);
+        }
         Quad result = mix(place, factors.result);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             result.at[i] = fmaf(factors.answer, answer.at[i], result.at[i]);
         }
-        store_quad(layer.out + (row * layer.value_heads + head) * DELTA_HEAD, lane_index(),
-                   gated_norm(layer, result, weights, gates));
+        if (effects.answers) {
+            store_quad(layer.out + (row * layer.value_heads + head) * DELTA_HEAD, lane_index(),
+                       gated_norm(layer, result, weights, gates));
+        }
         __syncwarp();
         store_shares(shares, shared.pending);
-        store_shares(shares, state.pending);
+        if (effects.keeps) {
+            store_shares(shares, state.pending);
+        }
         if (place == DELTA_GROUP - 1) {
 #pragma unroll
             for (uint32_t j = 0; j < DELTA_GROUP; j++) {
@@ -263,12 +301,13 @@ struct Stepper {
         }
     }
 
-    MEMBER void advance(size_t row, uint32_t place, uint32_t later_rows) {
-        RowInputs inputs = read(row);
+    // `later_rows` counts those that are kept.
+    MEMBER void advance(const RowInputs &inputs, size_t row, uint32_t place, uint32_t later_rows,
+                        Effects effects) {
         await_copies<0>();
         __syncthreads();
         if (warp_index() < DELTA_VECTORS) {
-            convolve_vector(place, inputs.channels);
+            convolve_vector(place, inputs.channels, effects.keeps);
         } else if (threadIdx.x == GATES_WARP * WARP_LANES) {
             shared.gates = gates_of(inputs.step + step_bias, inputs.strength, log_rate);
         }
@@ -277,12 +316,12 @@ struct Stepper {
         probe(place);
         __syncthreads();
         if (warp_index() == DELTA_VALUE) {
-            answer(row, place, inputs.gates);
+            answer(row, place, inputs.gates, effects);
         }
         if (place == DELTA_GROUP - 1) {
             __syncthreads();
             add_group();
-            if (later_rows < DELTA_GROUP) {
+            if (effects.keeps && later_rows < DELTA_GROUP) {
                 store_matrix();
             }
         }
@@ -301,6 +340,32 @@ KERNEL(delta_step, DeltaStepTask, DELTA_STEP_THREADS, 2) {
     stepper.load_matrix();
     await_inputs();
     for (uint32_t i = 0; i < run.rows; i++) {
-        stepper.advance(run.first_row + i, (run.first_slot + i) % DELTA_GROUP, run.rows - 1 - i);
+        stepper.advance(stepper.read(run.first_row + i), run.first_row + i,
+                        (run.first_slot + i) % DELTA_GROUP, run.rows - 1 - i, {true, true});
+    }
+}
+
+// The matrix stays in registers from the replayed drafts to the new ones, so it is still read once
+// and written at most once.
+KERNEL(delta_verify, DeltaVerifyTask, DELTA_STEP_THREADS, 1) {
+    __shared__ StepShared shared;
+    release_next();
+    DeltaRun run = task.runs[blockIdx.x];
+    Stepper stepper(task.layer, shared, run.page);
+    uint32_t first_slot = run.first_slot - run.replayed;
+    uint32_t kept = run.replayed + run.rows - run.drafts;
+    stepper.fetch_tokens(first_slot % DELTA_GROUP);
+    stepper.load_matrix();
+    await_inputs();
+    for (uint32_t i = 0; i < kept + run.drafts; i++) {
+        Effects effects = {i < kept, i >= run.replayed};
+        uint32_t row = run.first_row + i - run.replayed;
+        RowInputs inputs =
+            effects.answers ? stepper.read(row)
+                            : Stepper::read_saved(saved_draft(task.layer, task.saves, run.page, i));
+        if (!effects.keeps) {
+            Stepper::save(inputs, saved_draft(task.layer, task.saves, run.page, i - kept));
+        }
+        stepper.advance(inputs, row, (first_slot + i) % DELTA_GROUP, kept - 1 - i, effects);
     }
 }
