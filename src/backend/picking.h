@@ -35,6 +35,7 @@ typedef struct {
     uint32_t choices;
     int32_t given; // With no choices, this token stands in the first one's place.
     bool scored;
+    bool is_for_host; // Its adjustments come after the step, so a device's tokens do not count.
     uint32_t likely_count; // How many of the most likely tokens a score should name.
 } PickRequest;
 

@@ -31,6 +31,7 @@ struct Assistant {
     TokenList stop_tokens;
     Model *model;
     double guessed_speed;
+    Drafting drafting;
     Engine *engine;
     pthread_mutex_t lexicon_lock;
     Lexicon *lexicon; // NULL until a reply is constrained.
@@ -45,6 +46,7 @@ static ModelOptions model_options(const AssistantOptions *options) {
     ModelOptions model = options->model;
     model.request_size = REQUEST_SIZE;
     model.request_size_a_token = REQUEST_SIZE_A_TOKEN;
+    drafting_ask_room(&options->drafts, &model);
     return model;
 }
 
@@ -116,6 +118,24 @@ static bool check_vocabulary(const Assistant *assistant, const char *folder, Err
     return true;
 }
 
+static bool create_engine(Assistant *assistant, const AssistantOptions *options, Error *error) {
+    bool only_plans = assistant->folder.text[0] == '\0';
+    DraftTarget target = {.model = assistant->model,
+                          .options = model_options(options),
+                          .tokenizer = assistant->tokenizer,
+                          .hub = {.budget = assistant->budget,
+                                  .log = options->log,
+                                  .update = options->update,
+                                  .config_suffices = only_plans}};
+    if (!drafting_prepare(&assistant->drafting, &options->drafts, &target, error)) {
+        return false;
+    }
+    EngineOptions engine = options->engine;
+    engine.drafter = assistant->drafting.drafter;
+    assistant->engine = engine_create(assistant->budget, assistant->model, &engine, error);
+    return assistant->engine != NULL;
+}
+
 // Takes all that the plan must count beside the model.
 static bool prepare(Assistant *assistant, const AssistantOptions *options, const char *folder,
                     Error *error) {
@@ -130,8 +150,7 @@ static bool prepare(Assistant *assistant, const AssistantOptions *options, const
     if (!assistant->model || !check_vocabulary(assistant, folder, error)) {
         return false;
     }
-    assistant->engine = engine_create(assistant->budget, assistant->model, &options->engine, error);
-    return assistant->engine != NULL;
+    return create_engine(assistant, options, error);
 }
 
 // The same from a config.json, with an allowance in place of the tokenizer.
@@ -152,8 +171,7 @@ static bool sketch(Assistant *assistant, const AssistantOptions *options, const 
                        error)) {
         return false;
     }
-    assistant->engine = engine_create(budget, assistant->model, &options->engine, error);
-    return assistant->engine != NULL;
+    return create_engine(assistant, options, error);
 }
 
 static Assistant *create(const AssistantOptions *options, Error *error) {
@@ -173,16 +191,17 @@ static Assistant *create(const AssistantOptions *options, Error *error) {
 }
 
 // Before there is a plan, a want of memory cannot come with its numbers.
-static bool advise(Error *error) {
-    return error->code == ERROR_MEMORY &&
+static bool advise(const Assistant *assistant, Error *error) {
+    return error->code == ERROR_MEMORY && !assistant->drafting.model &&
            error_prefix(error, "no room even for the model's small files, so raise --mem-limit");
 }
 
 Assistant *assistant_open(const AssistantOptions *options, Error *error) {
     Assistant *assistant = create(options, error);
     if (!assistant || !find_model(assistant, options, false, &assistant->folder, error) ||
-        !(prepare(assistant, options, assistant->folder.text, error) || advise(error)) ||
+        !(prepare(assistant, options, assistant->folder.text, error) || advise(assistant, error)) ||
         !model_finish(assistant->model, &assistant->log, error) ||
+        !drafting_finish(&assistant->drafting, &assistant->log, error) ||
         !engine_start(assistant->engine, &assistant->log, error)) {
         assistant_close(assistant);
         return NULL;
@@ -201,7 +220,7 @@ bool assistant_forecast(const AssistantOptions *options, size_t bits, Forecast *
         bool has_weights = bits == 0 && path_is_folder(path.text);
         ok = has_weights ? prepare(assistant, options, path.text, error)
                          : sketch(assistant, options, path.text, bits, error);
-        ok = ok ? plan_forecast(assistant->model, forecast, error) : advise(error);
+        ok = ok ? plan_forecast(assistant->model, forecast, error) : advise(assistant, error);
     }
     if (ok) {
         plan_warn(assistant->model, &forecast->plan, &assistant->log);
@@ -227,6 +246,7 @@ void assistant_close(Assistant *assistant) {
         return;
     }
     engine_free(assistant->engine);
+    drafting_free(&assistant->drafting);
     lexicon_free(assistant->lexicon);
     pthread_mutex_destroy(&assistant->lexicon_lock);
     model_free(assistant->model);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chat/chat_template.h"
+#include "chat/drafting.h"
 #include "chat/settings.h"
 #include "chat/template_traits.h"
 #include "engine/engine.h"
@@ -22,6 +23,7 @@ typedef struct {
     bool limits_process;            // The limit also covers the program's code and libraries.
     ModelOptions model;
     EngineOptions engine;
+    DraftOptions drafts;
     Settings settings; // They beat the checkpoint's own.
     Log log;
 } AssistantOptions;

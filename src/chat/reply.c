@@ -212,6 +212,8 @@ ReplyUsage reply_usage(const Reply *reply) {
         usage.reasoning_tokens += reply->choices[i].reasoning_tokens;
     }
     usage.cached_tokens = progress.cached;
+    usage.draft_tokens = progress.drafts;
+    usage.accepted_draft_tokens = progress.accepted_drafts;
     usage.queue_seconds = progress.queue_seconds;
     if (reply->first_token_time != 0) {
         usage.prefill_seconds = usage.prompt_seconds - usage.queue_seconds;

@@ -88,9 +88,11 @@ typedef struct {
 
 typedef struct {
     size_t prompt_tokens;
-    size_t cached_tokens;      // Of the prompt's, those that were not computed for this reply.
-    size_t completion_tokens;  // Of all choices.
-    size_t reasoning_tokens;   // The part of them that was thought.
+    size_t cached_tokens;     // Of the prompt's, those that were not computed for this reply.
+    size_t completion_tokens; // Of all choices.
+    size_t reasoning_tokens;  // The part of them that was thought.
+    size_t draft_tokens;      // That the model checked.
+    size_t accepted_draft_tokens;
     double prompt_seconds;     // From the start to the first token, waiting included.
     double queue_seconds;      // The part of that before the engine began it.
     double prefill_seconds;    // The rest of it.

@@ -49,6 +49,7 @@ static EngineOptions engine_options(const Flags *flags) {
         .no_memory_cache = flag_given(flags, FLAG_CACHE_RAM) && memory == 0,
         .cache_folder = flag_text(flags, FLAG_CACHE_DIR),
         .cache_size = size_mul(flag_integer(flags, FLAG_CACHE_SIZE), MIB),
+        .always_drafts = flag_given(flags, FLAG_ALWAYS_DRAFT),
     };
 }
 
@@ -62,6 +63,7 @@ AssistantOptions assistant_flags_options(const Invocation *invocation) {
         .limits_process = true,
         .model = model_flags_options(flags),
         .engine = engine_options(flags),
+        .drafts = model_flags_drafts(flags),
         .log = invocation->log,
     };
 }

@@ -6,6 +6,7 @@
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "engine/benchmark.h"
+#include "engine/draft_benchmark.h"
 
 #define GIGA 1e9
 
@@ -45,8 +46,21 @@ static void write_gpu(JsonWriter *writer, const Model *model) {
     json_end_object(writer);
 }
 
+static void write_rounds(JsonWriter *writer, const DraftBenchmark *rounds) {
+    json_begin_array(writer, "speculation");
+    for (size_t i = 0; i < rounds->depths; i++) {
+        json_begin_object(writer, NULL);
+        json_write_int(writer, "drafts", (int64_t)i + 1);
+        json_write_double(writer, "verify_steps", rounds->costs[i].check);
+        json_write_double(writer, "round_steps", rounds->costs[i].round);
+        json_write_double(writer, "break_even_acceptance", rounds->costs[i].break_even);
+        json_end_object(writer);
+    }
+    json_end_array(writer);
+}
+
 static bool print_json(const Invocation *invocation, const Model *model,
-                       const BenchmarkResult *result, Error *error) {
+                       const BenchmarkResult *result, const DraftBenchmark *rounds, Error *error) {
     const ModelInfo *info = model_info(model);
     Buffer buffer = {.budget = invocation->budget};
     JsonWriter writer = report_begin(&buffer);
@@ -59,6 +73,9 @@ static bool print_json(const Invocation *invocation, const Model *model,
     }
     write_phase(&writer, "prefill", &result->prefill);
     write_phase(&writer, "decode", &result->decode);
+    if (rounds->depths > 0) {
+        write_rounds(&writer, rounds);
+    }
     json_begin_object(&writer, "limits");
     json_write_double(&writer, "bytes_per_second", result->limits.read_bytes);
     json_write_double(&writer, "int8_ops_per_second", result->limits.integer_ops);
@@ -111,6 +128,59 @@ static void print_table(const Model *model, const BenchmarkResult *result) {
     printf("logit hash  %016" PRIx64 "\n", result->logit_hash);
 }
 
+static void print_rounds(const DraftBenchmark *rounds) {
+    if (rounds->depths > 0) {
+        printf("\n%-8s %9s %9s %9s %11s\n", "drafts", "positions", "verify", "round", "break-even");
+    }
+    for (size_t i = 0; i < rounds->depths; i++) {
+        RoundCost cost = rounds->costs[i];
+        printf("%-8zu %9zu %9.2f %9.2f ", i + 1, i + 2, cost.check, cost.round);
+        if (cost.break_even < 1) {
+            printf("%10.0f%%\n", 100 * cost.break_even);
+        } else {
+            printf("%11s\n", "never");
+        }
+    }
+}
+
+static bool measure(const Invocation *invocation, Model *model, Drafter *drafter, Error *error) {
+    const Flags *flags = invocation->flags;
+    BenchmarkOptions options = {.depth = flag_integer(flags, FLAG_DEPTH),
+                                .prompt_tokens = flag_integer(flags, FLAG_PROMPT_TOKENS),
+                                .decode_tokens = flag_integer(flags, FLAG_DECODE_TOKENS),
+                                .streams = flag_integer(flags, FLAG_STREAMS),
+                                .repeats = flag_integer(flags, FLAG_REPEAT)};
+    BenchmarkResult result;
+    DraftBenchmark rounds;
+    bool ok = benchmark_run(invocation->budget, model, options, &result, error) &&
+              draft_benchmark_run(invocation->budget, model, drafter, options.prompt_tokens,
+                                  options.repeats, &rounds, error);
+    terminal_clear_progress();
+    if (ok && flag_given(flags, FLAG_JSON)) {
+        ok = print_json(invocation, model, &result, &rounds, error);
+    } else if (ok) {
+        print_table(model, &result);
+        print_rounds(&rounds);
+    }
+    return ok;
+}
+
+// With no drafter, --num-draft-tokens times the checks alone.
+static ModelOptions options_for(const Flags *flags, const DraftOptions *drafts) {
+    ModelOptions options = model_flags_options(flags);
+    drafting_ask_room(drafts, &options);
+    if (options.most_drafts == 0) {
+        options.most_drafts = size_min(drafts->most_tokens, DRAFT_MOST_TOKENS);
+    }
+    size_t repeats = flag_integer(flags, FLAG_REPEAT);
+    size_t drafted = options.most_drafts ? draft_benchmark_tokens(options.most_drafts, repeats) : 0;
+    options.known_tokens = flag_integer(flags, FLAG_DEPTH) +
+                           flag_integer(flags, FLAG_PROMPT_TOKENS) +
+                           size_max(flag_integer(flags, FLAG_DECODE_TOKENS), drafted);
+    options.known_sequences = flag_integer(flags, FLAG_STREAMS);
+    return options;
+}
+
 bool command_bench(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
     Path folder;
@@ -118,29 +188,18 @@ bool command_bench(const Invocation *invocation, Error *error) {
         !budget_charge_program(invocation->budget, error)) {
         return false;
     }
-    ModelOptions model_options = model_flags_options(flags);
-    model_options.known_tokens = flag_integer(flags, FLAG_DEPTH) +
-                                 flag_integer(flags, FLAG_PROMPT_TOKENS) +
-                                 flag_integer(flags, FLAG_DECODE_TOKENS);
-    model_options.known_sequences = flag_integer(flags, FLAG_STREAMS);
-    Model *model =
-        model_load(invocation->budget, folder.text, &model_options, &invocation->log, error);
-    if (!model) {
-        return false;
-    }
-    BenchmarkOptions options = {.depth = flag_integer(flags, FLAG_DEPTH),
-                                .prompt_tokens = flag_integer(flags, FLAG_PROMPT_TOKENS),
-                                .decode_tokens = flag_integer(flags, FLAG_DECODE_TOKENS),
-                                .streams = flag_integer(flags, FLAG_STREAMS),
-                                .repeats = flag_integer(flags, FLAG_REPEAT)};
-    BenchmarkResult result;
-    bool ok = benchmark_run(invocation->budget, model, options, &result, error);
-    terminal_clear_progress();
-    if (ok && flag_given(flags, FLAG_JSON)) {
-        ok = print_json(invocation, model, &result, error);
-    } else if (ok) {
-        print_table(model, &result);
-    }
-    model_free(model);
+    DraftOptions drafts = model_flags_drafts(flags);
+    DraftTarget target = {.options = options_for(flags, &drafts),
+                          .hub = {.budget = invocation->budget,
+                                  .log = invocation->log,
+                                  .update = flag_given(flags, FLAG_UPDATE)}};
+    target.model = model_prepare(invocation->budget, folder.text, &target.options, error);
+    Drafting drafting = {0};
+    bool ok = target.model && drafting_prepare(&drafting, &drafts, &target, error) &&
+              model_finish(target.model, &invocation->log, error) &&
+              drafting_finish(&drafting, &invocation->log, error) &&
+              measure(invocation, target.model, drafting.drafter, error);
+    drafting_free(&drafting);
+    model_free(target.model);
     return ok;
 }

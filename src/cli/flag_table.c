@@ -3,6 +3,7 @@
 
 #define GENERATORS (COMMAND_SERVE | COMMAND_RUN)
 #define CACHERS (GENERATORS | COMMAND_PLAN)
+#define DRAFTERS (CACHERS | COMMAND_BENCH)
 #define RUNNERS (GENERATORS | COMMAND_PLAN | COMMAND_SCORE | COMMAND_BENCH)
 #define READERS (RUNNERS | COMMAND_QUANTIZE)
 #define WRITERS (COMMAND_QUANTIZE | COMMAND_SYNTH)
@@ -126,6 +127,17 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                         .help = "Also keep cached prompts on disk, in this folder"},
     [FLAG_CACHE_SIZE] = {"--cache-size", "MIB", CACHERS, VALUE_INTEGER, 1, MOST,
                          .fallback = "16384", .help = "The most that --cache-dir holds"},
+
+    [FLAG_NGRAM] = {"--ngram", "", DRAFTERS, VALUE_NONE,
+                    .help = "Draft tokens by lookup in the prompt and the reply"},
+    [FLAG_DRAFT_MODEL] = {"--draft-model", "MODEL", DRAFTERS, VALUE_TEXT,
+                          .help = "Draft tokens with a small model of the same vocabulary"},
+    [FLAG_DRAFT_CTX_SIZE] = {"--draft-ctx-size", "N", DRAFTERS, VALUE_INTEGER, 2, MOST,
+                             .help = "The latest tokens that this model keeps (default: 4096)"},
+    [FLAG_NUM_DRAFT_TOKENS] = {"--num-draft-tokens", "N", DRAFTERS, VALUE_INTEGER, 1, MOST,
+                               .help = "The most drafts a round (default: 4, or 8 with --ngram)"},
+    [FLAG_ALWAYS_DRAFT] = {"--always-draft", "", GENERATORS, VALUE_NONE,
+                           .help = "Draft the most in every round, even where that is slower"},
 
     [FLAG_CTX_SIZE] = {"--ctx-size", "N", RUNNERS, VALUE_INTEGER, 2, MOST,
                        .help = "Tokens of context (default: the model's, or what suits memory)"},

@@ -73,3 +73,12 @@ ModelOptions model_flags_options(const Flags *flags) {
         .general_kernels = flag_is(flags, FLAG_GPU_KERNELS, "general"),
     };
 }
+
+DraftOptions model_flags_drafts(const Flags *flags) {
+    return (DraftOptions){
+        .model = flag_text(flags, FLAG_DRAFT_MODEL),
+        .ngram = flag_given(flags, FLAG_NGRAM),
+        .most_tokens = flag_integer(flags, FLAG_NUM_DRAFT_TOKENS),
+        .context = flag_integer(flags, FLAG_DRAFT_CTX_SIZE),
+    };
+}

@@ -54,6 +54,7 @@ static void write_gpu(JsonWriter *writer, const Forecast *forecast) {
     write_states(writer, gpu->state, gpu->states);
     write_size(writer, "scratch_bytes", gpu->scratch);
     write_size(writer, "driver_bytes", gpu->driver);
+    write_size(writer, "draft_model_bytes", gpu->drafter);
     write_size(writer, "peak_bytes", gpu->peak);
     write_size(writer, "limit_bytes", gpu->limit);
     json_end_object(writer);
@@ -66,6 +67,7 @@ static void write_memory(JsonWriter *writer, const Plan *plan) {
     write_size(writer, "scratch_bytes", plan->scratch);
     write_size(writer, "expert_cache_bytes", plan->expert_cache);
     write_size(writer, "least_expert_cache_bytes", plan->least_expert_cache);
+    write_size(writer, "draft_model_bytes", plan->drafter);
     write_size(writer, "other_bytes", plan->other);
     write_size(writer, "peak_bytes", plan->peak);
     write_size(writer, "limit_bytes", plan->limit);
@@ -120,6 +122,10 @@ static void print_gpu(const GpuPlan *gpu) {
     print_size("driver", gpu->driver);
     print_size("peak", gpu->peak);
     print_size("limit", gpu->limit);
+    if (gpu->drafter > 0) {
+        print_size("draft model", gpu->drafter);
+        printf("  beside that limit");
+    }
     printf("\n\nIn RAM");
 }
 
@@ -132,6 +138,9 @@ static void print_memory(const Plan *plan) {
     }
     print_states(plan->state, plan->states);
     print_size("scratch", plan->scratch);
+    if (plan->drafter > 0) {
+        print_size("draft model", plan->drafter);
+    }
     print_size("other", plan->other);
     printf("  the program, the tokenizer and one request");
     print_size("peak", plan->peak);

@@ -116,10 +116,15 @@ static void summarize(ReplyView *view, ReplyUsage usage, const char *ending) {
     if (usage.cached_tokens > 0) {
         snprintf(cached, sizeof cached, " (%zu cached)", usage.cached_tokens);
     }
+    char drafts[72] = "";
+    if (usage.draft_tokens > 0) {
+        snprintf(drafts, sizeof drafts, " (%zu of %zu drafts accepted)",
+                 usage.accepted_draft_tokens, usage.draft_tokens);
+    }
     snprintf(view->summary, sizeof view->summary,
-             "%zu prompt tokens%s in %.2f s, %zu generated at %.1f a second%s%s",
+             "%zu prompt tokens%s in %.2f s, %zu generated at %.1f a second%s%s%s",
              usage.prompt_tokens, cached, usage.prompt_seconds, usage.completion_tokens, rate,
-             ending ? ", " : "", ending ? ending : "");
+             drafts, ending ? ", " : "", ending ? ending : "");
 }
 
 bool reply_view_show(ReplyView *view, Responder *responder, const Message *messages, size_t count,

@@ -95,6 +95,10 @@ static bool read_flags(Launch *launch, Error *error) {
         .log = invocation->log,
         .swiftlm_log = serve_events_log(),
     };
+    if (flag_given(flags, FLAG_DRAFT_MODEL) && !flag_given(flags, FLAG_MODEL)) {
+        return error_set(error, ERROR_INVALID,
+                         "--draft-model needs the --model that it drafts for");
+    }
     AccessPolicy *access = &launch->server.access;
     if (!access_check_policy(access, error)) {
         return false;

@@ -21,7 +21,8 @@ typedef struct {
     size_t prompt_length;
     const int32_t *reply;
     size_t reply_length; // At least 1.
-    // The target's. It holds all those tokens but the newest, and owns pages for `most` + 1 more.
+    // The target's. It holds all those tokens but the newest. Unless the drafter is free, it owns
+    // pages for `most` + 1 more.
     Sequence *sequence;
     // The output of the target's latest step that gave the newest token, and so its last accepted
     // row. DRAFT_NO_OUTPUT if the choice had no part in that step.
@@ -33,7 +34,7 @@ typedef struct {
     // The answer, which starts as zeros. It may be shorter than `most`, or empty.
     int32_t drafts[DRAFT_MOST_TOKENS];
     size_t count;
-    size_t grade; // Below DRAFT_GRADES. Acceptance is measured for each grade apart.
+    size_t grade; // Below DRAFT_GRADES. A free drafter's acceptance is measured for each apart.
 } DraftRequest;
 
 typedef struct Drafter Drafter;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/constraint.h"
+#include "engine/drafter.h"
 #include "engine/logprobs.h"
 #include "engine/sampling.h"
 #include "models/model.h"
@@ -28,6 +29,8 @@ typedef struct {
     // Seconds that the oldest job waits for memory which others than the engine hold, before it
     // fails: ENGINE_PATIENCE.
     double patience;
+    Drafter *drafter;   // Borrowed: none. The model must have room for its drafts.
+    bool always_drafts; // As many as fit, whatever they gain. For checks and measurements.
 } EngineOptions;
 
 typedef struct {
@@ -48,6 +51,9 @@ typedef struct {
     uint64_t disk_hits;     // Entries that were read from disk.
     uint64_t evictions;
     uint64_t pauses;
+    uint64_t draft_rounds; // Times that a choice had drafts checked.
+    uint64_t draft_tokens;
+    uint64_t draft_tokens_accepted;
 } EngineStats;
 
 // An image or a clip in a prompt. A tower's outputs stand in for the item's `token_count` tokens
@@ -111,6 +117,8 @@ typedef struct {
     size_t cached;        // Final once there is a token.
     bool has_begun;       // False while it is queued.
     double queue_seconds; // From submission until it began, or until now.
+    size_t drafts;        // That the model has checked, for all choices.
+    size_t accepted_drafts;
 } JobProgress;
 
 // Makes the disk cache's folder, so that a bad one is refused before a model is loaded.

@@ -1,14 +1,14 @@
 #include "engine/generate.h"
 
+#include "base/checked.h"
 #include "base/system.h"
 #include "engine/picker.h"
 
 _Static_assert(ENGINE_MAX_CHOICES <= PICK_MOST_CHOICES, "one row starts every choice");
 _Static_assert(ENGINE_MAX_TOP_LOGPROBS == PICK_MOST_LIKELY, "an event holds the likely tokens");
 
-// What the row that predicts a position must give. The prompt's last row draws for every choice:
-// their penalties and constraints are still the same.
-static PickRequest request_at(const Choice *choice, size_t position, size_t vocabulary) {
+// The prompt's last row draws for every choice: their penalties and constraints are still the same.
+PickRequest generate_request(const Choice *choice, size_t position, size_t vocabulary) {
     const JobRequest *request = &choice->job->request;
     bool in_prompt = position < request->prompt_length;
     PickRequest pick = {.scored = in_prompt || request->logprobs,
@@ -32,7 +32,13 @@ bool generate_step(Model *model, const Span *spans, Choice *const *choices, size
     size_t vocabulary = model_info(model)->vocabulary;
     for (size_t i = 0; i < count; i++) {
         for (size_t ahead = 1; ahead <= spans[i].outputs; ahead++) {
-            *next++ = request_at(choices[i], choices[i]->next_output + ahead, vocabulary);
+            *next = generate_request(choices[i], choices[i]->next_output + ahead, vocabulary);
+            if (spans[i].drafts > 0 && ahead > 1 &&
+                penalties_follow_reply(&choices[i]->penalties)) {
+                next->adjustments = (Adjustments){0};
+                next->is_for_host = true;
+            }
+            next++;
         }
     }
     return model_step_picking(model, spans, count, error);
@@ -105,8 +111,8 @@ static bool start_choices(Job *job, const Picked *picked, Error *error) {
     return true;
 }
 
-bool generate_from_row(Choice *choice, Model *model, Sampler *sampler, size_t output,
-                       Error *error) {
+// `output` is the row for the choice's `next_output`.
+static bool read_row(Choice *choice, Model *model, Sampler *sampler, size_t output, Error *error) {
     Picked picked;
     if (!picker_read(model, sampler, output, choice->constraint, &picked, error)) {
         return false;
@@ -119,4 +125,37 @@ bool generate_from_row(Choice *choice, Model *model, Sampler *sampler, size_t ou
     }
     return predicted == prompt_length ? start_choices(choice->job, &picked, error)
                                       : extend(choice, &picked, 0, error);
+}
+
+// The token that the choice has just sampled must be the draft. Its row is then what the next plain
+// step would give, and gets the penalties and the memory that that step would have.
+static bool accept_draft(Choice *choice, Model *model, int32_t draft, size_t output) {
+    const int32_t *newest = (const int32_t *)(choice->reply.bytes + choice->reply.length) - 1;
+    Error no_room;
+    if (*newest != draft || !choice_reserve_output(choice, 1, &no_room)) {
+        return false;
+    }
+    model_pick_requests(model)[output].adjustments = penalties_adjustments(&choice->penalties);
+    atomic_fetch_add(&choice->job->accepted_drafts, 1);
+    return true;
+}
+
+bool generate_from_span(Choice *choice, Model *model, Sampler *sampler, Span *span, size_t output,
+                        Error *error) {
+    atomic_fetch_add(&choice->job->drafts, span->drafts);
+    bool ok = true;
+    size_t read = 0;
+    for (; ok && read < span->outputs && choice->state == CHOICE_LIVE; read++) {
+        if (span->drafts > 0 && read > 0 &&
+            !accept_draft(choice, model, span->tokens[read], output + read)) {
+            break;
+        }
+        ok = read_row(choice, model, sampler, output + read, error);
+    }
+    size_t rejected = size_min(span->outputs - read, span->drafts);
+    span->count -= rejected;
+    if (span->drafts > 0 && choice->sequence) {
+        sequence_reject(choice->sequence, rejected);
+    }
+    return ok;
 }

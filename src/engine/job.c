@@ -165,6 +165,16 @@ bool choice_reserve_output(Choice *choice, size_t most_outputs, Error *error) {
     return event_queue_reserve(&job->events, events, request->top_logprobs, error);
 }
 
+void choice_forget_drafts(Choice *choice) {
+    ChoiceDrafting *drafting = &choice->drafting;
+    if (drafting->memory) {
+        drafting->memory->free(drafting->memory);
+    }
+    drafting->memory = NULL;
+    drafting->length = 0;
+    drafting->output = DRAFT_NO_OUTPUT;
+}
+
 JobEventKind job_next(Job *job, double timeout, JobEvent *event, Error *error) {
     double deadline = system_seconds() + timeout;
     while (atomic_load(&job->open_choices) > 0) {
@@ -188,6 +198,8 @@ JobProgress job_progress(const Job *job) {
     return (JobProgress){.total = job->request.prompt_length,
                          .done = atomic_load(&job->prompt_done),
                          .cached = atomic_load(&job->prompt_cached),
+                         .drafts = atomic_load(&job->drafts),
+                         .accepted_drafts = atomic_load(&job->accepted_drafts),
                          .has_begun = began != 0,
                          .queue_seconds = (began != 0 ? began : system_seconds()) - job->submitted};
 }

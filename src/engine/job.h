@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/cache/disk_cache.h"
+#include "engine/draft_depth.h"
 #include "engine/event_queue.h"
 #include "engine/penalties.h"
 #include "engine/snapshots.h"
@@ -12,6 +13,15 @@ typedef enum {
     CHOICE_LIVE,
     CHOICE_ENDED,
 } ChoiceState;
+
+// What speculation keeps of a choice.
+typedef struct {
+    DraftMemory *memory; // Or NULL.
+    size_t length;       // The choice's, when the drafter last ran for it.
+    size_t output;       // That gave its newest token,
+    uint64_t step;       // and in which step.
+    Acceptance acceptance[DRAFT_GRADES];
+} ChoiceDrafting;
 
 typedef struct Choice {
     Job *job;
@@ -30,6 +40,7 @@ typedef struct Choice {
     size_t latest_snapshot;
     bool has_advanced; // Since it got its sequence.
     bool was_refused;  // It found no memory when it last asked.
+    ChoiceDrafting drafting;
     struct Choice *next_ready;
 } Choice;
 
@@ -45,6 +56,8 @@ struct Job {
     _Atomic double began; // 0 while it is queued.
     atomic_size_t prompt_done;
     atomic_size_t prompt_cached;
+    atomic_size_t drafts;
+    atomic_size_t accepted_drafts;
 
     // The rest belongs to the engine's thread, but for the choices' flags.
     Job *older; // In one of the scheduler's lists. `newer` also links the engine's inbox.
@@ -70,6 +83,9 @@ void job_release(Job *job);
 
 // Takes the memory for all that a step with up to `most_outputs` rows of logits adds to the job.
 bool choice_reserve_output(Choice *choice, size_t most_outputs, Error *error);
+
+// For when it loses its sequence.
+void choice_forget_drafts(Choice *choice);
 
 // The scheduler takes its sequence before the next step.
 static inline void choice_end(Choice *choice) {

@@ -76,9 +76,13 @@ bool penalties_reserve(Penalties *penalties, Error *error) {
     return buffer_reserve(&penalties->entries, sizeof(Adjustment), error);
 }
 
-bool penalties_accept(Penalties *penalties, int32_t token, Error *error) {
+bool penalties_follow_reply(const Penalties *penalties) {
     PenaltyRates rates = penalties->rates;
-    if (rates.repetition == 1 && rates.presence == 0 && rates.frequency == 0) {
+    return rates.repetition != 1 || rates.presence != 0 || rates.frequency != 0;
+}
+
+bool penalties_accept(Penalties *penalties, int32_t token, Error *error) {
+    if (!penalties_follow_reply(penalties)) {
         return true;
     }
     size_t count = count_of(penalties);

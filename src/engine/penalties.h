@@ -17,6 +17,8 @@ bool penalties_init(Penalties *penalties, Budget *budget, const Sampling *sampli
                     const int32_t *prompt, size_t prompt_length, size_t vocabulary, Error *error);
 void penalties_free(Penalties *penalties);
 
+// Whether the tokens of the reply change them.
+bool penalties_follow_reply(const Penalties *penalties);
 // Takes the memory for one penalties_accept.
 bool penalties_reserve(Penalties *penalties, Error *error);
 // Counts one more token of the reply.

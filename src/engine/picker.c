@@ -67,7 +67,7 @@ static bool take(Output *row, int32_t token, TokenLogit *pick, Error *error) {
 
 static bool pick_freely(Output *row, Sampler *sampler, size_t nth, TokenLogit *pick, Error *error) {
     *pick = model_picked_token(row->model, row->output, nth);
-    if (pick->token != PICK_UNDECIDED) {
+    if (pick->token != PICK_UNDECIDED && !row->request->is_for_host) {
         return true;
     }
     int32_t token = row->request->given;

@@ -8,7 +8,7 @@
 #include "engine/allotment.h"
 #include "engine/followers.h"
 #include "engine/generate.h"
-#include "engine/step_plan.h"
+#include "engine/speculation.h"
 
 // Nothing tells the scheduler of a queued job that was cancelled.
 #define REVIEW_SECONDS 0.05
@@ -25,6 +25,7 @@ struct Scheduler {
     Sampler *sampler;
     Allotment allotment;
     StepPlan plan;
+    Speculation *speculation; // NULL without a drafter.
 
     JobList queue;
     JobList running; // Paused ones too, in the order in which they began.
@@ -220,35 +221,48 @@ static void prepare_step(Scheduler *scheduler) {
 
 // Running it
 
-static bool run_step(Scheduler *scheduler, Error *fatal) {
-    Error error;
+static bool read_rows(Scheduler *scheduler, Error *fatal) {
     const StepPlan *plan = &scheduler->plan;
-    Model *model = scheduler->store->model;
-    bool stepped = generate_step(model, plan->spans, plan->choices, plan->span_count, &error);
-    if (!stepped && error.code == ERROR_DEVICE) {
-        *fatal = error;
-        return false;
-    }
     size_t row = 0;
-    for (size_t i = 0; i < plan->span_count; i++) {
+    for (size_t i = 0; i < plan->span_count; row += plan->spans[i++].outputs) {
         Choice *choice = plan->choices[i];
-        if (!stepped) {
-            state_store_fail_job(scheduler->store, choice->job, &error);
-            continue;
-        }
         if (choice->state == CHOICE_LIVE) {
             show_progress(choice);
         }
-        for (size_t end = row + plan->spans[i].outputs; row < end; row++) {
-            if (choice->state == CHOICE_LIVE &&
-                !generate_from_row(choice, model, scheduler->sampler, row, &error)) {
-                if (error.code == ERROR_DEVICE) {
-                    *fatal = error;
-                    return false;
-                }
-                state_store_fail_job(scheduler->store, choice->job, &error);
-            }
+        Error error;
+        if (generate_from_span(choice, scheduler->store->model, scheduler->sampler, &plan->spans[i],
+                               row, &error)) {
+            continue;
         }
+        if (error.code == ERROR_DEVICE) {
+            *fatal = error;
+            return false;
+        }
+        state_store_fail_job(scheduler->store, choice->job, &error);
+    }
+    if (scheduler->speculation) {
+        speculation_learn(scheduler->speculation, plan, &scheduler->report.stats);
+    }
+    return true;
+}
+
+static bool run_step(Scheduler *scheduler, Error *fatal) {
+    StepPlan *plan = &scheduler->plan;
+    if (scheduler->speculation &&
+        !speculation_extend(scheduler->speculation, plan, scheduler->sampler, fatal)) {
+        return false;
+    }
+    Error error;
+    if (generate_step(scheduler->store->model, plan->spans, plan->choices, plan->span_count,
+                      &error)) {
+        return read_rows(scheduler, fatal);
+    }
+    if (error.code == ERROR_DEVICE) {
+        *fatal = error;
+        return false;
+    }
+    for (size_t i = 0; i < plan->span_count; i++) {
+        state_store_fail_job(scheduler->store, plan->choices[i]->job, &error);
     }
     return true;
 }
@@ -336,7 +350,11 @@ Scheduler *scheduler_create(StateStore *store, Admission *admission, const Engin
                       .running = &scheduler->running,
                       .patience = options->patience > 0 ? options->patience : ENGINE_PATIENCE},
     };
-    if (!scheduler->sampler || !step_plan_init(&scheduler->plan, store->budget, info, error)) {
+    if (options->drafter) {
+        scheduler->speculation = speculation_create(store->budget, options, error);
+    }
+    if (!scheduler->sampler || (options->drafter && !scheduler->speculation) ||
+        !step_plan_init(&scheduler->plan, store->budget, info, error)) {
         scheduler_free(scheduler);
         return NULL;
     }
@@ -346,6 +364,7 @@ Scheduler *scheduler_create(StateStore *store, Admission *admission, const Engin
 void scheduler_free(Scheduler *scheduler) {
     if (scheduler) {
         sampler_free(scheduler->sampler);
+        speculation_free(scheduler->speculation);
         step_plan_free(&scheduler->plan);
         budget_free(scheduler);
     }

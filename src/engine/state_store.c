@@ -117,7 +117,7 @@ static void keep(StateStore *store, const Choice *choice, Sequence *sequence, bo
                      .is_shared = is_shared};
     bool is_usable = prefix.tokens && length > 0;
     if (is_usable && store->disk && belongs_on_disk(store, choice, &prefix) &&
- sequence_can_be_saved(sequence)) {
+        sequence_can_be_saved(sequence)) {
         disk_cache_save(store->disk, prefix.tokens, sequence);
     }
     if (is_usable && store->memory) {

@@ -27,6 +27,8 @@ struct Model {
     GpuOffer gpu;
     size_t idle_driver_charge;
     Budget gpu_budget;
+    size_t guest_size;     // Charged for a draft model.
+    size_t guest_gpu_size; // Taken off the GPU's limit for it.
 
     // Until the weights are read, or for as long as experts are streamed.
     Checkpoint *checkpoint;

@@ -176,8 +176,9 @@ static bool read_weights(Model *model, const Log *log, Error *error) {
 }
 
 bool model_finish(Model *model, const Log *log, Error *error) {
-    Plan plan;
-    if (!choose_fitting_plan(model, &plan, error) || !allocate(model, &plan, error)) {
+    Plan plan = model->plan; // A guest has one already.
+    if (!(plan.fits || choose_fitting_plan(model, &plan, error)) ||
+        !allocate(model, &plan, error)) {
         return false;
     }
     model->plan = plan;
@@ -220,7 +221,7 @@ void model_free(Model *model) {
         return;
     }
     placement_release(model);
-    budget_refund(model->budget, model->idle_driver_charge);
+    budget_refund(model->budget, model->idle_driver_charge + model->guest_size);
     checkpoint_close(model->checkpoint);
     arena_free(&model->arena);
     budget_free(model);

@@ -25,8 +25,6 @@ typedef struct {
     size_t context;      // and this too.
     bool stream_experts; // Only if they do not fit.
     size_t most_drafts;  // Of a span: none.
-    size_t drafter_size; // What a drafter has taken from the budget, for the plan to name.
-    size_t drafter_gpu_size; // What it keeps on the card, which the GPU's limit includes.
     // What the plan keeps for the caller's work on one request, and more for each of its tokens.
     size_t request_size;
     size_t request_size_a_token;

@@ -26,7 +26,9 @@ static void itemize(Planner *planner, Plan *plan) {
     }
     plan->least_expert_cache = footprint.least_cache;
     plan->expert_cache = footprint.least_cache + more_cache;
-    plan->other = used + planner_request_size(planner, plan->layout.context);
+    plan->drafter = planner->model->guest_size;
+    plan->gpu.drafter = planner->model->guest_gpu_size;
+    plan->other = used - plan->drafter + planner_request_size(planner, plan->layout.context);
     size_t stepping = size_add(footprint.working - footprint.idle_logits, footprint.sequence);
     plan->scratch = excess(stepping, plan->state);
 
@@ -35,7 +37,7 @@ static void itemize(Planner *planner, Plan *plan) {
     size_t loading =
         size_add(size_add(used + footprint.staging, weights), size_min(footprint.working, touched));
     size_t starting = size_max(loading, atomic_load(&budget->peak));
-    size_t serving = size_add(size_add(plan->other, weights), stepping);
+    size_t serving = size_add(size_add(plan->other + plan->drafter, weights), stepping);
     plan->peak = size_max(starting, size_add(serving, plan->expert_cache));
     plan->least_peak = size_max(starting, size_add(serving, plan->least_expert_cache));
     plan->limit = budget->limit;

@@ -25,6 +25,7 @@ typedef struct {
     size_t state;   // Their sum.
     size_t scratch; // What a step needs beyond that.
     size_t driver;  // The CUDA context.
+    size_t drafter; // A draft model's. The peak and the limit are what it leaves.
     size_t peak;    // For one sequence at full context, or for those that the options know of.
     size_t limit;
 } GpuPlan;
@@ -43,7 +44,8 @@ typedef struct {
     size_t scratch; // What a step needs beyond that.
     size_t expert_cache;
     size_t least_expert_cache;
-    size_t other;      // What the budget holds already, and one request.
+    size_t drafter;    // A draft model, with its state and scratch.
+    size_t other;      // What the budget holds beside that, and one request.
     size_t peak;       // For one sequence at full context, loading included.
     size_t least_peak; // The same with the least expert cache.
     size_t limit;

@@ -132,6 +132,10 @@ void plan_log(const Model *model, const Plan *plan, const Log *log) {
         log_printf(log, LOG_INFO, "experts: %zu MiB on disk, through a cache of %zu MiB",
                    plan->streamed_weights / MIB, plan->expert_cache / MIB);
     }
+    if (plan->drafter > 0) {
+        log_printf(log, LOG_INFO, "draft model: %zu MiB of the peak, and %zu MiB on the GPU",
+                   size_div_up(plan->drafter, MIB), plan->gpu.drafter / MIB);
+    }
     log_printf(log, LOG_INFO,
                "memory: weights %zu, state %zu, scratch %zu, other %zu; the peak is %zu MiB, and "
                "the limit %zu MiB",

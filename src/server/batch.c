@@ -53,6 +53,8 @@ static void add_usage(ReplyUsage *sum, const ReplyUsage *usage) {
     sum->cached_tokens += usage->cached_tokens;
     sum->completion_tokens += usage->completion_tokens;
     sum->reasoning_tokens += usage->reasoning_tokens;
+    sum->draft_tokens += usage->draft_tokens;
+    sum->accepted_draft_tokens += usage->accepted_draft_tokens;
     sum->prompt_seconds = fmax(sum->prompt_seconds, usage->prompt_seconds);
     sum->queue_seconds = fmax(sum->queue_seconds, usage->queue_seconds);
     sum->prefill_seconds = fmax(sum->prefill_seconds, usage->prefill_seconds);

@@ -77,6 +77,11 @@ static void write_apus(Buffer *out, const Counts *counts, const PoolStatus *pool
     counter(out, "apus_prompt_tokens_total", engine->prompt_tokens, "Tokens of prompts.");
     counter(out, "apus_cached_tokens_total", engine->cached_tokens,
             "Tokens of prompts that a cache held.");
+    counter(out, "apus_draft_rounds_total", engine->draft_rounds,
+            "Times that a choice had drafts checked.");
+    counter(out, "apus_draft_tokens_total", engine->draft_tokens, "Drafts that were checked.");
+    counter(out, "apus_draft_tokens_accepted_total", engine->draft_tokens_accepted,
+            "Drafts that were accepted.");
     counter(out, "apus_cache_evictions_total", engine->evictions,
             "Entries dropped from the prompt cache.");
     gauge(out, "apus_cache_disk_bytes", engine->disk_bytes, "The prompt cache on disk.");

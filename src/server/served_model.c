@@ -95,6 +95,9 @@ void served_model_add_totals(const ServedModel *model, PoolStatus *status) {
     status->engine.cached_tokens += stats.cached_tokens;
     status->engine.evictions += stats.evictions;
     status->engine.pauses += stats.pauses;
+    status->engine.draft_rounds += stats.draft_rounds;
+    status->engine.draft_tokens += stats.draft_tokens;
+    status->engine.draft_tokens_accepted += stats.draft_tokens_accepted;
 
     ExpertStats experts;
     assistant_expert_stats(model->assistant, &experts);

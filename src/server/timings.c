@@ -25,6 +25,8 @@ void timings_write(JsonWriter *json, const ReplyUsage *usage) {
     // The first token is the prefill's.
     write_phase(json, decode, generated - (generated > 0), usage->completion_seconds);
     json_write_int(json, "cache_n", (int64_t)usage->cached_tokens);
+    json_write_int(json, "draft_n", (int64_t)usage->draft_tokens);
+    json_write_int(json, "draft_n_accepted", (int64_t)usage->accepted_draft_tokens);
     write_real(json, "queue_ms", usage->queue_seconds * 1000);
     json_end_object(json);
 }

@@ -67,9 +67,13 @@ static void add_run(Cut *cut, Stage stage, const Row *rows, size_t first, size_t
         drafts++;
     }
     if (cut->runs[stage]) {
-        cut->runs[stage][cut->counts[stage]] = (DeltaRun){.page = rows[first].pages[STATE_RECURRENT][0],
-            .first_row = (uint32_t)first, .rows = (uint32_t)(end - first),
-            .first_slot = rows[first].slot, .replayed = replayed, .drafts = drafts};
+        cut->runs[stage][cut->counts[stage]] =
+            (DeltaRun){.page = rows[first].pages[STATE_RECURRENT][0],
+                       .first_row = (uint32_t)first,
+                       .rows = (uint32_t)(end - first),
+                       .first_slot = rows[first].slot,
+                       .replayed = replayed,
+                       .drafts = drafts};
     }
     cut->counts[stage]++;
     cut->has_drafts |= replayed + drafts > 0;

@@ -71,7 +71,7 @@ void delta_net_run(const Network *network, Step *step, const DeltaNet *net, cons
                           .gates = buffers->gates,
                           .steps = buffers->keys,
                           .strengths = buffers->values,
- .most_drafts = network->states[STATE_RECURRENT].most_drafts};
+                          .most_drafts = network->states[STATE_RECURRENT].most_drafts};
     STEP_RUN(step, run_delta_rule, &net->rule, &inputs, buffers->mixed);
     if (last_state) {
         STEP_RUN(step, keep_rows, buffers->mixed, net->output.columns, step->output_indexes,

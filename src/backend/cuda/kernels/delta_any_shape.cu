@@ -45,7 +45,8 @@ DEVICE void convolve_row(const DeltaAnyTask &task, uint32_t head, Token token, f
         uint32_t channel = channel_of(task, head, i);
         float sum = 0;
         for (uint32_t tap = 0; tap < task.taps; tap++) {
-            float input = tap + 1 < task.taps ? history[tap * width + i] : token.input(task, head, i);
+            float input =
+                tap + 1 < task.taps ? history[tap * width + i] : token.input(task, head, i);
             sum = fmaf(input, task.layer.convolution[tap * channels + channel], sum);
             if (tap > 0) {
                 history[(tap - 1) * width + i] = input;
