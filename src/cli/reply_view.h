@@ -9,7 +9,7 @@ typedef struct {
     // These two gather what was shown, unless they are NULL.
     Buffer *answer;
     Buffer *reasoning;
-    char summary[200]; // Set on success: the counts, the speed and how it ended. May be empty.
+    char summary[280]; // Set on success: the counts, the speed and how it ended. May be empty.
 } ReplyView;
 
 // A reply that is stopped is no failure.

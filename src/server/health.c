@@ -34,6 +34,8 @@ static void write_stats(JsonWriter *json, const Counts *counts, const PoolStatus
     json_write_int(json, "requests_queued", (int64_t)(pool->engine.queued + pool->waiting));
     json_write_int(json, "tokens_generated", (int64_t)counts->tokens);
     json_write_double(json, "avg_tokens_per_sec", round(rate * 100) / 100);
+    json_write_int(json, "draft_n", (int64_t)pool->engine.draft_tokens);
+    json_write_int(json, "draft_n_accepted", (int64_t)pool->engine.draft_tokens_accepted);
     json_end_object(json);
 }
 
