@@ -93,7 +93,11 @@ static const float *next_logits(Source *source, const ScoredText *text, size_t f
                                                                                   : NULL;
     }
     sequence_truncate(source->sequence, first % text->window);
-    return model_step(source->model, &(Span){source->sequence, text->tokens + first, count, count},
+    return model_step(source->model,
+                      &(Span){.sequence = source->sequence,
+                              .tokens = text->tokens + first,
+                              .count = count,
+                              .outputs = count},
                       1, error);
 }
 

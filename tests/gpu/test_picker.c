@@ -76,7 +76,10 @@ static void picks_are_those_of_the_whole_rows(void **state) {
     Model *model = model_load(&budget, tiny.folder.text, &options, &(Log){0}, &error);
     assert_ok(model, &error);
     Sampler *sampler = sampler_create(&budget, TINY_VOCABULARY, &error);
-    Span span = {sequence_create(model, &error), TOKENS, COUNT_OF(TOKENS), OUTPUTS};
+    Span span = {.sequence = sequence_create(model, &error),
+                 .tokens = TOKENS,
+                 .count = COUNT_OF(TOKENS),
+                 .outputs = OUTPUTS};
     assert_ok(sampler && span.sequence, &error);
 
     static float rows[OUTPUTS][TINY_VOCABULARY];

@@ -60,7 +60,11 @@ static void fill_context(Model *model) {
     assert_ok(sequence, &error);
     while (sequence_length(sequence) < info->context) {
         size_t count = size_min(info->max_rows, info->context - sequence_length(sequence));
-        assert_ok(model_step(model, &(Span){sequence, tokens, count, 1}, 1, &error), &error);
+        assert_ok(model_step(
+                      model,
+                      &(Span){.sequence = sequence, .tokens = tokens, .count = count, .outputs = 1},
+                      1, &error),
+                  &error);
     }
     sequence_free(sequence);
 }
@@ -98,7 +102,7 @@ static void test_a_step_has_no_more_sequences_than_planned(void **state) {
     assert_in_range(count, 2, COUNT_OF(spans));
     const int32_t token = 1;
     for (size_t i = 0; i < count; i++) {
-        spans[i] = (Span){sequence_create(model, &error), &token, 1, 0};
+        spans[i] = (Span){.sequence = sequence_create(model, &error), .tokens = &token, .count = 1};
     }
     assert_null(model_step(model, spans, count, &error));
     assert_non_null(strstr(error.message, "sequences"));

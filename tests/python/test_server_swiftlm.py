@@ -159,6 +159,8 @@ def test_health_and_metrics_count_replies(server):
         "requests_queued": 0,
         "tokens_generated": after["swiftlm_tokens_generated_total"],
         "avg_tokens_per_sec": pytest.approx(after["swiftlm_tokens_per_second"], abs=0.01),
+        "draft_n": 0,
+        "draft_n_accepted": 0,
     }
 
 

@@ -78,7 +78,10 @@ static Span next_span(const Subject *subject, Sequence *sequence, size_t text, s
                       size_t most_outputs) {
     size_t length = sequence_length(sequence);
     size_t count = size_min(most_rows, subject->length - length);
-    return (Span){sequence, tokens[text] + length, count, size_min(count, most_outputs)};
+    return (Span){.sequence = sequence,
+                  .tokens = tokens[text] + length,
+                  .count = count,
+                  .outputs = size_min(count, most_outputs)};
 }
 
 void subject_read_in_chunks(Subject *subject, ModelOptions options, size_t length) {
@@ -111,8 +114,11 @@ static void fork_and_roll_back(const Subject *subject, Model *model, Sequence **
     sequence_truncate(
         *sequence, length - size_min(length, random_below(random, 2) * random_below(random, 90)));
     const int32_t others[40] = {0};
-    assert_ok(model_step(model, &(Span){*sequence, others, COUNT_OF(others), 0}, 1, &error),
-              &error);
+    assert_ok(
+        model_step(model,
+                   &(Span){.sequence = *sequence, .tokens = others, .count = COUNT_OF(others)}, 1,
+                   &error),
+        &error);
     sequence_free(*sequence);
     *sequence = fork;
 }

@@ -117,8 +117,10 @@ static void take_random_step(Model *model, Sequence *const *sequences) {
     for (size_t i = 0; i < wanted; i++) {
         size_t room = size_min(rows, info->context - sequence_length(sequences[i]));
         size_t length = size_min(DRAW(longest, 1 + longest / 3), room);
-        spans[count] = (Span){sequences[i], tokens, length,
-                              size_min(DRAW(0, 1, 1, 200), size_min(length, outputs))};
+        spans[count] = (Span){.sequence = sequences[i],
+                              .tokens = tokens,
+                              .count = length,
+                              .outputs = size_min(DRAW(0, 1, 1, 200), size_min(length, outputs))};
         rows -= length;
         outputs -= spans[count].outputs;
         count += length > 0;

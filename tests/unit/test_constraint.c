@@ -91,7 +91,10 @@ static const ConstraintSource THIRDS = {start};
 static void check_choice(Rig *cold, const JobRequest *request, const Answer *answer,
                          size_t choice) {
     Sampler *sampler = sampler_create(&cold->budget, TINY_VOCABULARY, &error);
-    Span span = {sequence_create(cold->model, &error), request->prompt, PROMPT, 1};
+    Span span = {.sequence = sequence_create(cold->model, &error),
+                 .tokens = request->prompt,
+                 .count = PROMPT,
+                 .outputs = 1};
     assert_ok(sampler && span.sequence, &error);
     Thirds thirds = {0};
     int32_t token;

@@ -86,7 +86,9 @@ static void record(Trace *trace, const float *logits, int32_t token) {
 }
 
 static const float *feed(Rig *rig, Sequence *sequence, int32_t token) {
-    float *logits = model_step(rig->model, &(Span){sequence, &token, 1, 1}, 1, &error);
+    float *logits = model_step(
+        rig->model, &(Span){.sequence = sequence, .tokens = &token, .count = 1, .outputs = 1}, 1,
+        &error);
     assert_ok(logits, &error);
     return logits;
 }

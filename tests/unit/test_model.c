@@ -32,7 +32,12 @@ static void test_the_stated_context_fits_every_limit(void **state) {
             size_t context = model_info(model)->context;
             Sequence *sequence = sequence_create(model, &error);
             while (sequence_length(sequence) < context) {
-                assert_ok(model_step(model, &(Span){sequence, ZEROS, 16, 1}, 1, &error), &error);
+                assert_ok(
+                    model_step(
+                        model,
+                        &(Span){.sequence = sequence, .tokens = ZEROS, .count = 16, .outputs = 1},
+                        1, &error),
+                    &error);
             }
             shortened += context < TINY_CONTEXT;
             whole += context == TINY_CONTEXT;
@@ -90,8 +95,10 @@ static uint64_t hash_in_rounding_mode(Model *model, int mode) {
     Error error;
     Sequence *sequence = sequence_create(model, &error);
     fesetround(mode);
-    const float *logits =
-        model_step(model, &(Span){sequence, (int32_t[]){5, 6, 7}, 3, 1}, 1, &error);
+    const float *logits = model_step(
+        model,
+        &(Span){.sequence = sequence, .tokens = (int32_t[]){5, 6, 7}, .count = 3, .outputs = 1}, 1,
+        &error);
     int mode_after = fegetround();
     fesetround(FE_TONEAREST);
     assert_ok(logits, &error);
