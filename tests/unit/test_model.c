@@ -74,15 +74,19 @@ static void test_a_bad_step_appends_nothing(void **state) {
         Span span;
         ErrorCode code;
     } cases[] = {
-        {{second, (int32_t[]){TINY_VOCABULARY}, 1, 1}, ERROR_INVALID},
-        {{second, (int32_t[]){-1}, 1, 1}, ERROR_INVALID},
-        {{second, ZEROS, 1, 2}, ERROR_INVALID},
-        {{second, ZEROS, 64, 1}, ERROR_INVALID},
-        {{second, ZEROS, 40, 40}, ERROR_INVALID},
-        {{second, ZEROS, 61, 1}, ERROR_CONTEXT_FULL},
+        {{.sequence = second, .tokens = (int32_t[]){TINY_VOCABULARY}, .count = 1, .outputs = 1},
+         ERROR_INVALID},
+        {{.sequence = second, .tokens = (int32_t[]){-1}, .count = 1, .outputs = 1}, ERROR_INVALID},
+        {{.sequence = second, .tokens = ZEROS, .count = 1, .outputs = 2}, ERROR_INVALID},
+        {{.sequence = second, .tokens = ZEROS, .count = 64, .outputs = 1}, ERROR_INVALID},
+        {{.sequence = second, .tokens = ZEROS, .count = 40, .outputs = 40}, ERROR_INVALID},
+        {{.sequence = second, .tokens = ZEROS, .count = 61, .outputs = 1}, ERROR_CONTEXT_FULL},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        assert_null(model_step(model, (Span[]){{first, ZEROS, 2, 1}, cases[i].span}, 2, &error));
+        assert_null(model_step(
+            model,
+            (Span[]){{.sequence = first, .tokens = ZEROS, .count = 2, .outputs = 1}, cases[i].span},
+            2, &error));
         assert_int_equal(error.code, cases[i].code);
         assert_int_equal(sequence_length(first) + sequence_length(second), 0);
     }
