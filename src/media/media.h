@@ -80,6 +80,7 @@ typedef struct {
     // The tower's input: patches, or frames of log-mel bins. There is no padding.
     size_t row_count, row_width;
     size_t grid_height, grid_width; // An image's size in patches.
+    size_t sample_count;            // A clip's length at the settings' rate.
 
     // Borrowed, for as long as the item is used.
     Slice file;
