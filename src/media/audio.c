@@ -4,9 +4,9 @@
 #include "media/spectrogram.h"
 
 static Digest digest_of(const AudioSettings *settings, Slice file) {
-    const size_t sizes[] = {MEDIA_AUDIO,          settings->sample_rate, settings->frame_length,
-                            settings->hop_length, settings->fft_length,  settings->mel_bins,
-                            settings->htk_preemphasis};
+    const size_t sizes[] = {
+        MEDIA_AUDIO,          settings->sample_rate, settings->frame_length,   settings->hop_length,
+        settings->fft_length, settings->mel_bins,    settings->htk_preemphasis};
     const double numbers[] = {settings->min_frequency, settings->max_frequency, settings->mel_floor,
                               settings->input_scale, settings->preemphasis};
     Digest digest = digest_extend((Digest){0}, sizes, sizeof sizes);
@@ -39,9 +39,10 @@ float *audio_load(Budget *budget, const MediaItem *item, Error *error) {
     size_t size = item->row_count * item->row_width * sizeof(float);
     float *samples = budget_alloc(budget, count * sizeof(float), error);
     float *rows = samples ? budget_alloc(budget, size, error) : NULL;
-    bool ok = rows &&
-              sound_file_decode(budget, item->file, item->audio->sample_rate, samples, count, error) &&
-              spectrogram_compute(budget, item->audio, samples, count, rows, error);
+    bool ok =
+        rows &&
+        sound_file_decode(budget, item->file, item->audio->sample_rate, samples, count, error) &&
+        spectrogram_compute(budget, item->audio, samples, count, rows, error);
     budget_free(samples);
     if (!ok) {
         budget_free(rows);

@@ -51,13 +51,13 @@ FileType file_type(Slice file) {
     return is_frame ? (FileType){FILE_SOUND, "MP3"} : (FileType){FILE_OTHER, NULL};
 }
 
-bool file_type_refuse(Slice file, const char *wanted, Error *error) {
+void file_type_refuse(Slice file, const char *wanted, Error *error) {
     const char *name = file_type(file).name;
     if (file.length == 0) {
-        return error_set(error, ERROR_INVALID, "the file is empty");
+        error_format(error, ERROR_INVALID, "the file is empty");
+    } else if (name) {
+        error_format(error, ERROR_UNSUPPORTED, "the file is %s, not %s", name, wanted);
+    } else {
+        error_format(error, ERROR_UNSUPPORTED, "the file is not %s", wanted);
     }
-    if (!name) {
-        return error_set(error, ERROR_UNSUPPORTED, "the file is not %s", wanted);
-    }
-    return error_set(error, ERROR_UNSUPPORTED, "the file is %s, not %s", name, wanted);
 }

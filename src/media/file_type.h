@@ -18,5 +18,5 @@ typedef struct {
 } FileType;
 
 FileType file_type(Slice file);
-// False, with an error that says what the file is and which formats are `wanted`.
-bool file_type_refuse(Slice file, const char *wanted, Error *error);
+// Writes an error that says what the file is and which formats are `wanted`.
+void file_type_refuse(Slice file, const char *wanted, Error *error);

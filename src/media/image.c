@@ -16,7 +16,8 @@ static const ImageFormat *const formats[] = {
 static bool read_header(Budget *budget, Slice file, ImageHeader *header, Error *error) {
     const ImageFormat *format = formats[file_type(file).format];
     if (!format) {
-        return file_type_refuse(file, "JPEG, PNG or WebP", error);
+        file_type_refuse(file, "JPEG, PNG or WebP", error);
+        return false;
     }
     if (!format->read_header(budget, file, header, error)) {
         return false;

@@ -80,7 +80,8 @@ static void read_qwen(Keys processor, Keys config, ImageSettings *settings) {
         .begin = MEDIA_NO_TOKEN,
         .end = MEDIA_NO_TOKEN,
     };
-    Colours clip = {true, {0.48145466, 0.4578275, 0.40821073}, {0.26862954, 0.26130258, 0.27577711}};
+    Colours clip = {
+        true, {0.48145466, 0.4578275, 0.40821073}, {0.26862954, 0.26130258, 0.27577711}};
     read_levels(processor, clip, settings);
 }
 

@@ -40,7 +40,8 @@ static void fail(j_common_ptr state) {
     case JERR_IMAGE_TOO_BIG:
         error_format(jpeg->error, ERROR_UNSUPPORTED, "the JPEG file cannot be read: %s", cause);
         break;
-    default: error_format(jpeg->error, ERROR_INVALID, "the JPEG file is damaged: %s", cause);
+    default:
+        error_format(jpeg->error, ERROR_INVALID, "the JPEG file is damaged: %s", cause);
     }
     longjmp(jpeg->escape, 1);
 }

@@ -60,7 +60,8 @@ static bool start(Png *png) {
     png_set_user_limits(png->state, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     // Text and profiles would be inflated for nothing.
     png_set_keep_unknown_chunks(png->state, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
-    png_set_keep_unknown_chunks(png->state, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+    png_set_keep_unknown_chunks(png->state, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf",
+                                1);
     png_read_info(png->state, png->info);
     return true;
 }

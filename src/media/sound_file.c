@@ -89,7 +89,8 @@ static bool open_sound(Budget *budget, Slice file, Sound *sound, Error *error) {
     FileType type = file_type(file);
     *sound = (Sound){.file = file, .name = type.name};
     if (type.format != FILE_SOUND) {
-        return file_type_refuse(file, "WAV, FLAC, Ogg or MP3", error);
+        file_type_refuse(file, "WAV, FLAC, Ogg or MP3", error);
+        return false;
     }
     if (!budget_charge(budget, LIBRARIES_SIZE, error)) {
         return false;
@@ -155,8 +156,8 @@ bool sound_file_measure(Budget *budget, Slice file, size_t rate, size_t most, si
         return error_set(error, ERROR_INVALID, "the clip lasts %.2f seconds, and the limit is %g",
                          (double)frames / sound.info.samplerate, limit);
     }
-    return *count <= most ||
-           error_set(error, ERROR_INVALID, "the clip lasts more than the limit of %g seconds", limit);
+    return *count <= most || error_set(error, ERROR_INVALID,
+                                       "the clip lasts more than the limit of %g seconds", limit);
 }
 
 static bool are_in_range(const float *samples, size_t count) {

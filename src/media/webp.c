@@ -27,8 +27,9 @@ static bool parse(Slice file, Webp *webp, Error *error) {
     WebPDemuxer *parts = WebPDemux(&data);
     WebPIterator frame = {0};
     WebPBitstreamFeatures features;
-    bool ok = parts && WebPDemuxGetFrame(parts, 1, &frame) &&
-              WebPGetFeatures(frame.fragment.bytes, frame.fragment.size, &features) == VP8_STATUS_OK;
+    bool ok =
+        parts && WebPDemuxGetFrame(parts, 1, &frame) &&
+        WebPGetFeatures(frame.fragment.bytes, frame.fragment.size, &features) == VP8_STATUS_OK;
     if (ok) {
         *webp = (Webp){
             .header.size = {WebPDemuxGetI(parts, WEBP_FF_CANVAS_WIDTH),

@@ -1,6 +1,7 @@
 // media_driver image|audio FOLDER BUDGET FILE...
 // Preprocesses each file by the folder's settings, and writes its rows to FILE.rows. A line
-// for each gives its shape in JSON, then any error. It fails if the settings do, or if memory is not returned.
+// for each gives its shape in JSON, then any error. It fails if the settings do, or if memory is
+// not returned.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -19,9 +20,10 @@ static bool read_settings(Budget *budget, const char *folder, Settings *settings
     const Json *config = path_format(&path, error, "%s/config.json", folder)
                              ? json_read_file(&arena, path.text, error)
                              : NULL;
-    bool ok = config && (settings->is_image
-                             ? image_settings_read(budget, folder, config, &settings->image, error)
-                             : audio_settings_read(budget, folder, config, &settings->audio, error));
+    bool ok =
+        config &&
+        (settings->is_image ? image_settings_read(budget, folder, config, &settings->image, error)
+                            : audio_settings_read(budget, folder, config, &settings->audio, error));
     arena_free(&arena);
     return ok;
 }
@@ -49,15 +51,17 @@ static bool report(Budget *own, Budget *tested, const Settings *settings, const 
     Error error = {0};
     bool ok = file_read_all(path, SIZE_MAX, &file, &error);
     Slice bytes = buffer_slice(&file);
-    ok = ok && (settings->is_image ? media_open_image(tested, &settings->image, bytes, &item, &error)
-                                   : media_open_audio(tested, &settings->audio, bytes, &item, &error));
+    ok = ok &&
+         (settings->is_image ? media_open_image(tested, &settings->image, bytes, &item, &error)
+                             : media_open_audio(tested, &settings->audio, bytes, &item, &error));
     bool opened = ok;
     ok = ok && media_load(tested, &item, &error) && write_rows(own, &item, path, &error);
     media_unload(&item);
     buffer_free(&file);
-    printf("{\"opened\":%d,\"tokens\":%zu,\"width\":%zu,\"grid\":[%zu,%zu],\"lacks_memory\":%d}%s\n",
-           opened, item.token_count, item.row_width, item.grid_height, item.grid_width,
-           !ok && error.code == ERROR_MEMORY, ok ? "" : error.message);
+    printf(
+        "{\"opened\":%d,\"tokens\":%zu,\"width\":%zu,\"grid\":[%zu,%zu],\"lacks_memory\":%d}%s\n",
+        opened, item.token_count, item.row_width, item.grid_height, item.grid_width,
+        !ok && error.code == ERROR_MEMORY, ok ? "" : error.message);
     return atomic_load(&tested->used) == 0;
 }
 
