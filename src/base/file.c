@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -83,6 +84,46 @@ bool folder_create(const char *path, Error *error) {
         }
     }
     return create_one_folder(path, error);
+}
+
+static FTS *walk(const char *path, int options) {
+    char *roots[] = {(char *)path, NULL};
+    return fts_open(roots, FTS_PHYSICAL | FTS_NOCHDIR | options, NULL);
+}
+
+static uint64_t entry_size(const FTSENT *entry) {
+    return entry->fts_info == FTS_F ? (uint64_t)entry->fts_statp->st_size : 0;
+}
+
+uint64_t folder_size(const char *path) {
+    FTS *tree = walk(path, FTS_COMFOLLOW);
+    if (!tree) {
+        return 0;
+    }
+    uint64_t size = 0;
+    for (const FTSENT *entry; (entry = fts_read(tree));) {
+        size += entry_size(entry);
+    }
+    fts_close(tree);
+    return size;
+}
+
+bool folder_remove(const char *path, uint64_t *freed, Error *error) {
+    FTS *tree = walk(path, FTS_XDEV);
+    if (!tree) {
+        return error_from_errno(error, "cannot read %s", path);
+    }
+    bool ok = true;
+    for (const FTSENT *entry; ok && (entry = fts_read(tree));) {
+        // A folder comes a second time, after what it holds.
+        if (entry->fts_info != FTS_D) {
+            ok = remove(entry->fts_path) == 0 ||
+                 error_from_errno(error, "cannot delete %s", entry->fts_path);
+            *freed += ok ? entry_size(entry) : 0;
+        }
+    }
+    fts_close(tree);
+    return ok;
 }
 
 bool folder_free_space(const char *path, uint64_t *bytes, Error *error) {

@@ -20,6 +20,10 @@ bool path_is_folder(const char *path);
 
 // Creates the folder and its parents.
 bool folder_create(const char *path, Error *error);
+// Bytes of the files under a folder. Links inside it are not followed. What cannot be read is 0.
+uint64_t folder_size(const char *path);
+// Deletes a folder and all in it, and adds the bytes to `*freed`. Of a link, only the link goes.
+bool folder_remove(const char *path, uint64_t *freed, Error *error);
 // Bytes that this user can still write under an existing folder.
 bool folder_free_space(const char *path, uint64_t *bytes, Error *error);
 

@@ -27,3 +27,16 @@ bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error)
 bool hub_list_cached(Budget *budget,
                      void (*visit)(void *context, const char *id, const char *folder),
                      void *context, Error *error);
+
+// What the cache holds under one id. The texts live during a visit.
+typedef struct {
+    const char *id;
+    const char *folder; // As from hub_find_cached. NULL if the model cannot run as it is.
+    uint64_t size;      // Of every revision, and of unfinished downloads.
+} StoredModel;
+
+// Like hub_list_cached, but with sizes, and with the models that cannot run.
+bool hub_list_stored(Budget *budget, void (*visit)(void *context, const StoredModel *model),
+                     void *context, Error *error);
+// Deletes all that the cache holds under `id`, unless a download of it is under way.
+bool hub_remove(const char *id, uint64_t *freed, Error *error);

@@ -1,11 +1,12 @@
-// Every flag of every command. Parsing, range checks and the help are all made from these rows.
+// Every flag of every command. Parsing, range checks, the help, the completions and the manual page
+// are all made from these rows.
 #include "cli/flag_table.h"
 
 #define GENERATORS (COMMAND_SERVE | COMMAND_RUN)
 #define CACHERS (GENERATORS | COMMAND_PLAN)
 #define DRAFTERS (CACHERS | COMMAND_BENCH)
-#define RUNNERS (GENERATORS | COMMAND_PLAN | COMMAND_SCORE | COMMAND_BENCH)
-#define READERS (RUNNERS | COMMAND_QUANTIZE)
+#define RUNNERS (GENERATORS | COMMAND_PLAN | COMMAND_LIST | COMMAND_SCORE | COMMAND_BENCH)
+#define READERS ((RUNNERS & ~COMMAND_LIST) | COMMAND_QUANTIZE)
 #define WRITERS (COMMAND_QUANTIZE | COMMAND_SYNTH)
 
 #define MOST INT32_MAX
@@ -80,7 +81,9 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                      .help = "Runs to time"},
     [FLAG_PLAN_BITS] = {"--bits", "2|3|4|5|6|8", COMMAND_PLAN, VALUE_CHOICE,
                         .help = "Size the weights as if they were quantized to so many bits"},
-    [FLAG_JSON] = {"--json", "", COMMAND_SERVE | COMMAND_PLAN | COMMAND_SCORE | COMMAND_BENCH,
+    [FLAG_NAMES] = {"--names", "", COMMAND_LIST, VALUE_NONE,
+                    .help = "Print only the models' ids, one a line"},
+    [FLAG_JSON] = {"--json", "", RUNNERS & ~COMMAND_RUN,
                    VALUE_NONE, .help = "Report in JSON"},
 
     [FLAG_OUT] = {"--out", "FOLDER", WRITERS, VALUE_TEXT, .required = WRITERS,

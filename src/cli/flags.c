@@ -6,6 +6,7 @@
 
 #include "base/slice.h"
 #include "cli/flag_table.h"
+#include "cli/spelling.h"
 
 #define HELP_COLUMN 30
 
@@ -66,18 +67,23 @@ static bool parse_value(const FlagSpec *spec, const char *text, FlagValue *value
 
 static bool find_flag(CommandId command, Slice name, FlagId *found, Error *error) {
     bool known = false;
+    Spelling spelling = {.typed = name};
     for (FlagId id = 0; id < FLAG_COUNT; id++) {
-        if (slice_is(name, flag_table[id].name)) {
-            known = true;
-            if (flag_table[id].commands & command) {
-                *found = id;
-                return true;
-            }
+        bool matches = slice_is(name, flag_table[id].name);
+        known |= matches;
+        if (!(flag_table[id].commands & command)) {
+            continue;
         }
+        if (matches) {
+            *found = id;
+            return true;
+        }
+        spelling_offer(&spelling, flag_table[id].name);
     }
-    return error_set(error, ERROR_INVALID,
-                     known ? "this command does not take %.*s" : "unknown flag %.*s",
-                     SLICE_ARGS(name));
+    if (known) {
+        return error_set(error, ERROR_INVALID, "this command does not take %.*s", SLICE_ARGS(name));
+    }
+    return error_set(error, ERROR_INVALID, "unknown flag %.*s%s", SLICE_ARGS(name), spelling.hint);
 }
 
 static bool remember_repeat(Flags *flags, FlagId id, const char *text, Error *error) {

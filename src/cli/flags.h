@@ -17,6 +17,11 @@ typedef enum {
     COMMAND_SYNTH = 1 << 5,
     COMMAND_HELP = 1 << 6,
     COMMAND_PLAN = 1 << 7,
+    COMMAND_PULL = 1 << 9,
+    COMMAND_LIST = 1 << 10,
+    COMMAND_RM = 1 << 11,
+    COMMAND_COMPLETIONS = 1 << 12,
+    COMMAND_MANUAL = 1 << 13,
 } CommandId;
 
 // In the order of the help. A name that means two things to two commands has two ids.
@@ -52,6 +57,7 @@ typedef enum {
     FLAG_STREAMS,
     FLAG_REPEAT,
     FLAG_PLAN_BITS,
+    FLAG_NAMES,
     FLAG_JSON,
     FLAG_OUT,
     FLAG_BITS,

@@ -2,91 +2,12 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "cli/commands.h"
 #include "cli/flag_table.h"
+#include "cli/help.h"
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
 
 #define EXIT_USAGE 2
-#define EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-typedef struct {
-    const char *name;
-    CommandId id;
-    bool (*run)(const Invocation *invocation, Error *error);
-    const char *argument; // "NAME" if it is required, "[NAME]" if not, NULL if there is none.
-    const char *summary;
-    const char *example; // What follows "apus NAME".
-} Command;
-
-static bool command_help(const Invocation *invocation, Error *error);
-
-static const Command commands[] = {
-    {"serve", COMMAND_SERVE, command_serve, NULL,
-     "Serve a model, or all that are cached, with OpenAI's API",
-     "--model " EXAMPLE_MODEL " --port 8080"},
-    {"run", COMMAND_RUN, command_run, "[PROMPT]",
-     "Chat in the terminal, or reply to one prompt, which may be piped in",
-     "--model " EXAMPLE_MODEL " \"Why is the sky blue?\""},
-    {"plan", COMMAND_PLAN, command_plan, NULL,
-     "Show the memory that a model or a config.json needs, without loading it",
-     "--model " EXAMPLE_MODEL " --ctx-size 4096"},
-    {"quantize", COMMAND_QUANTIZE, command_quantize, NULL,
-     "Write a float checkpoint again at 4 or 8 bits, in MLX's format",
-     "--model " EXAMPLE_MODEL " --bits 4 --out smollm2-4bit"},
-    {"synth", COMMAND_SYNTH, command_synth, "CONFIG",
-     "Write a checkpoint of random weights from a config.json",
-     "config.json --bits 4 --layers 8 --out synthetic"},
-    {"score", COMMAND_SCORE, command_score, "[FILE]",
-     "Measure a text's perplexity, or the divergence between two settings",
-     "--model " EXAMPLE_MODEL " --max-tokens 512 book.txt"},
-    {"bench", COMMAND_BENCH, command_bench, NULL, "Measure speed, beside the machine's limits",
-     "--model " EXAMPLE_MODEL},
-    {"help", COMMAND_HELP, command_help, "[COMMAND]", "Show the commands, or the flags of one",
-     "serve"},
-};
-
-static const Command *find_command(const char *name, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(commands[i].name, name) == 0) {
-            return &commands[i];
-        }
-    }
-    error_format(error, ERROR_INVALID, "unknown command '%s' (see 'apus --help')", name);
-    return NULL;
-}
-
-static void print_overview(FILE *out) {
-    fputs("Apus runs and serves language models.\n\n"
-          "Usage: apus COMMAND [FLAGS]\n\nCommands:\n",
-          out);
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        fprintf(out, "  %-10s%s\n", commands[i].name, commands[i].summary);
-    }
-    fputs("\nFlags with no command mean 'serve'. 'apus COMMAND --help' lists a command's flags,\n"
-          "and 'apus --version' shows the version.\n\n"
-          "Example:\n  apus serve --model " EXAMPLE_MODEL "\n",
-          out);
-}
-
-static void print_command_help(const Command *command) {
-    printf("%s.\n\nUsage: apus %s [FLAGS]%s%s\n\nFlags:\n", command->summary, command->name,
-           command->argument ? " " : "", command->argument ? command->argument : "");
-    flags_print_help(command->id, stdout);
-    printf("\nExample:\n  apus %s %s\n", command->name, command->example);
-}
-
-static bool command_help(const Invocation *invocation, Error *error) {
-    if (!invocation->flags->argument) {
-        print_overview(stdout);
-        return true;
-    }
-    const Command *command = find_command(invocation->flags->argument, error);
-    if (command) {
-        print_command_help(command);
-    }
-    return command != NULL;
-}
 
 // What a request can carry. The other flags of `run` are for loading a model.
 static bool reaches_a_server(FlagId id) {
@@ -178,7 +99,7 @@ static int finish(void) {
 
 static int run_command(const char *name, char **words, size_t count) {
     Error error;
-    const Command *command = find_command(name, &error);
+    const Command *command = command_find(name, &error);
     if (!command) {
         return fail(&error, EXIT_USAGE);
     }
@@ -189,7 +110,7 @@ static int run_command(const char *name, char **words, size_t count) {
         return EXIT_USAGE;
     }
     if (flag_given(&flags, FLAG_HELP)) {
-        print_command_help(command);
+        help_print_command(command);
         return finish();
     }
     Budget budget;
@@ -202,11 +123,11 @@ static int run_command(const char *name, char **words, size_t count) {
 
 int main(int argc, char **argv) {
     if (argc < 2) {
-        print_overview(stderr);
+        help_print_overview(stderr);
         return EXIT_USAGE;
     }
     const char *first = argv[1];
-    if (strcmp(first, "--version") == 0) {
+    if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0) {
         puts("apus " APUS_VERSION);
         return finish();
     }

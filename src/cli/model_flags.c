@@ -27,26 +27,33 @@ static bool check_fit(const void *context, const Json *config, Budget *budget, E
     return model_check_fit(config, &options, budget->limit, system_program_size(), error);
 }
 
-static bool resolve(const Invocation *invocation, const char *name, bool must_fit, Path *folder,
-                    Error *error) {
-    HubOptions options = {
+static HubOptions hub_options(const Invocation *invocation, bool must_fit) {
+    return (HubOptions){
         .budget = invocation->budget,
         .log = invocation->log,
         .update = flag_given(invocation->flags, FLAG_UPDATE),
         .check_config = must_fit ? check_fit : check_config,
         .context = invocation->flags,
     };
-    return hub_resolve(name, &options, folder, error);
 }
 
 bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
                          Error *error) {
-    return resolve(invocation, name, false, folder, error);
+    HubOptions options = hub_options(invocation, false);
+    return hub_resolve(name, &options, folder, error);
+}
+
+bool model_flags_resolve_newest(const Invocation *invocation, const char *name, Path *folder,
+                                Error *error) {
+    HubOptions options = hub_options(invocation, false);
+    options.update = true;
+    return hub_resolve(name, &options, folder, error);
 }
 
 bool model_flags_resolve_to_run(const Invocation *invocation, const char *name, Path *folder,
                                 Error *error) {
-    return resolve(invocation, name, true, folder, error);
+    HubOptions options = hub_options(invocation, true);
+    return hub_resolve(name, &options, folder, error);
 }
 
 static bool flag_is(const Flags *flags, FlagId id, const char *word) {

@@ -14,6 +14,9 @@ DraftOptions model_flags_drafts(const Flags *flags);
 // Finds a model's folder, and downloads the model if need be. `name` is usually --model's value.
 bool model_flags_resolve(const Invocation *invocation, const char *name, Path *folder,
                          Error *error);
-// The same, but a model that would not fit the limit is not downloaded.
+// The same, as if --update were given.
+bool model_flags_resolve_newest(const Invocation *invocation, const char *name, Path *folder,
+                                Error *error);
+// Like the first, but a model that would not fit the limit is not downloaded.
 bool model_flags_resolve_to_run(const Invocation *invocation, const char *name, Path *folder,
                                 Error *error);

@@ -56,6 +56,12 @@ def test_every_command_has_help_a_valid_example_and_a_place_in_the_manual(apus):
     ("line", "words"),
     [
         ("sing", "unknown command 'sing'"),
+        ("lsit", "unknown command 'lsit'; did you mean list?"),
+        ("run --modle x", "unknown flag --modle; did you mean --model?"),
+        ("run --temperature=1", "did you mean --temp?"),
+        ("--ctx 9", "did you mean --ctx-size?"),
+        ("run --prot 1", "unknown flag --prot (see"),
+        ("rm", "MODEL is required"),
         ("run", "--model is required"),
         ("--info", "--model is required with --info (see 'apus serve --help')"),
         ("serve --update", "--model is required with --update"),

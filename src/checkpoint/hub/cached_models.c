@@ -5,6 +5,7 @@
 
 #include "checkpoint/hub.h"
 #include "checkpoint/hub/environment.h"
+#include "checkpoint/hub/places.h"
 
 #define PREFIX "models--"
 
@@ -62,26 +63,74 @@ static int compare_ids(const void *a, const void *b) {
     return strcmp(((const Id *)a)->text, ((const Id *)b)->text);
 }
 
-bool hub_list_cached(Budget *budget,
-                     void (*visit)(void *context, const char *id, const char *folder),
-                     void *context, Error *error) {
-    Path path;
-    if (!environment_cache_folder(&path, error)) {
+// Appends each Id once, in order.
+static bool collect_ids(Buffer *found, Error *error) {
+    Path root;
+    if (!environment_cache_folder(&root, error)) {
         return false;
     }
-    Buffer found = {.budget = budget};
-    for_each_entry(path.text, ".", &found, add_top_entry);
-    bool ok = buffer_check(&found, error);
-    Id *ids = (Id *)found.bytes;
-    size_t count = ok ? found.length / sizeof *ids : 0;
+    for_each_entry(root.text, ".", found, add_top_entry);
+    if (!buffer_check(found, error)) {
+        return false;
+    }
+    Id *ids = (Id *)found->bytes;
+    size_t count = found->length / sizeof *ids;
     if (count > 0) {
         qsort(ids, count, sizeof *ids, compare_ids);
     }
+    size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        bool is_repeat = i > 0 && compare_ids(&ids[i - 1], &ids[i]) == 0;
+        if (places_is_id(ids[i].text) && (kept == 0 || compare_ids(&ids[kept - 1], &ids[i]) != 0)) {
+            ids[kept++] = ids[i];
+        }
+    }
+    buffer_truncate(found, kept * sizeof *ids);
+    return true;
+}
+
+bool hub_list_cached(Budget *budget,
+                     void (*visit)(void *context, const char *id, const char *folder),
+                     void *context, Error *error) {
+    Buffer found = {.budget = budget};
+    bool ok = collect_ids(&found, error);
+    for (size_t i = 0; ok && i < found.length / sizeof(Id); i++) {
+        const char *id = ((const Id *)found.bytes)[i].text;
+        Path folder;
         Error absence;
-        if (!is_repeat && hub_find_cached(ids[i].text, budget, &path, &absence)) {
-            visit(context, ids[i].text, path.text);
+        if (hub_find_cached(id, budget, &folder, &absence)) {
+            visit(context, id, folder.text);
+        }
+    }
+    buffer_free(&found);
+    return ok;
+}
+
+// False if the cache holds nothing under its id.
+static bool measure(StoredModel *model) {
+    Cache cache;
+    Places places;
+    Error ignored;
+    if (!cache_locate(&cache, model->id, &ignored)) {
+        return false;
+    }
+    places_find(&cache, model->id, &places);
+    for (size_t i = 0; i < places.count; i++) {
+        model->size += folder_size(places.folders[i].text);
+    }
+    return places.count > 0;
+}
+
+bool hub_list_stored(Budget *budget, void (*visit)(void *context, const StoredModel *model),
+                     void *context, Error *error) {
+    Buffer found = {.budget = budget};
+    bool ok = collect_ids(&found, error);
+    for (size_t i = 0; ok && i < found.length / sizeof(Id); i++) {
+        StoredModel model = {.id = ((const Id *)found.bytes)[i].text};
+        Path folder;
+        Error absence;
+        if (measure(&model)) {
+            model.folder = hub_find_cached(model.id, budget, &folder, &absence) ? folder.text : NULL;
+            visit(context, &model);
         }
     }
     buffer_free(&found);

@@ -1,32 +1,11 @@
 // Decides what a model's name means, and whether the network is needed for it.
-#include <dirent.h>
-
 #include "checkpoint/hub.h"
 #include "checkpoint/hub/environment.h"
+#include "checkpoint/hub/places.h"
 #include "checkpoint/hub/snapshot.h"
 
 #define CONFIG "config.json"
 #define MAIN "main"
-#define LONGEST_ID_PART 96
-#define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
-
-// The length of the owner or model name that `text` starts with, or 0.
-static size_t id_part_length(const char *text) {
-    size_t length = strspn(text, ID_CHARACTERS);
-    bool is_valid = length > 0 && length <= LONGEST_ID_PART && !strchr("-.", text[0]) &&
-                    !strchr("-.", text[length - 1]);
-    return is_valid ? length : 0;
-}
-
-// The hub's own rules. "--" separates the parts in the cache's folder names.
-static bool is_hub_id(const char *id) {
-    size_t length = id_part_length(id);
-    if (length > 0 && id[length] == '/') {
-        size_t second = id_part_length(id + length + 1);
-        length += second > 0 ? second + 1 : 0;
-    }
-    return length > 0 && id[length] == '\0' && !strstr(id, "--") && !strstr(id, "..");
-}
 
 static bool is_revision(const char *revision) {
     Slice text = slice_of(revision);
@@ -85,19 +64,6 @@ static bool provide(Cache *cache, const char *name, const char *id, const char *
     return error_prefix(error, "cannot download %s", name);
 }
 
-static bool has_safetensors(const char *folder) {
-    DIR *listing = opendir(folder);
-    if (!listing) {
-        return false;
-    }
-    bool found = false;
-    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
-        found = slice_ends_with(slice_of(entry->d_name), ".safetensors");
-    }
-    closedir(listing);
-    return found;
-}
-
 static bool cached_path(const Cache *cache, const HubOptions *options, Path *path, Error *error) {
     Error lack;
     if (options->config_suffices &&
@@ -113,27 +79,8 @@ static bool has_usable_snapshot(Cache *cache, Budget *budget) {
            snapshot_inspect(cache, budget, &lack) != SNAPSHOT_UNUSABLE;
 }
 
-static bool holds_model(const Path *folder) {
-    Path config;
-    Error ignored;
-    return path_format(&config, &ignored, "%s/" CONFIG, folder->text) &&
-           path_is_file(config.text) && has_safetensors(folder->text);
-}
-
-// Swift's hub client, and people who copy a model by hand, put its files straight into a folder.
-static bool find_plain_copy(const Cache *cache, const char *id, Path *folder) {
-    Error ignored;
-    Path root;
-    *folder = cache->folder;
-    return holds_model(folder) ||
-           (environment_cache_folder(&root, &ignored) &&
-            ((path_format(folder, &ignored, "%s/models/%s", root.text, id) &&
-              holds_model(folder)) ||
-             (path_format(folder, &ignored, "%s/%s", root.text, id) && holds_model(folder))));
-}
-
 bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error) {
-    if (is_hub_id(id)) {
+    if (places_is_id(id)) {
         Cache cache;
         if (!cache_locate(&cache, id, error)) {
             return false;
@@ -141,7 +88,7 @@ bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error)
         if (has_usable_snapshot(&cache, budget)) {
             return cache_snapshot_folder(&cache, folder, error);
         }
-        if (find_plain_copy(&cache, id, folder)) {
+        if (places_find_plain_copy(&cache, id, folder)) {
             return true;
         }
     }
@@ -150,7 +97,7 @@ bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error)
 
 bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Error *error) {
     if (path_is_folder(name)) {
-        bool is_bare = options->config_suffices && !has_safetensors(name);
+        bool is_bare = options->config_suffices && !places_has_weights(name);
         return path_format(folder, error, "%s%s", name, is_bare ? "/" CONFIG : "");
     }
     if (options->config_suffices && slice_ends_with(slice_of(name), ".json") &&
@@ -168,7 +115,7 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
     if (!path_format(&id, error, "%.*s", (int)id_length, name)) {
         return false;
     }
-    if (!is_hub_id(id.text)) {
+    if (!places_is_id(id.text)) {
         return error_set(error, ERROR_NOT_FOUND,
                          "\"%.400s\" is not a folder here, nor a hub id of the form OWNER/NAME",
                          name);
@@ -182,7 +129,7 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
         return false;
     }
     // A plain copy has no revision, so it stands in only where none is asked for.
-    if (!name[id_length] && !options->update && find_plain_copy(&cache, id.text, folder)) {
+    if (!name[id_length] && !options->update && places_find_plain_copy(&cache, id.text, folder)) {
         return hub_find_cached(id.text, options->budget, folder, error);
     }
     return provide(&cache, name, id.text, revision, options, error) &&
