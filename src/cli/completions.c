@@ -42,8 +42,11 @@ static Offer offer_of(const char *placeholder) {
     static const struct {
         const char *word;
         OfferKind kind;
-    } kinds[] = {{"MODEL", OFFER_MODELS},   {"FILE", OFFER_FILES},      {"CONFIG", OFFER_FILES},
-                 {"FOLDER", OFFER_FOLDERS}, {"COMMAND", OFFER_COMMANDS}};
+    } kinds[] = {{"MODEL", OFFER_MODELS},
+                 {"FILE", OFFER_FILES},
+                 {"CONFIG", OFFER_FILES},
+                 {"FOLDER", OFFER_FOLDERS},
+                 {"COMMAND", OFFER_COMMANDS}};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (strstr(placeholder, kinds[i].word)) {
             return (Offer){.kind = kinds[i].kind};
@@ -168,7 +171,7 @@ static void print_zsh_command(const Command *command) {
         }
         putchar('\'');
     }
-    if (command->argument) {
+    if (offer_of_argument(command).kind != OFFER_NOTHING) {
         fputs(" \\\n        '1", stdout);
         print_zsh_offer(command->argument, offer_of_argument(command));
         putchar('\'');

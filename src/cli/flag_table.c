@@ -83,8 +83,7 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                         .help = "Size the weights as if they were quantized to so many bits"},
     [FLAG_NAMES] = {"--names", "", COMMAND_LIST, VALUE_NONE,
                     .help = "Print only the models' ids, one a line"},
-    [FLAG_JSON] = {"--json", "", RUNNERS & ~COMMAND_RUN,
-                   VALUE_NONE, .help = "Report in JSON"},
+    [FLAG_JSON] = {"--json", "", RUNNERS & ~COMMAND_RUN, VALUE_NONE, .help = "Report in JSON"},
 
     [FLAG_OUT] = {"--out", "FOLDER", WRITERS, VALUE_TEXT, .required = WRITERS,
                   .help = "Where to write the checkpoint"},

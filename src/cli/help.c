@@ -17,7 +17,8 @@ void help_print_command(const Command *command) {
     printf("%s.\n\nUsage: apus %s [FLAGS]%s%s\n\nFlags:\n", command->summary, command->name,
            command->argument ? " " : "", command->argument ? command->argument : "");
     flags_print_help(command->id, stdout);
-    printf("\nExample:\n  apus %s%s%s\n", command->name, *command->example ? " " : "", command->example);
+    printf("\nExample:\n  apus %s%s%s\n", command->name, *command->example ? " " : "",
+           command->example);
 }
 
 bool command_help(const Invocation *invocation, Error *error) {

@@ -38,7 +38,8 @@ typedef struct {
 static Fit judge(const Invocation *invocation, const StoredModel *model, Plan *plan) {
     *plan = (Plan){0};
     if (!model->folder) {
-        error_format(&plan->refusal, ERROR_NOT_FOUND, "its main branch lacks files that Apus needs");
+        error_format(&plan->refusal, ERROR_NOT_FOUND,
+                     "its main branch lacks files that Apus needs");
         return FIT_INCOMPLETE;
     }
     AssistantOptions options = assistant_flags_options(invocation);
@@ -123,7 +124,8 @@ static void write_suggestions(JsonWriter *json, size_t limit) {
 
 static void print_suggestions(const Listing *listing, size_t limit) {
     printf("%s Those that fit in %zu MiB, with %d tokens of context:\n\n",
-           listing->rows ? "\nNone of these is for Apus, so here are some." : "No model is downloaded yet.",
+           listing->rows ? "\nNone of these is for Apus, so here are some."
+                         : "No model is downloaded yet.",
            limit / MIB, SUGGESTIONS_CONTEXT);
     const char *smallest = NULL;
     for (size_t i = 0; i < suggestion_count; i++) {

@@ -8,7 +8,8 @@ bool command_rm(const Invocation *invocation, Error *error) {
     uint64_t freed;
     if (!hub_remove(id, &freed, error)) {
         return error->code == ERROR_NOT_FOUND
-                   ? error_set(error, ERROR_NOT_FOUND, "%s is not in the cache (see 'apus list')", id)
+                   ? error_set(error, ERROR_NOT_FOUND, "%s is not in the cache (see 'apus list')",
+                               id)
                    : false;
     }
     printf("Deleted %s, which frees %s\n", id, progress_size_text(freed).text);

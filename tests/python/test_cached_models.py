@@ -44,7 +44,9 @@ def run(apus, hub, cache, tmp_path):
 
 
 def listed(run, *flags):
-    return {model["id"]: model for model in json.loads(run("list", "--json", *flags).stdout)["models"]}
+    return {
+        model["id"]: model for model in json.loads(run("list", "--json", *flags).stdout)["models"]
+    }
 
 
 def test_a_model_is_pulled_listed_updated_and_deleted(run, hub, cache, files):

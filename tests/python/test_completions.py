@@ -24,7 +24,7 @@ CASES = {
     "apus plan --idle-": "apus plan --idle-",
 }
 SHELLS = {
-    "bash": (["bash", "--norc"], "source script; PS1=$'\\x25 '"),
+    "bash": (["bash", "--norc"], "source ./script; PS1=$'\\x25 '"),
     "zsh": (["zsh", "-f"], "autoload compinit; compinit -uD; source ./script; PS1=$'\\x25\\x25 '"),
 }
 

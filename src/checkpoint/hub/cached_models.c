@@ -129,7 +129,8 @@ bool hub_list_stored(Budget *budget, void (*visit)(void *context, const StoredMo
         Path folder;
         Error absence;
         if (measure(&model)) {
-            model.folder = hub_find_cached(model.id, budget, &folder, &absence) ? folder.text : NULL;
+            model.folder =
+                hub_find_cached(model.id, budget, &folder, &absence) ? folder.text : NULL;
             visit(context, &model);
         }
     }
