@@ -68,6 +68,7 @@ include(src/backend/cuda/cuda.cmake)
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
 add_library(apus_program OBJECT ${program_sources})
 target_link_libraries(apus_program PUBLIC apus_library PkgConfig::SERVER_DEPS)
+include(src/server/page.cmake)
 add_executable(apus)
 target_link_libraries(apus PRIVATE apus_program)
 

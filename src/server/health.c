@@ -33,9 +33,38 @@ static void write_stats(JsonWriter *json, const Counts *counts, const PoolStatus
     json_write_int(json, "requests_active", (int64_t)counts_active(counts, &pool->engine));
     json_write_int(json, "requests_queued", (int64_t)(pool->engine.queued + pool->waiting));
     json_write_int(json, "tokens_generated", (int64_t)counts->tokens);
+    json_write_int(json, "prompt_tokens", (int64_t)pool->engine.prompt_tokens);
+    json_write_int(json, "cached_tokens", (int64_t)pool->engine.cached_tokens);
     json_write_double(json, "avg_tokens_per_sec", round(rate * 100) / 100);
     json_write_int(json, "draft_n", (int64_t)pool->engine.draft_tokens);
     json_write_int(json, "draft_n_accepted", (int64_t)pool->engine.draft_tokens_accepted);
+    json_end_object(json);
+}
+
+static void write_size(JsonWriter *json, const char *key, size_t size) {
+    json_write_int(json, key, (int64_t)size);
+}
+
+static void write_plan(JsonWriter *json, const Plan *plan) {
+    json_begin_object(json, "plan");
+    write_size(json, "context", plan->layout.context);
+    json_begin_object(json, "ram");
+    write_size(json, "weights", plan->resident_weights);
+    write_size(json, "state", plan->state);
+    write_size(json, "scratch", plan->scratch);
+    write_size(json, "expert_cache", plan->expert_cache);
+    write_size(json, "peak", plan->peak);
+    write_size(json, "limit", plan->limit);
+    json_end_object(json);
+    if (plan->layout.split.gpu_layers > 0) {
+        json_begin_object(json, "gpu");
+        write_size(json, "weights", plan->gpu.weights);
+        write_size(json, "state", plan->gpu.state);
+        write_size(json, "scratch", plan->gpu.scratch);
+        write_size(json, "peak", plan->gpu.peak);
+        write_size(json, "limit", plan->gpu.limit);
+        json_end_object(json);
+    }
     json_end_object(json);
 }
 
@@ -82,6 +111,7 @@ bool health_report(Call *call) {
     write_memory(json, &status, has_model ? &latest : NULL);
     write_stats(json, &counts, &status);
     if (has_model) {
+        write_plan(json, &latest.plan);
         partition_write(json, &latest.partition, PARTITION_FOR_HEALTH);
         if (latest.partition.streams_experts) {
             write_experts(json, status.experts);

@@ -7,7 +7,7 @@
 #include "base/checked.h"
 
 #define HTTP_MAX_BODY (100 * MIB)
-#define HTTP_MAX_HEADERS 8 // That a handler adds to a response.
+#define HTTP_MAX_HEADERS 12 // That a handler adds to a response.
 
 enum {
     HTTP_OK = 200,

@@ -42,6 +42,7 @@ typedef struct {
     const char *name;
     bool is_loaded;
     size_t context;
+    Plan plan;
     Partition partition;
 } ModelState;
 

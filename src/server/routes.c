@@ -10,6 +10,7 @@
 #include "server/llama_server.h"
 #include "server/model_choice.h"
 #include "server/openai.h"
+#include "server/page.h"
 #include "server/prometheus.h"
 #include "server/responses.h"
 
@@ -47,7 +48,8 @@ static const Route routes[] = {
     {"POST", "/v1/messages/count_tokens", .handle = anthropic_count_tokens},
     {"GET", "/v1/models", .handle = openai_list_models},
     {"GET", "/v1/models/", .handle = openai_get_model},
-    {"GET", "/", health_report, .is_public = true},
+    {"GET", "/", page_answer_root, .is_public = true},
+    {"GET", "/page/", page_send_file, .is_public = true},
     {"GET", "/health", health_report, .is_public = true},
     {"GET", "/metrics", prometheus_report, .is_public = true},
     {"POST", "/tokenize", .handle = llama_server_tokenize},

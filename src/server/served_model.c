@@ -30,7 +30,8 @@ void served_model_adopt(ServedModel *model, Assistant *assistant) {
     model->state = (ModelState){.name = model->name,
                                 .is_loaded = true,
                                 .context = assistant_model_info(assistant)->context,
-                                .partition = partition_of(assistant)};
+                                .plan = *assistant_plan(assistant),
+.partition = partition_of(assistant)};
 }
 
 static AssistantOptions options_for(const Path *folder, AssistantOptions options) {
