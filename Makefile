@@ -6,6 +6,8 @@
 #   make test-gpu  run the GPU's tests on a real card, and then under compute-sanitizer
 #   make test-agents
 #                  run Claude Code and Codex against a scripted server
+#   make screenshot
+#                  remake the README's picture of the web page
 #   make lint      check formatting, and run clang-tidy, ruff and mypy
 #   make format    rewrite the sources in the project's format
 #   make clean     remove build/
@@ -24,7 +26,7 @@ CUDA = AUTO
 OUTSIDE = --templates="$(TEMPLATES)" --configs="$(CONFIGS)" --vocabs="$(VOCABS)"
 CHECKED = -DAPUS_TESTS=ON -DAPUS_WERROR=ON
 
-.PHONY: all run test test-gpu test-agents lint format clean
+.PHONY: all run test test-gpu test-agents screenshot lint format clean
 .NOTPARALLEL:
 
 all:
@@ -62,6 +64,12 @@ test-agents:
 	scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
 	cmake --build build --parallel "$$(nproc)" --target apus apus_scripted
 	scripts/test-agents.sh build
+
+screenshot:
+	@scripts/install-packages.sh build test
+	@scripts/make-venv.sh
+	@$(MAKE) --no-print-directory all
+	build/venv/bin/python tools/screenshot.py build/apus "$(MODEL:~/%=$(HOME)/%)" docs/web-page.webp
 
 lint format:
 	@scripts/install-packages.sh build test lint

@@ -269,7 +269,7 @@ def test_a_wrong_key_is_named_and_the_right_one_kept(blank, build, byte_model):
         blank.open(script.url)
         blank.find("#key[open]")
         blank.press("wrong", Keys.ENTER)
-        blank.expect("#key-error", "the API key is wrong")
+        blank.expect("#key-error", "API key is wrong")
         blank.press(Keys.ESCAPE)
         blank.ask("Hello")
         blank.expect(".failure", "needs its key")

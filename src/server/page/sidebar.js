@@ -9,8 +9,8 @@ function row(id, record, label, actions) {
   const remove = () => {
     if (confirm(`Delete “${label.textContent}”?`)) actions.remove(id);
   };
-  const buttons = [iconButton("download", "Download", save), iconButton("delete", "Delete", remove)];
-  return element("li", {}, label, buttons);
+  const saveButton = iconButton("download", "Download", save);
+  return element("li", {}, label, saveButton, iconButton("delete", "Delete", remove));
 }
 
 export function drawSidebar(current, actions) {

@@ -1,4 +1,4 @@
-// The branch of a conversation that is shown. It follows a growing reply unless the user scrolls up.
+// The shown branch of a conversation. It follows a growing reply unless the user scrolls up.
 
 import { branchOf, versionsOf } from "./conversation.js";
 import { byId } from "./dom.js";
