@@ -42,7 +42,7 @@ def main() -> None:
             if event["event"] != "ready":
                 sys.exit(event["detail"])
             with open_browser() as page:
-                page.emulate(1280, 760, scale=1.5)
+                page.emulate(1280, 790, scale=1.5)
                 page.open(f"http://127.0.0.1:{event['port']}")
                 converse(page)
                 style = {"format": "webp", "quality": 85}

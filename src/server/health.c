@@ -53,6 +53,7 @@ static void write_plan(JsonWriter *json, const Plan *plan) {
     write_size(json, "state", plan->state);
     write_size(json, "scratch", plan->scratch);
     write_size(json, "expert_cache", plan->expert_cache);
+    write_size(json, "drafter", plan->drafter);
     write_size(json, "peak", plan->peak);
     write_size(json, "limit", plan->limit);
     json_end_object(json);

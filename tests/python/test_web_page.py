@@ -319,10 +319,10 @@ def test_the_panel_shows_the_plan_and_the_counters(blank, apus, tmp_path):
     model, flags = tmp_path / "model", ("--stream-experts", "--threads", 1)
     succeed(apus, "synth", tmp_path / "config.json", "--bits", 4, "--out", model)
     plan = json.loads(succeed(apus, "plan", "--model", model, *flags, "--json").stdout)
-    with serve(apus, model, *flags) as url:
+    with serve(apus, model, *flags, "--ngram", "--always-draft") as url:
         blank.open(url)
-        blank.configure(max_tokens="20", temperature="0")
-        blank.ask("Hello")
+        blank.configure(max_tokens="60", temperature="0")
+        blank.ask("Hello Hello Hello")
         blank.ask("Again")
         report, counters = health(url), metrics(url)
         ram = report["plan"]["ram"]
@@ -331,5 +331,7 @@ def test_the_panel_shows_the_plan_and_the_counters(blank, apus, tmp_path):
         cached, read = (int(counters[f"apus_{x}_tokens_total"]) for x in ("cached", "prompt"))
         assert cached > 0
         blank.expect("#cache", f"{cached} of {read}")
-        blank.expect("#experts", f"Reads from disk\n{report['experts']['misses']}")
+        stats = report["stats"]
+        blank.expect("#drafts", f"{stats['draft_n_accepted']} of {stats['draft_n']}")
+        blank.expect("#experts", f"Reads from disk\n{report['experts']['misses']:,}")
         assert re.match(r"[\d,.]+ tokens/s", blank.texts("#speed .figure")[0])

@@ -7,6 +7,7 @@ const PARTS = {
   weights: "Weights",
   state: "Full context",
   expert_cache: "Expert cache",
+  drafter: "Draft model",
   scratch: "Scratch",
   other: "The rest",
 };
@@ -130,11 +131,13 @@ function cacheCard({ stats }, timings) {
   ]);
 }
 
-function draftCard(timings) {
-  if (!timings?.draft_n) return null;
-  const { draft_n: drafted, draft_n_accepted: accepted } = timings;
-  const rows = [["Tokens, this reply", outOf(accepted, drafted)]];
-  return shareCard("drafts", "Draft acceptance", accepted, drafted, rows);
+function draftCard({ stats }, timings) {
+  const { draft_n: drafted, draft_n_accepted: accepted } = stats;
+  if (!drafted) return null;
+  return shareCard("drafts", "Draft acceptance", accepted, drafted, [
+    ["Tokens, all replies", outOf(accepted, drafted)],
+    timings && ["This reply", outOf(timings.draft_n_accepted, timings.draft_n)],
+  ]);
 }
 
 function expertCard({ experts, readRate }) {
@@ -155,7 +158,7 @@ export function drawPanel(health, timings, speeds) {
     gpuCard(health),
     ramCard(health),
     cacheCard(health, timings),
-    draftCard(timings),
+    draftCard(health, timings),
     expertCard(health),
   ].filter(Boolean);
   // A card that has not changed stays, so that its figures can be selected.
