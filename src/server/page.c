@@ -3,8 +3,8 @@
 #include "server/health.h"
 
 // Nothing comes from elsewhere, nothing inline runs, and no script can turn a string into markup.
-#define CONTENT_POLICY \
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; " \
+#define CONTENT_POLICY                                                                  \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "   \
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " \
     "require-trusted-types-for 'script'; trusted-types 'none'"
 

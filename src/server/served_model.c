@@ -31,7 +31,7 @@ void served_model_adopt(ServedModel *model, Assistant *assistant) {
                                 .is_loaded = true,
                                 .context = assistant_model_info(assistant)->context,
                                 .plan = *assistant_plan(assistant),
-.partition = partition_of(assistant)};
+                                .partition = partition_of(assistant)};
 }
 
 static AssistantOptions options_for(const Path *folder, AssistantOptions options) {

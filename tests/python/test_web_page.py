@@ -230,7 +230,11 @@ def test_a_damaged_or_newer_store_is_not_lost(page, script, tmp_path):
     page.expect("#notices", "from a newer Apus")
     page.configure(seed="1")
     page.ask("Still good")
-    assert page.texts("#chats .title") == ["Good", "From a newer Apus", *["Damaged conversation"] * 2]
+    assert page.texts("#chats .title") == [
+        "Good",
+        "From a newer Apus",
+        *["Damaged conversation"] * 2,
+    ]
     assert stored(page)[1:] == list(bad.values())
     assert '{"version": 2}' in page.run("return Object.values(localStorage)")
 
