@@ -133,6 +133,7 @@ static void announce(const Launch *launch) {
                launch->invocation->budget->limit / MIB);
     serve_events_ready(launch->server.pool, launch->listener.port);
     log_printf(log, LOG_INFO, "listening on %s", url);
+    log_printf(log, LOG_INFO, "open that address in a browser to chat");
     if (!launch->pool.assistant.name) {
         log_printf(log, LOG_INFO,
                    "there is no --model, so a request names a cached one. To list them:\n"

@@ -158,6 +158,8 @@ def test_health_and_metrics_count_replies(server):
         "requests_active": 0,
         "requests_queued": 0,
         "tokens_generated": after["swiftlm_tokens_generated_total"],
+        "prompt_tokens": after["apus_prompt_tokens_total"],
+        "cached_tokens": after["apus_cached_tokens_total"],
         "avg_tokens_per_sec": pytest.approx(after["swiftlm_tokens_per_second"], abs=0.01),
         "draft_n": 0,
         "draft_n_accepted": 0,
