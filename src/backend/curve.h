@@ -5,4 +5,6 @@ typedef enum {
     CURVE_NONE,
     CURVE_GELU,       // The tanh form.
     CURVE_EXACT_GELU, // x (1 + erf(x / sqrt 2)) / 2
+    CURVE_SILU,
+    CURVE_RELU,
 } Curve;

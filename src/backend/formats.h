@@ -69,6 +69,8 @@ typedef struct {
     // Its layer runs on a GPU, but its data and bias are in host memory, in the CPU's layout. Only
     // an embedding, or all the matrices of an MLP or of a bank of experts, may be.
     bool on_host;
+    // If it is BF16, the CPU rounds its inputs to BF16 too, as a GPU always does.
+    bool rounds_inputs;
 } Matrix;
 
 // Matrices are loaded in runs that start at a multiple of this many rows.

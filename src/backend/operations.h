@@ -170,6 +170,9 @@ typedef struct RowMap RowMap;
 typedef struct RowMix RowMix;
 typedef struct TwoWayAttention TwoWayAttention;
 typedef struct TwoWayInputs TwoWayInputs;
+typedef struct Unfolding Unfolding;
+typedef struct GatedConvolution GatedConvolution;
+typedef struct LocalAttention LocalAttention;
 
 typedef struct {
     // out[row] = table[rows[row].token] * factor
@@ -207,4 +210,7 @@ typedef struct {
     // For a run of queries, once every row is stored. out: [count][heads][head size]
     void (*attend_two_way)(Backend *, const TwoWayAttention *attention, size_t first, size_t count,
                            float *out);
+    void (*unfold)(Backend *, const Unfolding *unfolding);
+    void (*convolve_gated)(Backend *, const GatedConvolution *convolution);
+    void (*attend_locally)(Backend *, const LocalAttention *attention);
 } Operations;

@@ -1,15 +1,19 @@
-// Runs a checkpoint's vision tower on patches from standard input, and writes the embeddings.
-// With no images it only binds the tower. It fails if the tower's memory is not as it stated.
-// Usage: tower_driver FOLDER ISA|cuda THREADS MAX_TOKENS [WIDTH,HEIGHT,TOKENS,PATCH_VALUES]...
+// Runs a checkpoint's tower on patches or frames from standard input, and writes the embeddings.
+// Each item's seconds, on the clock and of the processor, go to standard error. With no items it
+// only binds the tower. It fails if the tower's memory is not as it stated.
+// Usage: tower_driver FOLDER vision|audio ISA|cuda THREADS MAX_TOKENS
+// [WIDTH,HEIGHT,TOKENS,VALUES]... A clip is one frame wide.
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "backend/cpu/cpu.h"
 #include "backend/cuda/cuda.h"
 #include "base/checked.h"
+#include "base/system.h"
 #include "models/towers/tower.h"
 
-#define FIXED_ARGUMENTS 5
+#define FIXED_ARGUMENTS 6
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 void __wrap_media_read_rows(const MediaItem *item, size_t first, size_t count, float *rows);
@@ -22,6 +26,7 @@ void __wrap_media_read_rows(const MediaItem *item, size_t first, size_t count, f
 
 typedef struct {
     Budget budgets[SIDE_COUNT];
+    MediaKind kind;
     TowerPlace place;
     Checkpoint *checkpoint;
     Tower *tower;
@@ -46,7 +51,7 @@ static bool bind(Run *run, const char *folder, Error *error) {
     Budget *budget = &run->budgets[SIDE_HOST];
     run->checkpoint = checkpoint_open(budget, folder, error);
     if (run->checkpoint) {
-        run->tower = tower_declare(budget, checkpoint_config(run->checkpoint), MEDIA_IMAGE, error);
+        run->tower = tower_declare(budget, checkpoint_config(run->checkpoint), run->kind, error);
     }
     return run->tower && tower_bind(run->tower, run->checkpoint, error);
 }
@@ -75,14 +80,20 @@ static bool encode(Tower *tower, const MediaItem *item, float *embeddings, Error
     bool ok = tower_start(tower, item, embeddings, &work, error) &&
               tower_advance(tower, &work, error) &&
               tower_start(tower, item, embeddings, &work, error);
+    double start = system_seconds();
+    clock_t ticks = clock();
     while (ok && !tower_work_is_done(&work)) {
         ok = tower_advance(tower, &work, error);
+    }
+    if (ok) {
+        fprintf(stderr, "%f %f\n", system_seconds() - start,
+                (double)(clock() - ticks) / CLOCKS_PER_SEC);
     }
     return ok;
 }
 
-static bool encode_from_input(Tower *tower, char *sizes, Error *error) {
-    MediaItem item = {.kind = MEDIA_IMAGE};
+static bool encode_from_input(Tower *tower, MediaKind kind, char *sizes, Error *error) {
+    MediaItem item = {.kind = kind};
     size_t *fields[] = {&item.grid_width, &item.grid_height, &item.token_count, &item.row_width};
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         *fields[i] = strtoul(sizes + (*sizes == ','), &sizes, 10);
@@ -107,17 +118,18 @@ int main(int argc, char **argv) {
     if (argc < FIXED_ARGUMENTS) {
         return 2;
     }
-    Run run = {.place.max_tokens = strtoul(argv[4], NULL, 10)};
+    Run run = {.kind = strcmp(argv[2], "audio") == 0 ? MEDIA_AUDIO : MEDIA_IMAGE,
+               .place.max_tokens = strtoul(argv[5], NULL, 10)};
     budget_init(&run.budgets[SIDE_HOST], SIZE_MAX);
     budget_init(&run.budgets[SIDE_GPU], SIZE_MAX);
     Error error;
     bool ok = bind(&run, argv[1], &error);
     if (ok && argc > FIXED_ARGUMENTS) {
-        ok = create_backend(&run, argv[2], strtoul(argv[3], NULL, 10), &error) &&
+        ok = create_backend(&run, argv[3], strtoul(argv[4], NULL, 10), &error) &&
              load_as_stated(&run, &error);
     }
     for (int i = FIXED_ARGUMENTS; ok && i < argc; i++) {
-        ok = encode_from_input(run.tower, argv[i], &error);
+        ok = encode_from_input(run.tower, run.kind, argv[i], &error);
     }
     if (!ok) {
         bool is_mismatch = error.code == ERROR_INVALID || error.code == ERROR_UNSUPPORTED;

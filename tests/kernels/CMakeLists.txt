@@ -9,7 +9,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_library(emulated_kernels OBJECT ${avx512}/kernels.c ${avx512}/kernels_vnni.c)
   target_include_directories(emulated_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(emulated_kernels PRIVATE KERNELS_AVX512=EMULATED_AVX512
-                                                      KERNELS_AVX512_VNNI=EMULATED_AVX512_VNNI)
+                                                      KERNELS_AVX512_VNNI=EMULATED_AVX512_VNNI
+                                                      KERNELS_AVX512_BF16=EMULATED_AVX512_BF16)
   target_compile_options(emulated_kernels PRIVATE ${AVX2_FLAGS} -Wno-psabi
                          -include ${CMAKE_CURRENT_SOURCE_DIR}/emulation.h)
   target_link_libraries(kernel_harness PRIVATE emulated_kernels)

@@ -154,6 +154,34 @@ static void call_attention(Trial *trial, const Kernels *kernels) {
     kernels->attend(&trial->tile, trial->stage);
 }
 
+static void call_centre(Trial *trial, const Kernels *kernels) {
+    kernels->centre(trial->out, trial->first, trial->count);
+}
+
+static void call_clamp(Trial *trial, const Kernels *kernels) {
+    kernels->clamp(trial->out, trial->first, -0.5F, fabsf(trial->factor), trial->count);
+}
+
+static void call_round(Trial *trial, const Kernels *kernels) {
+    kernels->round_to_bf16(trial->out, trial->first, trial->count);
+}
+
+static void draw_two_way(Trial *trial, const KernelCase *self) {
+    (void)self;
+    QueryStrip *strip = &trial->queries;
+    strip->head_size = 4 * size_or(trial, 18, 1, 4);
+    strip->count = size_or(trial, 2520, 1, KEYS_A_BLOCK + 20);
+    strip->queries = draw_floats(trial, strip->head_size * STRIP, 1);
+    strip->keys = draw_floats(trial, strip->count * strip->head_size, 1);
+    strip->values = draw_floats(trial, strip->count * strip->head_size, 1);
+    strip->results = draw_floats(trial, strip->head_size * STRIP, 1);
+    trial->work = 4.0 * (double)(strip->count * strip->head_size * STRIP);
+}
+
+static void call_two_way(Trial *trial, const Kernels *kernels) {
+    kernels->attend_strip(&trial->queries, trial->stage);
+}
+
 #define FLOATS(type) .format = {.encoding = ENCODING_FLOAT, .scalar = (type)}
 #define AFFINE(width) .format = {.encoding = ENCODING_AFFINE, .bits = (width)}
 #define MODE(mode) .format = {.encoding = (mode)}
@@ -177,6 +205,11 @@ const KernelCase KERNEL_CASES[] = {
     {"add_scaled", draw_any_length, .call = call_add_scaled},
     {"rotate", draw_any_length, .call = call_rotate},
     {"narrow_to_f16", draw_any_length, .call = call_narrow},
+    {"centre", draw_any_length, .call = call_centre},
+    {"clamp", draw_any_length, .call = call_clamp},
+    {"round_to_bf16", draw_any_length, .call = call_round},
+    {"two-way attention", draw_two_way, .call = call_two_way},
+    {"rounded bf16 product", draw_rounded_product, call_float_product, FLOATS(SCALAR_BF16), 96},
     {"probe_read", draw_whole_strips, .call = call_probe_read},
     FORMAT_CASES("f32", float, FLOATS(SCALAR_F32), 96),
     FORMAT_CASES("f16", float, FLOATS(SCALAR_F16), 96),

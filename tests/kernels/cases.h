@@ -30,6 +30,7 @@ typedef struct {
     StoredRows stored;
     AttentionTile tile;
     DeltaStrip delta;
+    QueryStrip queries;
 } Trial;
 
 typedef struct KernelCase KernelCase;

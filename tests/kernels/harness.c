@@ -17,6 +17,7 @@
 
 extern const Kernels EMULATED_AVX512;
 extern const Kernels EMULATED_AVX512_VNNI;
+extern const Kernels EMULATED_AVX512_BF16;
 
 typedef struct {
     const Kernels *kernels;
@@ -35,7 +36,7 @@ static Room actual_room;
 
 // The portable one comes first. Emulation runs even where it need not, so that it stays in order.
 static size_t list_variants(Variant variants[MAX_VARIANTS]) {
-    const char *names[] = {"portable", "avx2", "avx512", "avx512-vnni"};
+    const char *names[] = {"portable", "avx2", "avx512", "avx512-vnni", "avx512-bf16"};
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         Error error;
@@ -50,6 +51,7 @@ static size_t list_variants(Variant variants[MAX_VARIANTS]) {
     if (count > 1) {
         variants[count++] = (Variant){&EMULATED_AVX512, true};
         variants[count++] = (Variant){&EMULATED_AVX512_VNNI, true};
+        variants[count++] = (Variant){&EMULATED_AVX512_BF16, true};
     }
 #endif
     return count;

@@ -86,6 +86,21 @@ void draw_float_product(Trial *trial, const KernelCase *self) {
     trial->work = 2.0 * (double)(product->rows * product->columns * STRIP);
 }
 
+// Some sums and products are so small that they are flushed to zero.
+void draw_rounded_product(Trial *trial, const KernelCase *self) {
+    draw_float_product(trial, self);
+    FloatProduct *product = &trial->floats;
+    size_t count = product->rows * product->input_stride;
+    bool is_tiny = size_or(trial, 1, 0, 4) == 0;
+    float *input = draw_floats(trial, count, is_tiny ? 1e-35F : 1);
+    for (size_t i = 0; i < count; i++) {
+        input[i] = f32_from_bits(f32_to_bits(input[i]) & 0xFFFF0000);
+    }
+    product->input = input;
+    product->sums = draw_floats(trial, product->rows * product->sums_stride, is_tiny ? 1e-37F : 1);
+    product->all_bf16 = true;
+}
+
 void call_float_product(Trial *trial, const Kernels *kernels) {
     kernels->multiply_float(&trial->floats, trial->stage);
 }

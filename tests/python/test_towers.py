@@ -1,4 +1,4 @@
-"""The vision towers beside transformers, from patches to embeddings."""
+"""The towers beside transformers, from patches and frames to embeddings."""
 
 import json
 import shutil
@@ -10,11 +10,15 @@ import tiny_towers
 from tensor_files import SINGLE, Tensor, read_file
 from test_published_tensors import LISTED, read_list, write_hollow_file
 from tiny_models import write_checkpoint
-from tiny_towers import BY_NAME, CASES, EMBEDDINGS, config_of, tower_as_mlx, tower_weights
+from tiny_towers import BY_NAME, EMBEDDINGS, config_of, tower_as_mlx, tower_weights
 
 # Of the largest error, for embeddings whose deviation is near 1.
 FLOAT32_BOUND = 5e-5
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+each_case = pytest.mark.parametrize("case", BY_NAME.values(), ids=list(BY_NAME))
+
+
+def cases(*names):
+    return pytest.mark.parametrize("case", [BY_NAME[name] for name in names], ids=names)
 
 
 @pytest.fixture(scope="session")
@@ -22,27 +26,59 @@ def driver(build):
     return build / "tests/tower_driver"
 
 
+def kind_of(case):
+    return "audio" if case.audio else "vision"
+
+
+def sizes_of(case):
+    return case.lengths or case.grids
+
+
+def tokens_of(case, size):
+    return -(-size // 4) if case.audio else case.tokens(size)
+
+
 def write_tower(folder, case, tensors=None, config=None):
     return write_checkpoint(folder, config or config_of(case), tensors or tower_weights(case))
 
 
-def attempt(driver, folder, case=None, grids=(), device="auto", threads=1, max_tokens=200):
-    sizes = [f"{w},{h},{case.tokens((w, h))},{case.patch_values}" for w, h in grids]
-    command = [driver, folder, device, str(threads), str(max_tokens), *sizes]
-    patches = b"".join(tiny_towers.patches(case, grid).tobytes() for grid in grids)
-    return subprocess.run(command, input=patches, capture_output=True)
+def changed_config(case, change):
+    key = f"{kind_of(case)}_config"
+    return config_of(case) | {key: config_of(case)[key] | change}
 
 
-def embed(driver, folder, case, grids, **options):
-    result = attempt(driver, folder, case, grids, **options)
+def bind(driver, folder, kind):
+    return subprocess.run([driver, folder, kind, "auto", "1", "1"], capture_output=True)
+
+
+def attempt(driver, folder, case, sizes, device="auto", threads=1, max_tokens=200):
+    command, rows = [driver, folder, kind_of(case), device, str(threads), str(max_tokens)], b""
+    for size in sizes:
+        values = (tiny_towers.frames if case.audio else tiny_towers.patches)(case, size)
+        width, height = (1, size) if case.audio else size
+        command.append(f"{width},{height},{tokens_of(case, size)},{values.shape[1]}")
+        rows += values.tobytes()
+    return subprocess.run(command, input=rows, capture_output=True)
+
+
+def embed(driver, folder, case, sizes, **options):
+    result = attempt(driver, folder, case, sizes, **options)
     assert result.returncode == 0, result.stderr
     return np.frombuffer(result.stdout, np.float32).reshape(-1, case.text["hidden_size"])
 
 
-def errors(embeddings, case, grids):
+def errors(driver, folder, case, sizes, **options):
     records = read_file(EMBEDDINGS)
-    names = [tiny_towers.record_name(case, grid) for grid in grids]
-    return abs(embeddings - np.concatenate([records[name].stored for name in names]))
+    expected = [records[tiny_towers.record_name(case, size)].stored for size in sizes]
+    return abs(embed(driver, folder, case, sizes, **options) - np.concatenate(expected))
+
+
+def rms(values):
+    return np.sqrt(np.mean(values**2))
+
+
+def error_of_transformers_in_bf16(case):
+    return read_file(EMBEDDINGS)[f"{case.name} error in BF16"].stored[0]
 
 
 def assert_mismatch(result, *names):
@@ -55,41 +91,60 @@ def assert_mismatch(result, *names):
 @pytest.mark.parametrize("by_mlx", [False, True], ids=["hf", "mlx"])
 def test_embeddings_match_transformers(driver, tmp_path, case, by_mlx):
     write_tower(tmp_path, case, tower_as_mlx(tower_weights(case)) if by_mlx else None)
-    assert errors(embed(driver, tmp_path, case, case.grids), case, case.grids).max() < FLOAT32_BOUND
+    assert errors(driver, tmp_path, case, sizes_of(case)).max() < FLOAT32_BOUND
+
+
+@cases("gemma-26b", "qwen", "gemma-audio")
+def test_a_bf16_tower_errs_less_than_in_transformers(driver, tmp_path, case):
+    write_tower(tmp_path, case, tower_weights(case, "BF16"))
+    assert rms(errors(driver, tmp_path, case, sizes_of(case))) < error_of_transformers_in_bf16(case)
+
+
+@pytest.mark.plain_only
+@each_case
+def test_on_a_gpu(gpu_apus, build, tmp_path, case):
+    """Its products are in BF16. The cases take turns with the two namings."""
+    is_emulated = gpu_apus.name == "apus_emulated"
+    driver = build / ("tests/gpu/tower_driver_emulated" if is_emulated else "tests/tower_driver")
+    tensors = tower_weights(case, case.dtype)
+    write_tower(tmp_path, case, tower_as_mlx(tensors) if case.dtype == "F32" else tensors)
+    sizes = sizes_of(case)[:2] if is_emulated else sizes_of(case)
+    found = errors(driver, tmp_path, case, sizes, device="cuda", max_tokens=160)
+    assert rms(found) < error_of_transformers_in_bf16(case)
 
 
 @each_case
-def test_bits_depend_only_on_the_image(driver, tmp_path, case):
-    write_tower(tmp_path, case)
-    first, second = case.grids[:2]
-    alone = embed(driver, tmp_path, case, [first], device="portable", max_tokens=case.tokens(first))
-    later = embed(driver, tmp_path, case, [second, first], threads=3)
-    assert later[case.tokens(second) :].tobytes() == alone.tobytes()
+def test_bits_depend_only_on_the_item(driver, tmp_path, case):
+    write_tower(tmp_path, case, tower_weights(case, case.dtype))
+    first, second = sizes_of(case)[:2]
+    tokens = tokens_of(case, second)
+    alone = embed(driver, tmp_path, case, [second], device="portable", max_tokens=tokens)
+    later = embed(driver, tmp_path, case, [first, second], threads=3)
+    assert later[-tokens:].tobytes() == alone.tobytes()
 
 
-@each_case
+@cases("gemma-26b", "gemma-e2b", "qwen", "qwen-moe", "gemma-audio")
 def test_a_quantized_tower(driver, tmp_path, case):
     """Weights and activations each err by about 1/200 of their size, in a dozen products."""
     tensors = tiny_towers.quantized(tower_as_mlx(tower_weights(case)), (8, 32))
     assert sum(name.endswith(".scales") for name in tensors) > 1
     config = config_of(case) | {"quantization": {"bits": 8, "group_size": 32}}
     write_tower(tmp_path, case, tensors, config)
-    grids = case.grids[:2]
-    assert np.sqrt(np.mean(errors(embed(driver, tmp_path, case, grids), case, grids) ** 2)) < 0.03
+    assert rms(errors(driver, tmp_path, case, sizes_of(case)[:2])) < 0.03
 
 
 @pytest.mark.plain_only
-@pytest.mark.parametrize("case", CASES[:3], ids=lambda case: case.name)
+@cases("gemma-26b", "gemma-e2b", "qwen", "gemma-audio")
 def test_the_comparison_notices_every_tensor(driver, tmp_path, case):
     """So a clamp, bias or norm that was left out, or taken for another, could not pass."""
-    tensors, grids = tower_weights(case), case.grids[1:2]
-    for name in (name for name in tensors if ".0." not in name):
-        factor = 0.5 if name.endswith(tiny_towers.CLAMPS) else 1.02
-        changed = Tensor.of(np.asarray(tensors[name].floats() * factor), "F32")
-        write_tower(tmp_path, case, tensors | {name: changed})
-        error = errors(embed(driver, tmp_path, case, grids), case, grids).max()
-        # The last norm undoes nothing but a common factor.
-        assert error > FLOAT32_BOUND or name.endswith("std_scale"), name
+    tensors = tower_weights(case)
+    for name in (name for name in tensors if ".0." not in name and kind_of(case)[:3] in name):
+        factors = 0.1 if name.endswith(tiny_towers.CLAMPS) else 1.02
+        values = tensors[name].floats()
+        if values.size > 1:  # A norm would undo a common factor.
+            factors = np.resize([factors, 1], values.shape)
+        write_tower(tmp_path, case, tensors | {name: Tensor.of(np.asarray(values * factors), "F32")})
+        assert errors(driver, tmp_path, case, sizes_of(case)[1:2]).max() > FLOAT32_BOUND, name
 
 
 @pytest.mark.parametrize(
@@ -100,13 +155,16 @@ def test_the_comparison_notices_every_tensor(driver, tmp_path, case):
         ("gemma-e2b", {"use_clipped_linears": False}),
         ("qwen", {"rope_parameters": {"rope_theta": 11000}}),
         ("qwen", {"num_heads": 4}),
+        ("gemma-audio", {"attention_chunk_size": 13, "attention_context_left": 14}),
+        ("gemma-audio-odd", {"attention_logit_cap": 3.1}),
+        ("gemma-audio-odd", {"rms_norm_eps": 2e-2}),
+        ("gemma-audio-odd", {"residual_weight": 0.71}),
     ],
 )
 def test_the_comparison_notices_settings(driver, tmp_path, name, change):
     case = BY_NAME[name]
-    write_tower(tmp_path, case, config=config_of(case) | {"vision_config": case.vision | change})
-    grids = case.grids[1:2]
-    assert errors(embed(driver, tmp_path, case, grids), case, grids).max() > 4 * FLOAT32_BOUND
+    write_tower(tmp_path, case, config=changed_config(case, change))
+    assert errors(driver, tmp_path, case, sizes_of(case)[1:2]).max() > 4 * FLOAT32_BOUND
 
 
 @pytest.mark.parametrize(
@@ -128,12 +186,22 @@ def test_the_comparison_notices_settings(driver, tmp_path, name, change):
         ("qwen", {"in_channels": 1}, "in_channels"),
         ("qwen", {"deepstack_visual_indexes": [1]}, "deepstack_visual_indexes"),
         ("qwen", {"spatial_merge_size": 0}, "spatial_merge_size"),
+        ("gemma-audio", {"num_hidden_layers": 1}, "is no part of the audio tower"),
+        ("gemma-audio", {"conv_kernel_size": 4}, "calls for [96, 1, 4]"),
+        ("gemma-audio", {"num_attention_heads": 5}, "a multiple of num_attention_heads"),
+        ("gemma-audio", {"attention_context_left": 7}, "one more than attention_chunk_size"),
+        ("gemma-audio", {"attention_context_right": 2}, "attention_context_right must be 0"),
+        ("gemma-audio", {"attention_chunk_size": 33}, "audio_config.attention_chunk_size"),
+        ("gemma-audio", {"gradient_clipping": 10}, "gradient_clipping"),
+        ("gemma-audio", {"hidden_act": "gelu"}, "uses silu"),
+        ("gemma-audio", {"subsampling_conv_channels": [128]}, "two numbers"),
+        ("gemma-audio", {"subsampling_conv_channels": [126, 4]}, "a multiple of 4"),
     ],
 )
 def test_a_tower_that_does_not_match_its_config(driver, tmp_path, name, change, cause):
     case = BY_NAME[name]
-    write_tower(tmp_path, case, config=config_of(case) | {"vision_config": case.vision | change})
-    assert_mismatch(attempt(driver, tmp_path), cause)
+    write_tower(tmp_path, case, config=changed_config(case, change))
+    assert_mismatch(bind(driver, tmp_path, kind_of(case)), cause)
 
 
 def test_images_that_do_not_suit_the_tower(driver, tmp_path):
@@ -144,16 +212,23 @@ def test_images_that_do_not_suit_the_tower(driver, tmp_path):
     assert_mismatch(attempt(driver, tmp_path, case, [(3, 903)], max_tokens=400), "903", "900")
 
 
+def test_a_clip_that_does_not_suit_the_tower(driver, tmp_path):
+    write_tower(tmp_path, BY_NAME["gemma-audio"])
+    other = BY_NAME["gemma-audio-odd"]
+    assert_mismatch(attempt(driver, tmp_path, other, [8]), "8 frames of 12 bins", "128 bins")
+
+
 @pytest.mark.parametrize("name", LISTED)
 def test_published_towers_bind(driver, configs, tmp_path, name):
     tensors = read_list(configs / name)
     shutil.copyfile(configs / name / "config.json", tmp_path / "config.json")
-    assert "vision_config" in json.loads((tmp_path / "config.json").read_text())
-    write_hollow_file(tmp_path / SINGLE, tensors)
-    result = attempt(driver, tmp_path)
-    assert result.returncode == 0, result.stderr
+    config = json.loads((tmp_path / "config.json").read_text())
+    for kind in ["vision", "audio"] if config.get("audio_config") else ["vision"]:
+        write_hollow_file(tmp_path / SINGLE, tensors)
+        result = bind(driver, tmp_path, kind)
+        assert result.returncode == 0, result.stderr
 
-    lost = next(n for n in tensors if "vis" in n and ".11." in n)
-    write_hollow_file(tmp_path / SINGLE, {n: t for n, t in tensors.items() if n != lost})
-    assert_mismatch(attempt(driver, tmp_path), lost)
+        lost = next(n for n in tensors if kind[:3] in n and ".11." in n)
+        write_hollow_file(tmp_path / SINGLE, {n: t for n, t in tensors.items() if n != lost})
+        assert_mismatch(bind(driver, tmp_path, kind), lost)
     (tmp_path / SINGLE).unlink()

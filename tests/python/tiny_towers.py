@@ -1,7 +1,7 @@
-"""Tiny random checkpoints with a vision tower, in Hugging Face's naming or mlx-vlm's.
+"""Tiny random checkpoints with towers, in Hugging Face's naming or mlx-vlm's.
 
 `write(BY_NAME[name], folder)` gives one that can be served. tools/tower_oracle.py records what
-transformers' towers make of `patches`.
+transformers' towers make of `patches` and `frames`.
 """
 
 import re
@@ -14,6 +14,7 @@ import numpy as np
 import tiny_models
 from numpy.typing import NDArray
 from tensor_files import Tensor, Tensors
+from tiny_audio import CLAMPS, audio_config, audio_shapes
 from tiny_cases import GEMMA_E2B, GEMMA_MOE, QWEN_DENSE, QWEN_MOE, Case, Format
 from tiny_families import Config, Shapes, linear, norms
 from tiny_naming import as_mlx, wrap_config
@@ -24,7 +25,6 @@ GEMMA_TOKENS = {"image_token_id": 290, "boi_token_id": 291, "eoi_token_id": 292}
 GEMMA_TOKENS |= {"audio_token_id": 293, "video_token_id": 294}
 QWEN_TOKENS = {"image_token_id": 290, "vision_start_token_id": 291, "vision_end_token_id": 292}
 QWEN_TOKENS |= {"video_token_id": 294}
-CLAMPS = ("input_min", "input_max", "output_min", "output_max")
 
 Grid = tuple[int, int]  # Width and height, in patches.
 
@@ -36,6 +36,8 @@ class TowerCase:
     vision: Config
     dtype: str
     grids: tuple[Grid, ...]
+    audio: Config | None = None
+    lengths: tuple[int, ...] = ()  # Of clips, in frames.
 
     @property
     def is_gemma(self) -> bool:
@@ -113,7 +115,30 @@ CASES = [
     ),
     TowerCase("qwen-moe", QWEN_MOE, qwen_vision(QWEN_MOE, 96, 128, 8), "F32", ((10, 6), (2, 8))),
 ]
-BY_NAME = {case.name: case for case in CASES}
+# Between them, the lengths leave every remainder of a token, and cross the ends of two bands.
+AUDIO_CASES = [
+    TowerCase(
+        "gemma-audio",
+        GEMMA_E2B,
+        gemma_vision(32, 32, 1, 32),
+        "BF16",
+        (),
+        audio_config(96, 2, (128, 4)),
+        (1, 58, 7, 257),
+    ),
+    TowerCase(
+        "gemma-audio-odd",
+        GEMMA_E2B,
+        gemma_vision(32, 32, 1, 32),
+        "F32",
+        (),
+        audio_config(54, 9, (12, 5), use_clipped_linears=False, conv_kernel_size=3)
+        | {"attention_chunk_size": 5, "attention_context_left": 6, "attention_logit_cap": 3.0}
+        | {"residual_weight": 0.7, "rms_norm_eps": 1e-2, "output_proj_dims": 250},
+        (4, 43, 518),
+    ),
+]
+BY_NAME = {case.name: case for case in CASES + AUDIO_CASES}
 
 
 def gemma_shapes(vision: Config, text_width: int) -> Shapes:
@@ -176,6 +201,8 @@ def draw(case: TowerCase, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
 def tower_weights(case: TowerCase, stored_as: str = "F32") -> Tensors:
     """Under Hugging Face's names. The values are exact in the case's type."""
     shapes = (gemma_shapes if case.is_gemma else qwen_shapes)(case.vision, case.text["hidden_size"])
+    if case.audio:
+        shapes |= audio_shapes(case.audio, case.text["hidden_size"])
     drawn = {name: Tensor.of(draw(case, name, shape), case.dtype) for name, shape in shapes.items()}
     return {name: Tensor.of(np.asarray(t.floats()), stored_as) for name, t in drawn.items()}
 
@@ -183,7 +210,7 @@ def tower_weights(case: TowerCase, stored_as: str = "F32") -> Tensors:
 def tower_as_mlx(tensors: Tensors) -> Tensors:
     result = {}
     for name, tensor in tensors.items():
-        if name.endswith("patch_embed.proj.weight"):
+        if name.endswith(("patch_embed.proj.weight", "conv.weight", "conv1d.weight")):
             tensor = Tensor(tensor.dtype, np.moveaxis(tensor.stored, 1, -1))
         result[name.removeprefix("model.").replace("visual.", "vision_tower.")] = tensor
     return result
@@ -201,7 +228,8 @@ def quantized(tensors: Tensors, format: Format) -> Tensors:
 
 def config_of(case: TowerCase) -> Config:
     tokens = GEMMA_TOKENS if case.is_gemma else QWEN_TOKENS
-    return wrap_config(case.text) | {"vision_config": case.vision} | tokens
+    towers = {"vision_config": case.vision} | ({"audio_config": case.audio} if case.audio else {})
+    return wrap_config(case.text) | towers | tokens
 
 
 def all_weights(case: TowerCase, by_mlx: bool = False) -> Tensors:
@@ -222,5 +250,12 @@ def patches(case: TowerCase, grid: Grid) -> NDArray[np.float32]:
     return case.random(f"patches {grid}").uniform(case.is_gemma - 1, 1, shape).astype(np.float32)
 
 
-def record_name(case: TowerCase, grid: Grid) -> str:
-    return f"{case.name} {grid[0]}x{grid[1]}"
+def frames(case: TowerCase, length: int) -> NDArray[np.float32]:
+    """In place of a processor's input_features."""
+    assert case.audio
+    shape = (length, case.audio["subsampling_conv_channels"][0])
+    return case.random(f"frames {length}").uniform(-6, 3, shape).astype(np.float32)
+
+
+def record_name(case: TowerCase, size: Grid | int) -> str:
+    return f"{case.name} {size}" if isinstance(size, int) else f"{case.name} {size[0]}x{size[1]}"

@@ -2,9 +2,11 @@
 
 #define ROWS_A_TASK 8
 
-ActivationKind activation_kind(WeightFormat format) {
+ActivationKind activation_kind(const Matrix *matrix) {
+    WeightFormat format = matrix->format;
     if (format_multiplies_floats(format)) {
-        return ACTIVATIONS_FLOAT;
+        bool is_bf16 = format.encoding == ENCODING_FLOAT && format.scalar == SCALAR_BF16;
+        return is_bf16 && matrix->rounds_inputs ? ACTIVATIONS_ROUNDED : ACTIVATIONS_FLOAT;
     }
     size_t block = activation_block(format);
     return block == TINY_BLOCK    ? ACTIVATIONS_TINY_BLOCKS
@@ -19,7 +21,7 @@ static size_t kind_block(ActivationKind kind) {
 }
 
 size_t activations_row_size(ActivationKind kind, size_t columns) {
-    if (kind == ACTIVATIONS_FLOAT) {
+    if (activations_are_floats(kind)) {
         return columns * sizeof(float);
     }
     return size_div_up(columns, CHUNK_COLUMNS) * sizeof(Chunk);
@@ -27,9 +29,13 @@ size_t activations_row_size(ActivationKind kind, size_t columns) {
 
 void activations_write(const Kernels *kernels, const Activations *activations, size_t row,
                        size_t column, const float *values, size_t count) {
-    if (activations->kind == ACTIVATIONS_FLOAT) {
-        float *out = activations->data;
-        memcpy(out + row * activations->columns + column, values, count * sizeof *out);
+    if (activations_are_floats(activations->kind)) {
+        float *out = (float *)activations->data + row * activations->columns + column;
+        if (activations->kind == ACTIVATIONS_ROUNDED) {
+            kernels->round_to_bf16(out, values, count);
+        } else {
+            memcpy(out, values, count * sizeof *out);
+        }
         return;
     }
     size_t block = kind_block(activations->kind);
@@ -71,7 +77,7 @@ void activations_encode(Cpu *cpu, const Input *input, const Matrix *const *matri
                         Activations encoded[ACTIVATION_KINDS]) {
     memset(encoded, 0, ACTIVATION_KINDS * sizeof *encoded);
     for (size_t i = 0; i < count; i++) {
-        ActivationKind kind = activation_kind(matrices[i]->format);
+        ActivationKind kind = activation_kind(matrices[i]);
         if (!encoded[kind].data) {
             encoded[kind] = (Activations){kind, input->rows, matrices[i]->columns,
                                           cpu->areas[AREA_INPUTS + kind].memory};
@@ -83,7 +89,7 @@ void activations_encode(Cpu *cpu, const Input *input, const Matrix *const *matri
 }
 
 void activations_rehearse(Cpu *cpu, const Input *input, const Matrix *matrix) {
-    ActivationKind kind = activation_kind(matrix->format);
+    ActivationKind kind = activation_kind(matrix);
     cpu_need_area(cpu, AREA_INPUTS + kind,
                   input->rows * activations_row_size(kind, matrix->columns));
     cpu_need_scratch(cpu, matrix->columns);

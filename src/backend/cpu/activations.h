@@ -10,7 +10,11 @@ typedef struct {
     void *data; // [rows][columns] floats, or [chunk][rows] Chunks.
 } Activations;
 
-ActivationKind activation_kind(WeightFormat format);
+static inline bool activations_are_floats(ActivationKind kind) {
+    return kind == ACTIVATIONS_FLOAT || kind == ACTIVATIONS_ROUNDED;
+}
+
+ActivationKind activation_kind(const Matrix *matrix);
 size_t activations_row_size(ActivationKind kind, size_t columns);
 
 // Writes `count` numbers of one row, from `column` on. Both are multiples of the kind's block.

@@ -6,6 +6,7 @@
 #include "backend/cpu/exact_steps.h"
 #include "backend/cpu/layout.h"
 #include "backend/operations.h"
+#include "base/elementary.h"
 
 // A float sum across a vector has this many running sums, whatever the machine's vector width.
 // They are then added as a tree: lane i with i + 8, then with i + 4, i + 2 and i + 1.
@@ -18,6 +19,10 @@ static inline float convolve_channel(const float *const *inputs, const float *we
         sum = fmaf(inputs[tap][channel], weights[tap * count + channel], sum);
     }
     return nonlinear(sum, NONLINEAR_SILU);
+}
+
+static inline double softplus(double x) {
+    return x > 30 ? x : elementary_log(1 + elementary_exp(x));
 }
 
 static inline float inverse_rms(float sum_of_squares, size_t count, float epsilon) {

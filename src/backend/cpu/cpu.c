@@ -23,6 +23,9 @@ static const Operations OPERATIONS = {
     .mix_rows = cpu_mix_rows,
     .store_two_way = cpu_store_two_way,
     .attend_two_way = cpu_attend_two_way,
+    .unfold = cpu_unfold,
+    .convolve_gated = cpu_convolve_gated,
+    .attend_locally = cpu_attend_locally,
 };
 
 static const Operations REHEARSAL = {
@@ -35,6 +38,7 @@ static const Operations REHEARSAL = {
     .run_experts = cpu_rehearse_experts,
     .map_rows = cpu_rehearse_map,
     .attend_two_way = cpu_rehearse_two_way,
+    .attend_locally = cpu_rehearse_local,
 };
 
 static bool reserve_workspace(Backend *backend, Error *error) {

@@ -123,8 +123,7 @@ static void remember_inputs(const Delta *delta, size_t drafts, size_t end) {
 static DeltaGates gates_of(const Delta *delta, size_t row, size_t head, double rate) {
     size_t at = row * delta->rule->shape.value_heads + head;
     double step = delta->inputs->steps[at] + delta->rule->step_biases[head];
-    double softplus = step > 30 ? step : elementary_log(1 + elementary_exp(step));
-    return (DeltaGates){.decay = (float)elementary_exp(-rate * softplus),
+    return (DeltaGates){.decay = (float)elementary_exp(-rate * softplus(step)),
                         .strength = nonlinear(delta->inputs->strengths[at], NONLINEAR_SIGMOID)};
 }
 

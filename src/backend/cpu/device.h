@@ -8,6 +8,7 @@
 // How a product's input is encoded, which depends on the weights.
 typedef enum {
     ACTIVATIONS_FLOAT,
+    ACTIVATIONS_ROUNDED, // Floats that BF16 could hold.
     ACTIVATIONS_TINY_BLOCKS,
     ACTIVATIONS_SMALL_BLOCKS,
     ACTIVATIONS_LARGE_BLOCKS,

@@ -42,7 +42,7 @@ static GatedMlp expert_mlp(const Experts *experts, void *block) {
 
 static void copy_row(const Activations *to, size_t to_row, const Activations *from,
                      size_t from_row) {
-    if (from->kind == ACTIVATIONS_FLOAT) {
+    if (activations_are_floats(from->kind)) {
         memcpy((float *)to->data + to_row * to->columns,
                (const float *)from->data + from_row * from->columns, from->columns * sizeof(float));
         return;
@@ -75,7 +75,7 @@ static void hidden_strip(const void *context, size_t task, size_t worker) {
     const Mixture *mixture = context;
     size_t strips = strip_count(&mixture->wave[0].mlp.gate);
     const Assignment *assignment = &mixture->wave[task / strips];
-    const Activations *hidden = &assignment->hidden[activation_kind(assignment->mlp.down.format)];
+    const Activations *hidden = &assignment->hidden[activation_kind(&assignment->mlp.down)];
     for (size_t first = 0; first < assignment->rows; first += MAX_BAND_ROWS) {
         mlp_write_hidden(mixture->cpu, worker, &assignment->mlp, task % strips, assignment->inputs,
                          band_from(assignment, first), hidden);
@@ -136,7 +136,7 @@ static void add_to_wave(Mixture *mixture, ReadyExpert ready) {
             gathers ? place_rows(mixture, AREA_GATHERED + kind, kind, rows, all.columns) : all;
     }
     const Matrix *down = &assignment->mlp.down;
-    ActivationKind kind = activation_kind(down->format);
+    ActivationKind kind = activation_kind(down);
     assignment->hidden[kind] = place_rows(mixture, AREA_HIDDEN, kind, rows, down->columns);
     mixture->wave_rows += rows;
 }
@@ -217,7 +217,7 @@ void cpu_rehearse_experts(Backend *backend, const Experts *experts, ExpertSource
     size_t capacity = wave_capacity(input->rows);
     mlp_rehearse(cpu, &mlp, input, capacity);
     for (size_t which = EXPERT_GATE; which <= EXPERT_UP; which++) {
-        ActivationKind kind = activation_kind(matrices[which].format);
+        ActivationKind kind = activation_kind(&matrices[which]);
         cpu_need_area(cpu, AREA_GATHERED + kind,
                       capacity * activations_row_size(kind, mlp.gate.columns));
     }

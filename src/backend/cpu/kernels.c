@@ -8,7 +8,7 @@ typedef struct {
     bool available;
 } Candidate;
 
-#define MAX_CANDIDATES 4
+#define MAX_CANDIDATES 5
 
 // Best first.
 static size_t list_candidates(Candidate candidates[MAX_CANDIDATES]) {
@@ -19,6 +19,8 @@ static size_t list_candidates(Candidate candidates[MAX_CANDIDATES]) {
     bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+    bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
+    candidates[count++] = (Candidate){&KERNELS_AVX512_BF16, bf16};
     candidates[count++] = (Candidate){&KERNELS_AVX512_VNNI, vnni};
     candidates[count++] = (Candidate){&KERNELS_AVX512, avx512};
     candidates[count++] = (Candidate){&KERNELS_AVX2, avx2};

@@ -90,6 +90,8 @@ typedef struct {
     void (*centre)(float *out, const float *x, size_t count);
     // A NaN stays.
     void (*clamp)(float *out, const float *x, float low, float high, size_t count);
+    // To the nearest float that BF16 could hold. Beyond 5e33 it gives NaN.
+    void (*round_to_bf16)(float *out, const float *x, size_t count);
     void (*attend_strip)(const QueryStrip *strip, void *stage);
 
     // Probes of the machine's limits. The first returns the exclusive or of a multiple of 64 bytes,
@@ -100,21 +102,24 @@ typedef struct {
 } Kernels;
 
 // A table of the functions in scope that have the members' names.
-#define KERNEL_TABLE(table_name)                                                                  \
+#define KERNEL_TABLE(table_name) KERNEL_TABLE_WITH(table_name, multiply_float)
+#define KERNEL_TABLE_WITH(table_name, float_product)                                              \
     {                                                                                             \
         .name = (table_name), .normalize = normalize, .quantize = quantize, .activate = activate, \
         .soft_cap = soft_cap, .convolve = convolve, .advance_delta = advance_delta,               \
         .scale = scale, .add_scaled = add_scaled, .rotate = rotate,                               \
         .narrow_to_f16 = narrow_to_f16, .pack_strip = pack_strip,                                 \
-        .multiply_float = multiply_float, .multiply_affine = multiply_affine, .attend = attend,   \
-        .centre = centre, .clamp = clamp, .attend_strip = attend_strip, .probe_read = probe_read, \
-        .probe_integer = probe_integer, .probe_float = probe_float,                               \
+        .multiply_float = (float_product), .multiply_affine = multiply_affine, .attend = attend,  \
+        .centre = centre, .clamp = clamp, .round_to_bf16 = round_to_bf16,                         \
+        .attend_strip = attend_strip, .probe_read = probe_read, .probe_integer = probe_integer,   \
+        .probe_float = probe_float,                                                               \
     }
 
 extern const Kernels KERNELS_PORTABLE;
 extern const Kernels KERNELS_AVX2;
 extern const Kernels KERNELS_AVX512;
 extern const Kernels KERNELS_AVX512_VNNI;
+extern const Kernels KERNELS_AVX512_BF16;
 
 // The named table, or for NULL or "auto" the best one. Refuses what the processor cannot run.
 const Kernels *kernels_select(const char *name, Error *error);

@@ -17,7 +17,7 @@ void mlp_write_hidden(const Cpu *cpu, size_t worker, const GatedMlp *mlp, size_t
 void mlp_rehearse(Cpu *cpu, const GatedMlp *mlp, const Input *input, size_t hidden_rows) {
     activations_rehearse(cpu, input, &mlp->gate);
     activations_rehearse(cpu, input, &mlp->up);
-    size_t row_size = activations_row_size(activation_kind(mlp->down.format), mlp->down.columns);
+    size_t row_size = activations_row_size(activation_kind(&mlp->down), mlp->down.columns);
     cpu_need_area(cpu, AREA_HIDDEN, hidden_rows * row_size);
     cpu_need_scratch(cpu, 2 * size_min(input->rows, MAX_BAND_ROWS) * STRIP);
 }

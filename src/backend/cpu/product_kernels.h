@@ -16,8 +16,9 @@ typedef struct {
     size_t rows;
     float *sums;
     size_t sums_stride;
-    bool mxfp8;  // The strip is in that format, and `scalar` does not count.
-    bool levels; // The same for int8, as in compressed KV.
+    bool mxfp8;    // The strip is in that format, and `scalar` does not count.
+    bool levels;   // The same for int8, as in compressed KV.
+    bool all_bf16; // The strip is BF16, and the input has been rounded to that.
 } FloatProduct;
 
 // Unless it is mxfp8.

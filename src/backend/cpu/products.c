@@ -59,7 +59,7 @@ static void project_strip(const void *context, size_t task, size_t worker) {
 static void project_encoded(Cpu *cpu, const Projection *projection,
                             const Activations inputs[ACTIVATION_KINDS]) {
     ProjectionTasks tasks = {.cpu = cpu, .projection = projection, .inputs = inputs};
-    tasks.band_rows = choose_band_rows(&inputs[activation_kind(projection->matrices[0]->format)]);
+    tasks.band_rows = choose_band_rows(&inputs[activation_kind(projection->matrices[0])]);
     for (size_t i = 0; i < projection->count; i++) {
         tasks.strips += strip_count(projection->matrices[i]);
     }
@@ -103,11 +103,11 @@ void cpu_run_mlp(Backend *backend, const GatedMlp *mlp, const Input *input, Dest
     Activations inputs[ACTIVATION_KINDS];
     activations_encode(cpu, input, (const Matrix *[]){&mlp->gate, &mlp->up}, 2, inputs);
 
-    ActivationKind kind = activation_kind(mlp->down.format);
+    ActivationKind kind = activation_kind(&mlp->down);
     Activations hidden[ACTIVATION_KINDS];
     hidden[kind] =
         (Activations){kind, input->rows, mlp->down.columns, cpu->areas[AREA_HIDDEN].memory};
-    size_t band_rows = choose_band_rows(&inputs[activation_kind(mlp->gate.format)]);
+    size_t band_rows = choose_band_rows(&inputs[activation_kind(&mlp->gate)]);
     GateTasks tasks = {cpu, mlp, inputs, &hidden[kind], band_rows};
     size_t bands = size_div_up(input->rows, band_rows);
     thread_pool_run(cpu->pool, bands * strip_count(&mlp->gate), gate_strip, &tasks);

@@ -20,9 +20,13 @@ static float exact_gelu(float x) {
 
 static void bend(const Kernels *kernels, Curve curve, float *row, const float *factors,
                  size_t width) {
-    if (curve == CURVE_GELU) {
-        kernels->activate(row, row, factors, width, NONLINEAR_GELU);
+    if (curve == CURVE_GELU || curve == CURVE_SILU) {
+        kernels->activate(row, row, factors, width,
+                          curve == CURVE_GELU ? NONLINEAR_GELU : NONLINEAR_SILU);
         return;
+    }
+    if (curve == CURVE_RELU) {
+        kernels->clamp(row, row, 0, INFINITY, width);
     }
     for (size_t i = 0; i < width; i++) {
         row[i] = (curve == CURVE_EXACT_GELU ? exact_gelu(row[i]) : row[i]) * factors[i];
@@ -50,6 +54,9 @@ static void map_row(const Kernels *kernels, const RowMap *map, size_t row, const
     if (map->curve != CURVE_NONE || map->factors) {
         bend(kernels, map->curve, out,
              map->factors ? map->factors + row * map->factor_stride : ones, width);
+    }
+    if (map->factor != 0) {
+        kernels->scale(out, out, map->factor, width);
     }
     if (map->bounds.low) {
         kernels->clamp(out, out, *map->bounds.low, *map->bounds.high, width);

@@ -7,8 +7,8 @@ void multiply_strip(const Cpu *cpu, size_t worker, const Matrix *matrix, size_t 
         memcpy(sums + row * STRIP, matrix->bias + strip * STRIP,
                strip_outputs(matrix, strip) * sizeof *sums);
     }
-    const Activations *input = &inputs[activation_kind(matrix->format)];
-    if (input->kind == ACTIVATIONS_FLOAT) {
+    const Activations *input = &inputs[activation_kind(matrix)];
+    if (activations_are_floats(input->kind)) {
         FloatProduct product = {.strip = strip_at(matrix, strip),
                                 .scalar = matrix->format.scalar,
                                 .columns = matrix->columns,
@@ -17,7 +17,8 @@ void multiply_strip(const Cpu *cpu, size_t worker, const Matrix *matrix, size_t 
                                 .rows = band.rows,
                                 .sums = sums,
                                 .sums_stride = STRIP,
-                                .mxfp8 = matrix->format.encoding == ENCODING_MXFP8};
+                                .mxfp8 = matrix->format.encoding == ENCODING_MXFP8,
+                                .all_bf16 = input->kind == ACTIVATIONS_ROUNDED};
         cpu->kernels->multiply_float(&product, cpu_stage(cpu, worker));
     } else {
         AffineProduct product = {.strip = strip_at(matrix, strip),

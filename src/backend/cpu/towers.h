@@ -17,3 +17,9 @@ void cpu_attend_two_way(Backend *backend, const TwoWayAttention *attention, size
                         size_t count, float *out);
 void cpu_rehearse_two_way(Backend *backend, const TwoWayAttention *attention, size_t first,
                           size_t count, float *out);
+
+// conformer.c
+void cpu_unfold(Backend *backend, const Unfolding *unfolding);
+void cpu_convolve_gated(Backend *backend, const GatedConvolution *convolution);
+void cpu_attend_locally(Backend *backend, const LocalAttention *attention);
+void cpu_rehearse_local(Backend *backend, const LocalAttention *attention);

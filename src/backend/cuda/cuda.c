@@ -44,6 +44,9 @@ static const Operations OPERATIONS = {
     .mix_rows = cuda_mix_rows,
     .store_two_way = cuda_store_two_way,
     .attend_two_way = cuda_attend_two_way,
+    .unfold = cuda_unfold,
+    .convolve_gated = cuda_convolve_gated,
+    .attend_locally = cuda_attend_locally,
 };
 
 void *carve(Carver *carver, size_t size) {

@@ -4,6 +4,7 @@
 
 _Static_assert(sizeof(DeviceTap) == sizeof(Tap), "taps are copied as they are");
 _Static_assert(TWO_WAY_ROLES == HEAD_ROLES, "the store has every role");
+_Static_assert(LOCAL_MAX_WINDOW <= WARP_LANES, "a lane has the score of one distance");
 
 static NormedRows normed(const float *values, Norm norm, size_t width) {
     return (NormedRows){values, norm.epsilon > 0 ? norm.weight : NULL, norm.epsilon,
@@ -20,7 +21,8 @@ void cuda_map_rows(Backend *backend, const RowMap *map) {
                     .low = map->bounds.low,
                     .high = map->bounds.high,
                     .centres = map->centres,
-                    .curve = map->curve};
+                    .curve = map->curve,
+                    .factor = map->factor != 0 ? map->factor : 1};
     launch_map_rows(cuda_of(backend), grid_of(map->rows, 1, ROW_THREADS), &task);
 }
 
@@ -77,4 +79,39 @@ void cuda_attend_two_way(Backend *backend, const TwoWayAttention *attention, siz
     } else {
         launch_attend_two_way_128(cuda_of(backend), grid, &task);
     }
+}
+
+void cuda_unfold(Backend *backend, const Unfolding *unfolding) {
+    UnfoldTask task = {.picture = unfolding->picture,
+                       .out = unfolding->out,
+                       .height = (uint32_t)unfolding->height,
+                       .width = (uint32_t)unfolding->width,
+                       .channels = (uint32_t)unfolding->channels,
+                       .pads_top = unfolding->pads_top,
+                       .channels_first = unfolding->channels_first};
+    Grid grid = grid_of(unfolding->width / 2, unfolding->lines, ROW_THREADS);
+    launch_unfold(cuda_of(backend), grid, &task);
+}
+
+void cuda_convolve_gated(Backend *backend, const GatedConvolution *convolution) {
+    ConvolutionTask task = {convolution->input, convolution->weights, convolution->out,
+                            (uint32_t)convolution->width, (uint32_t)convolution->taps};
+    launch_convolve_gated(cuda_of(backend), grid_of(convolution->rows, 1, ROW_THREADS), &task);
+}
+
+void cuda_attend_locally(Backend *backend, const LocalAttention *attention) {
+    LocalTask task = {.queries = attention->inputs[HEAD_QUERIES],
+                      .keys = attention->inputs[HEAD_KEYS],
+                      .values = attention->inputs[HEAD_VALUES],
+                      .distance_keys = attention->distance_keys,
+                      .query_scales = attention->query_scales,
+                      .out = attention->out,
+                      .heads = (uint32_t)attention->heads,
+                      .head_size = (uint32_t)attention->head_size,
+                      .window = (uint32_t)attention->window,
+                      .query_factor = attention->query_factor,
+                      .key_factor = attention->key_factor,
+                      .cap = attention->cap};
+    size_t blocks = size_div_up(attention->heads, ROW_THREADS / WARP_LANES);
+    launch_attend_locally(cuda_of(backend), grid_of(attention->rows, blocks, ROW_THREADS), &task);
 }

@@ -12,3 +12,7 @@ void cuda_store_two_way(Backend *backend, const TwoWayAttention *attention,
                         const TwoWayInputs *inputs);
 void cuda_attend_two_way(Backend *backend, const TwoWayAttention *attention, size_t first,
                          size_t count, float *out);
+
+void cuda_unfold(Backend *backend, const Unfolding *unfolding);
+void cuda_convolve_gated(Backend *backend, const GatedConvolution *convolution);
+void cuda_attend_locally(Backend *backend, const LocalAttention *attention);

@@ -74,5 +74,6 @@ struct Tower {
     bool is_loaded;
 };
 
+TowerDeclaration gemma4_audio_declare;
 TowerDeclaration gemma4_vision_declare;
 TowerDeclaration qwen3_5_vision_declare;

@@ -233,7 +233,7 @@ static void read_settings(Config config, Gemma *gemma) {
     gemma->clamps = config_flag(config, "use_clipped_linears", false);
     gemma->standardizes = config_flag(config, "standardize", false);
     gemma->epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
-    vision_check_activation(config, "hidden_activation");
+    tower_check_activation(config, "hidden_activation", "gelu_pytorch_tanh");
     if (config_size(config, "num_key_value_heads", 12) != gemma->vision.heads) {
         config_fail(config, ERROR_UNSUPPORTED, "num_key_value_heads",
                     "must equal num_attention_heads");

@@ -184,7 +184,7 @@ static void declare_layer(Network *network, const Vision *vision, Layer *layer,
 }
 
 static void refuse_variants(Config config, const Vision *vision, size_t output_width) {
-    vision_check_activation(config, "hidden_act");
+    tower_check_activation(config, "hidden_act", "gelu_pytorch_tanh");
     if (vision->heads * vision->head_size != vision->width) {
         config_fail(config, ERROR_INVALID, "num_heads", "must divide hidden_size");
     }

@@ -28,6 +28,14 @@ size_t tower_text_width(const Network *network) {
     return config_size(text, "hidden_size", CONFIG_REQUIRED);
 }
 
+void tower_check_activation(Config config, const char *key, const char *own) {
+    const char *activation = config_text(config, key, own);
+    if (strcmp(activation, own) != 0) {
+        config_fail(config, ERROR_UNSUPPORTED, key,
+                    "\"%.100s\" is not supported; this tower uses %s", activation, own);
+    }
+}
+
 const char *tower_layer_name(Network *network, const char *prefix, size_t index) {
     char number[24];
     snprintf(number, sizeof number, "%zu", index);

@@ -16,5 +16,7 @@ void tower_add_shaped_matrix(Network *network, Matrix *matrix, const char *name,
 void tower_add_scalar(Network *network, float **scalar, const char *name);
 // The text model's hidden size.
 size_t tower_text_width(const Network *network);
+// Refuses any but the one that the tower has.
+void tower_check_activation(Config config, const char *key, const char *own);
 // "PREFIX.INDEX"
 const char *tower_layer_name(Network *network, const char *prefix, size_t index);

@@ -14,6 +14,7 @@ typedef struct {
 
 static const KnownTower TOWERS[] = {
     {"gemma4", MEDIA_IMAGE, "vision_config", gemma4_vision_declare},
+    {"gemma4", MEDIA_AUDIO, "audio_config", gemma4_audio_declare},
     {"qwen3_5", MEDIA_IMAGE, "vision_config", qwen3_5_vision_declare},
     {"qwen3_5_moe", MEDIA_IMAGE, "vision_config", qwen3_5_vision_declare},
 };
@@ -31,6 +32,15 @@ static const KnownTower *find_tower(const Json *config, MediaKind kind) {
 
 bool tower_is_described(const Json *config, MediaKind kind) {
     return find_tower(config, kind) != NULL;
+}
+
+// A tower is all long products, which some processors do twice as fast if both sides are BF16.
+static void round_inputs(const Network *network) {
+    for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
+        if (weight->matrix) {
+            weight->matrix->rounds_inputs = true;
+        }
+    }
 }
 
 Tower *tower_declare(Budget *budget, const Json *config, MediaKind kind, Error *error) {
@@ -57,6 +67,7 @@ Tower *tower_declare(Budget *budget, const Json *config, MediaKind kind, Error *
         tower_free(tower);
         return NULL;
     }
+    round_inputs(&tower->network);
     return tower;
 }
 

@@ -255,14 +255,6 @@ static void run_piece(const Tower *tower, const TowerPass *pass, size_t piece) {
 
 static const TowerDesign DESIGN = {largest_item, lay_out, check_item, count_pieces, run_piece};
 
-void vision_check_activation(Config config, const char *key) {
-    const char *activation = config_text(config, key, "gelu_pytorch_tanh");
-    if (strcmp(activation, "gelu_pytorch_tanh") != 0) {
-        config_fail(config, ERROR_UNSUPPORTED, key,
-                    "\"%.100s\" is not supported; this tower uses gelu_pytorch_tanh", activation);
-    }
-}
-
 // transformers reads the type "default" as "axial" here.
 static double read_rope_base(Config config, double usual) {
     Config settings = config_object(config, "rope_parameters");

@@ -86,7 +86,5 @@ struct Vision {
 
 // Comes after the family has set its sizes. `vision` is the start of the family's own parts.
 void vision_declare(Tower *tower, Vision *vision, double usual_rope_base);
-// Both families use GELU's tanh form.
-void vision_check_activation(Config config, const char *key);
 // Copies so many staged taps to the back end.
 const Tap *vision_send_taps(const Vision *vision, const TowerPass *pass, size_t count);

@@ -1,4 +1,5 @@
-// The kernels for AVX-512 with VNNI, which sums byte products straight into 32 bits.
+// The kernels for AVX-512 with VNNI, which sums byte products straight into 32 bits. A processor
+// that also has BF16 differs only in its float product.
 #include "backend/cpu/avx512/vector.h"
 
 #define DOT_TAKES_BYTES true
@@ -25,6 +26,9 @@ INLINE Ints dot_end(Ints totals, Ints sums, int16_t factor) {
     return sums;
 }
 
+#include "backend/cpu/avx512/pairs.h"
 #include "backend/cpu/simd/kernels.h"
+#include "backend/cpu/simd/pair_product.h"
 
 const Kernels KERNELS_AVX512_VNNI = KERNEL_TABLE("avx512-vnni");
+const Kernels KERNELS_AVX512_BF16 = KERNEL_TABLE_WITH("avx512-bf16", multiply_float_in_pairs);

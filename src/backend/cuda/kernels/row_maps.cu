@@ -30,7 +30,10 @@ DEVICE float bent(float x, uint32_t curve) {
     if (curve == CURVE_EXACT_GELU) {
         return 0.5F * x * (1.0F + erff(x * 0.707106781F));
     }
-    return curve == CURVE_GELU ? nonlinear(x, NONLINEAR_GELU) : x;
+    if (curve == CURVE_GELU || curve == CURVE_SILU) {
+        return nonlinear(x, curve == CURVE_GELU ? NONLINEAR_GELU : NONLINEAR_SILU);
+    }
+    return curve == CURVE_RELU && x < 0 ? 0.0F : x;
 }
 
 // A NaN stays.
@@ -53,7 +56,7 @@ KERNEL(map_rows, MapTask, ROW_THREADS, 4) {
         value *= task.input.weight ? task.input.weight[column] : 1.0F;
         value = bent(value + (task.bias ? task.bias[column] : 0.0F), task.curve);
         value *= task.factors ? task.factors[blockIdx.x * task.factor_stride + column] : 1.0F;
-        out[column] = clamped(value, low, high);
+        out[column] = clamped(value * task.factor, low, high);
     }
 }
 

@@ -15,6 +15,8 @@ typedef struct {
     const float *high;
     uint32_t centres;
     uint32_t curve;
+    float factor;
+    uint32_t unused;
 } MapTask;
 
 typedef struct {
@@ -70,10 +72,50 @@ typedef struct {
     uint32_t unused;
 } TwoWayTask;
 
-#define TOWER_KERNELS(X)              \
-    X(map_rows, MapTask)              \
-    X(mix_rows, MixTask)              \
-    X(store_two_way, TwoWayStoreTask) \
-    X(attend_two_way_64, TwoWayTask)  \
-    X(attend_two_way_72, TwoWayTask)  \
+// A block a window, whose place is (x, y). As Unfolding.
+typedef struct {
+    const float *picture;
+    float *out;
+    uint32_t height;
+    uint32_t width;
+    uint32_t channels;
+    uint32_t pads_top;
+    uint32_t channels_first;
+    uint32_t unused;
+} UnfoldTask;
+
+// A block a row. As GatedConvolution.
+typedef struct {
+    const float *input;
+    const float *weights;
+    float *out;
+    uint32_t width;
+    uint32_t taps;
+} ConvolutionTask;
+
+// A warp takes one head, and a block's place is (row, those warps). As LocalAttention.
+typedef struct {
+    const float *queries;
+    const float *keys;
+    const float *values;
+    const float *distance_keys;
+    const float *query_scales;
+    float *out;
+    uint32_t heads;
+    uint32_t head_size;
+    uint32_t window;
+    float query_factor;
+    float key_factor;
+    float cap;
+} LocalTask;
+
+#define TOWER_KERNELS(X)               \
+    X(unfold, UnfoldTask)              \
+    X(convolve_gated, ConvolutionTask) \
+    X(attend_locally, LocalTask)       \
+    X(map_rows, MapTask)               \
+    X(mix_rows, MixTask)               \
+    X(store_two_way, TwoWayStoreTask)  \
+    X(attend_two_way_64, TwoWayTask)   \
+    X(attend_two_way_72, TwoWayTask)   \
     X(attend_two_way_128, TwoWayTask)

@@ -1,0 +1,102 @@
+// The float product two columns at a step, where weights and inputs are all BF16. It has the same
+// bits as a column at a step. It is for an instruction set that also defines these:
+//
+//   pairs_load   Ints whose lanes each hold two consecutive numbers, from 32 rounded floats.
+//   pairs_zip    Two such Ints, from 32 first numbers and 32 second ones.
+//   pairs_fma    Exactly a fused step with the first numbers, and then one with the second.
+#pragma once
+
+#include "backend/cpu/simd/float_product.h"
+
+#define PASS_PAIRS ((size_t)64)
+#define LOADED_COLUMNS (2 * LANES)
+
+typedef struct {
+    int32_t weights[PASS_PAIRS][STRIP];
+    int32_t inputs[MAX_TILE_ROWS][PASS_PAIRS];
+} PairStage;
+
+_Static_assert(sizeof(PairStage) <= STAGE_SIZE, "a pass fits the stage");
+_Static_assert(FLOAT_TILE_VECTORS >= MAX_TILE_ROWS * STRIP_VECTORS, "a tile is a strip wide");
+
+INLINE void stage_weight_pairs(PairStage *stage, const uint16_t *strip, size_t pairs) {
+    for (size_t pair = 0; pair < pairs; pair++) {
+        UNROLL
+        for (size_t lane = 0; lane < STRIP; lane += 2 * LANES) {
+            const uint16_t *firsts = strip + 2 * pair * STRIP + lane;
+            Ints zipped[2];
+            pairs_zip(zipped, firsts, firsts + STRIP);
+            ints_store(&stage->weights[pair][lane], zipped[0]);
+            ints_store(&stage->weights[pair][lane + LANES], zipped[1]);
+        }
+    }
+}
+
+INLINE void stage_input_pairs(PairStage *stage, FloatProduct tile) {
+    for (size_t row = 0; row < tile.rows; row++) {
+        const float *input = tile.input + row * tile.input_stride;
+        for (size_t column = 0; column < tile.columns; column += LOADED_COLUMNS) {
+            ints_store(&stage->inputs[row][column / 2], pairs_load(input + column));
+        }
+    }
+}
+
+INLINE void add_pair_tile(FloatProduct tile, const PairStage *stage, size_t rows) {
+    Floats sums[MAX_TILE_ROWS][STRIP_VECTORS];
+    UNROLL
+    for (size_t i = 0; i < rows * STRIP_VECTORS; i++) {
+        size_t row = i / STRIP_VECTORS;
+        size_t v = i % STRIP_VECTORS;
+        sums[row][v] = floats_load(tile.sums + row * tile.sums_stride + v * LANES);
+    }
+    for (size_t pair = 0; pair < tile.columns / 2; pair++) {
+        Ints weights[STRIP_VECTORS];
+        UNROLL
+        for (size_t v = 0; v < STRIP_VECTORS; v++) {
+            weights[v] = ints_load(&stage->weights[pair][v * LANES]);
+        }
+        UNROLL
+        for (size_t row = 0; row < rows; row++) {
+            Ints input = ints_all(stage->inputs[row][pair]);
+            UNROLL
+            for (size_t v = 0; v < STRIP_VECTORS; v++) {
+                sums[row][v] = pairs_fma(weights[v], input, sums[row][v]);
+            }
+        }
+    }
+    UNROLL
+    for (size_t i = 0; i < rows * STRIP_VECTORS; i++) {
+        size_t row = i / STRIP_VECTORS;
+        size_t v = i % STRIP_VECTORS;
+        floats_store(tile.sums + row * tile.sums_stride + v * LANES, sums[row][v]);
+    }
+}
+
+NOINLINE void add_pair_pass(const FloatProduct *pass, PairStage *stage) {
+    stage_weight_pairs(stage, pass->strip, pass->columns / 2);
+    Lookahead next_pass = lookahead_after(pass->strip, pass->columns * float_column_size(pass),
+                                          pass->rows / MAX_TILE_ROWS);
+    FloatProduct tile = *pass;
+    for (size_t row = 0; row < pass->rows; row += tile.rows) {
+        tile.rows = next_tile_rows(pass->rows - row, MAX_TILE_ROWS);
+        tile.input = pass->input + row * pass->input_stride;
+        tile.sums = pass->sums + row * pass->sums_stride;
+        stage_input_pairs(stage, tile);
+        lookahead_advance(&next_pass);
+        WITH_CONSTANT_ROWS(tile.rows, MAX_TILE_ROWS, add_pair_tile, tile, stage)
+    }
+}
+
+// Leaves a few rows, and the last odd columns, to the usual product.
+static void multiply_float_in_pairs(const FloatProduct *product, void *stage) {
+    FloatProduct rest = *product;
+    while (rest.all_bf16 && rest.rows > MAX_TILE_ROWS && rest.columns >= LOADED_COLUMNS) {
+        FloatProduct pass = rest;
+        pass.columns = size_min(2 * PASS_PAIRS, rest.columns - rest.columns % LOADED_COLUMNS);
+        add_pair_pass(&pass, stage);
+        rest.strip = (const uint16_t *)rest.strip + pass.columns * STRIP;
+        rest.input += pass.columns;
+        rest.columns -= pass.columns;
+    }
+    multiply_float(&rest, stage);
+}
