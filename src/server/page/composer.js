@@ -1,45 +1,18 @@
 // The box in which a message is written, and its images.
 
-import { byId, element, fitToText, iconButton, isSendKey, notify } from "./dom.js";
-import { MIB, size } from "./format.js";
-import { thumbnail } from "./message_view.js";
-
-const IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp"];
-const MAX_IMAGE_SIZE = 64 * MIB; // In base64 it still fits the server's limit on a body.
+import { byId, fitToText, isSendKey, notify } from "./dom.js";
+import { IMAGE_TYPES, drawTiles, readImage } from "./images.js";
 
 const prompt = byId("prompt");
 const images = []; // Data URLs.
 
 const isBusy = () => byId("send").hidden;
-
-function drawImages() {
-  const tiles = images.map((url, index) => {
-    const remove = iconButton("close", "Remove the image", () => {
-      images.splice(index, 1);
-      drawImages();
-      prompt.focus();
-    });
-    return element("div", {}, thumbnail(url), remove);
-  });
-  byId("attachments").replaceChildren(...tiles);
-}
-
-async function readImage(file) {
-  if (byId("attach").hidden) throw new Error("this model does not read images");
-  if (!IMAGE_TYPES.includes(file.type)) throw new Error("it is not a PNG, JPEG or WebP image");
-  if (file.size > MAX_IMAGE_SIZE) throw new Error(`it is larger than ${size(MAX_IMAGE_SIZE)}`);
-  (await createImageBitmap(file)).close(); // Throws if it is damaged.
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
-}
+const drawImages = () => drawTiles(byId("attachments"), images, prompt);
 
 async function attach(files) {
   for (const file of [...files]) {
     try {
+      if (byId("attach").hidden) throw new Error("this model does not read images");
       images.push(await readImage(file));
       drawImages();
     } catch (error) {

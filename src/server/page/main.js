@@ -29,8 +29,8 @@ const actions = {
     deleteConversation(id);
     open(id === current.id ? tree.createConversation() : current);
   },
-  edit(message, content) {
-    if (!replies.has(current.id)) ask(message.parent, content, message.images);
+  edit(message, content, images) {
+    if (!replies.has(current.id)) ask(message.parent, content, images);
   },
   regenerate(message) {
     tree.dropIfEmpty(current, message);

@@ -1,7 +1,9 @@
-// One message on the page. `actions` has edit(message, text), regenerate(message), choose(message).
+// One message on the page. `actions` has edit(message, text, images), regenerate(message) and
+// choose(message).
 
 import { copyButton, element, fitToText, iconButton, isSendKey, textButton } from "./dom.js";
 import { count, duration, percent, rate } from "./format.js";
+import { drawTiles, thumbnail } from "./images.js";
 import { drawMarkdown } from "./markdown.js";
 
 const ENDINGS = {
@@ -9,8 +11,6 @@ const ENDINGS = {
   interrupted: "Interrupted",
   length: "Cut off at the limit of tokens",
 };
-
-export const thumbnail = (src) => element("img", { src, alt: "An attached image" });
 
 function versionSwitch(message, versions, choose) {
   if (versions.length < 2) return [];
@@ -42,8 +42,8 @@ export class QuestionView {
     const { images, content } = message;
     this.bubble = element("div", { class: "bubble", dir: "auto" }, content);
     this.tools = element("div", { class: "tools" });
-    this.node.append(element("div", { class: "images" }, images.map(thumbnail)));
-    this.node.append(this.bubble, this.tools);
+    const pictures = element("div", { class: "images" }, images.map(thumbnail));
+    this.node.append(pictures, this.bubble, this.tools);
   }
 
   draw(versions, reply) {
@@ -57,17 +57,20 @@ export class QuestionView {
   edit() {
     if (this.node.querySelector(".editor")) return;
     const field = element("textarea", { "aria-label": "Edited message", rows: 1 });
+    const images = [...this.message.images];
+    const tiles = element("div", { class: "images tiles" });
     const cancel = () => {
       editor.replaceWith(this.bubble);
       this.tools.lastChild.focus();
     };
     const send = () => {
-      const isEmpty = !field.value.trim() && this.message.images.length === 0;
-      if (!isEmpty) this.actions.edit(this.message, field.value);
+      const isEmpty = !field.value.trim() && images.length === 0;
+      if (!isEmpty) this.actions.edit(this.message, field.value, images);
     };
     const buttons = [textButton("Cancel", cancel), textButton("Send", send, "primary")];
     const row = element("div", { class: "buttons" }, buttons);
-    const editor = element("div", { class: "editor" }, field, row);
+    const editor = element("div", { class: "editor" }, tiles, field, row);
+    drawTiles(tiles, images, field);
     field.addEventListener("input", () => fitToText(field));
     field.addEventListener("keydown", (event) => {
       if (event.key !== "Escape" && !isSendKey(event)) return;
