@@ -40,8 +40,8 @@ struct Backend {
     // Of one layer's part of a page.
     size_t (*kv_page_size)(KvFormat format);
     size_t (*delta_state_size)(DeltaShape shape);
-    size_t (*two_way_store_size)(const TwoWayAttention *attention);
     size_t (*delta_draft_size)(DeltaShape shape); // What that part saves of one draft.
+    size_t (*two_way_store_size)(const TwoWayAttention *attention);
 
     // Idle threads sleep at once, since another back end needs the cores. NULL if it has none.
     void (*rest)(Backend *);

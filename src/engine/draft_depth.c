@@ -14,6 +14,7 @@
 #define FIRST_ROW_COST 0.1 // Of a draft beside one stream, until it is measured.
 #define PROBING_SHARE 0.0075
 #define SAVED_PROBES 3
+#define FIRST_PROBES 6 // Enough that a good drafter seldom misses them all.
 
 // In steps. A cost that has not been measured for so long is measured again.
 #define PLAIN_LIFETIME 64
@@ -31,6 +32,10 @@ static void fade_and_add(Acceptance *acceptance, double fading, size_t hits, siz
 void acceptance_note(Acceptance *own, Acceptance *all, size_t hits, size_t trials) {
     fade_and_add(own, OWN_FADING, hits, trials);
     fade_and_add(all, ALL_FADING, hits, trials);
+}
+
+void acceptance_age(Acceptance *own) {
+    fade_and_add(own, OWN_FADING, 0, 0);
 }
 
 double acceptance_chance(Acceptance own, Acceptance all) {
@@ -138,15 +143,14 @@ static bool has_backlog(Round round) {
     return round.backlog > USUAL_BACKLOG * round.streams;
 }
 
-// What has never been measured counts as free, so that it is measured at once. A probe that must
-// catch up saves for a second one, which shows the cost of a draft alone.
+// A probe that must catch up saves for a second one, which shows the cost of a draft alone.
 bool depth_may_probe(DraftCosts *costs, Round round) {
     double cost = known_draft_cost(costs);
     if (has_backlog(round) && costs->read > 0) {
         cost = 2 * cost + costs->reading / costs->read * (double)round.backlog;
     }
     costs->credit = fmin(costs->credit, SAVED_PROBES * cost);
-    return knows_plain_step(costs, round) && costs->credit >= cost;
+    return knows_plain_step(costs, round) && (costs->probes < FIRST_PROBES || costs->credit >= cost);
 }
 
 static void note_drafter(DraftCosts *costs, Round round, double cost) {
@@ -158,6 +162,7 @@ static void note_drafter(DraftCosts *costs, Round round, double cost) {
         add_sample(&costs->draft, cost / (double)round.draft_steps, costs->steps);
     }
     if (round.is_probe) {
+        costs->probes++;
         costs->credit = fmax(costs->credit - cost, 0);
     }
 }

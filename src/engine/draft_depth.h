@@ -18,6 +18,8 @@ typedef struct {
 
 // `all` is over every choice, and stands in for what `own` has not yet seen.
 void acceptance_note(Acceptance *own, Acceptance *all, size_t hits, size_t trials);
+// For a step in which the choice had no drafts. A run of misses must not silence it for good.
+void acceptance_age(Acceptance *own);
 // That a draft stands if those before it do.
 double acceptance_chance(Acceptance own, Acceptance all);
 
@@ -41,6 +43,7 @@ typedef struct {
     CostSamples draft; // One step of the drafter.
     double reading;    // What the drafter's catching up has cost,
     double read;       // and for how many tokens.
+    size_t probes;
     double credit;     // What may be spent on drafts that only measure.
 } DraftCosts;
 

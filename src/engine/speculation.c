@@ -119,6 +119,8 @@ static void narrow_requests(Speculation *speculation) {
             speculation->offers[kept] = speculation->offers[i];
             speculation->requests[kept] = speculation->requests[i];
             speculation->requests[kept++].most = most;
+        } else {
+            acceptance_age(speculation->attempts[i].choice->drafting.acceptance);
         }
     }
     speculation->count = kept;

@@ -71,6 +71,13 @@ static void test_shared_steps_forks_and_rollbacks(void **state) {
     }
 }
 
+static void test_rejected_drafts_leave_no_trace(void **state) {
+    (void)state;
+    for (size_t i = 0; i < subject_count; i++) {
+        subject_check_drafts(&subjects[i], on_gpu(0, false), SIZE_MAX, 1);
+    }
+}
+
 static int set_up(void **state) {
     (void)state;
     setenv(EMULATED_CARDS, "hopper", true);
@@ -96,6 +103,7 @@ int main(void) {
         cmocka_unit_test(test_prefill_sizes),
         cmocka_unit_test(test_general_kernels),
         cmocka_unit_test(test_shared_steps_forks_and_rollbacks),
+        cmocka_unit_test(test_rejected_drafts_leave_no_trace),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

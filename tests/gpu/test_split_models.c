@@ -32,6 +32,9 @@ static void keep_bits(const Variant *variant, ModelOptions options) {
     options.stream_experts = true;
     options.threads = 1;
     subject_read_in_chunks(&subject, options, LENGTH);
+    if (!subject.grows_only) {
+        subject_check_drafts(&subject, options, gpu_is_slow() ? 16 : LENGTH, 1);
+    }
     options.prefill_size = 3;
     subject_read_in_chunks(&subject, options, 12);
     subject_remove(&subject);

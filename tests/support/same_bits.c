@@ -154,6 +154,97 @@ void subject_share_steps(Subject *subject, ModelOptions options, Random *random)
     model_free(model);
 }
 
+enum {
+    MOST_DRAFTS = 6, // More than a convolution's taps, and than a GPU's group of rows.
+    MOST_CERTAIN = 40,
+};
+
+typedef struct {
+    int32_t tokens[MOST_CERTAIN + MOST_DRAFTS];
+    size_t rejected;
+} Guesses;
+
+// Most start with one token, as in decoding. A longer one is a prompt that follows a cached reply.
+static Span drafted_span(const Subject *subject, Sequence *sequence, size_t text, Guesses *guesses,
+                         Random *random, Random *wrong) {
+    size_t certain = random_below(random, 5) ? 1 : 1 + random_below(random, MOST_CERTAIN);
+    size_t drafts = random_below(random, MOST_DRAFTS + 1);
+    Span span = next_span(subject, sequence, text, certain + drafts, 1 + drafts);
+    span.drafts = span.count - size_min(span.count, certain);
+    guesses->rejected = random_below(random, span.drafts + 1);
+    memcpy(guesses->tokens, span.tokens, span.count * sizeof *span.tokens);
+    for (size_t i = span.count - guesses->rejected; i < span.count; i++) {
+        size_t shift = 1 + random_below(wrong, SUBJECT_VOCABULARY - 1);
+        guesses->tokens[i] = (int32_t)(((size_t)guesses->tokens[i] + shift) % SUBJECT_VOCABULARY);
+    }
+    span.tokens = guesses->tokens;
+    return span;
+}
+
+static void reject_and_compare(const Subject *subject, const Span *span, size_t text,
+                               size_t rejected, const float *logits) {
+    size_t end = sequence_length(span->sequence);
+    for (size_t i = 0; i < span->outputs; i++) {
+        uint64_t hash = logit_hash_add(0, logits + i * SUBJECT_VOCABULARY, SUBJECT_VOCABULARY);
+        assert_int_equal(hash == subject->expected[text][end - span->outputs + i],
+                         i < span->outputs - rejected);
+    }
+    sequence_reject(span->sequence, rejected);
+    assert_int_equal(sequence_length(span->sequence), end - rejected);
+}
+
+// The fork must keep the drafts that stood, though the original has added them and saved others.
+static void fork_and_overwrite(Model *model, Sequence **sequence) {
+    Error error;
+    Sequence *fork = sequence_fork(*sequence, &error);
+    const int32_t others[3] = {0};
+    Span span = {.sequence = *sequence, .tokens = others, .count = 3, .drafts = 2};
+    assert_ok(fork && model_step(model, &span, 1, &error), &error);
+    sequence_free(*sequence);
+    *sequence = fork;
+}
+
+void subject_check_drafts(Subject *subject, ModelOptions options, size_t length,
+                          uint64_t wrong_seed) {
+    options.most_drafts = MOST_DRAFTS;
+    Model *model = load(subject, options);
+    Random random = {.seed = 7};
+    Random wrong = {.seed = wrong_seed};
+    Sequence *sequences[SUBJECT_SEQUENCES];
+    for (size_t i = 0; i < SUBJECT_SEQUENCES; i++) {
+        sequences[i] = start(model, subject->codings[i]);
+    }
+    while (true) {
+        Span spans[SUBJECT_SEQUENCES];
+        Guesses guesses[SUBJECT_SEQUENCES];
+        size_t texts[SUBJECT_SEQUENCES];
+        size_t count = 0;
+        for (size_t i = 0; i < SUBJECT_SEQUENCES; i++) {
+            if (sequence_length(sequences[i]) < size_min(length, subject->length)) {
+                spans[count] =
+                    drafted_span(subject, sequences[i], i, &guesses[count], &random, &wrong);
+                texts[count++] = i;
+            }
+        }
+        if (count == 0) {
+            break;
+        }
+        Error error;
+        const float *logits = model_step(model, spans, count, &error);
+        assert_ok(logits, &error);
+        for (size_t i = 0; i < count; logits += spans[i++].outputs * SUBJECT_VOCABULARY) {
+            reject_and_compare(subject, &spans[i], texts[i], guesses[i].rejected, logits);
+        }
+        if (random_below(&random, 6) == 0) {
+            fork_and_overwrite(model, &sequences[texts[0]]);
+        }
+    }
+    for (size_t i = 0; i < SUBJECT_SEQUENCES; i++) {
+        sequence_free(sequences[i]);
+    }
+    model_free(model);
+}
+
 static void record_plain_run(Subject *subject, ModelOptions options) {
     Model *model = load(subject, options);
     for (size_t text = 0; text < SUBJECT_SEQUENCES; text++) {

@@ -49,3 +49,7 @@ void subject_remove(Subject *subject);
 void subject_read_in_chunks(Subject *subject, ModelOptions options, size_t length);
 // Reads all the sequences together in steps of random sizes, with forks and rollbacks.
 void subject_share_steps(Subject *subject, ModelOptions options, Random *random);
+// Reads at least `length` tokens of them in shared steps that end in drafts. The rejected ones are
+// other tokens, drawn from `wrong_seed`, and nothing else depends on that.
+void subject_check_drafts(Subject *subject, ModelOptions options, size_t length,
+                          uint64_t wrong_seed);

@@ -28,6 +28,7 @@ static void test_nothing_but_the_coding_changes_bits(void **state) {
         subject_read_in_chunks(&subject, (ModelOptions){.prefill_size = 257, .threads = 3}, LENGTH);
         subject_read_in_chunks(&subject, (ModelOptions){.isa = "portable", .threads = 1}, 100);
         subject_share_steps(&subject, (ModelOptions){.threads = 2}, &random);
+        subject_check_drafts(&subject, (ModelOptions){.threads = 1}, 200, 1);
         subject_remove(&subject);
     }
 }

@@ -78,6 +78,7 @@ static void test_a_bad_step_appends_nothing(void **state) {
          ERROR_INVALID},
         {{.sequence = second, .tokens = (int32_t[]){-1}, .count = 1, .outputs = 1}, ERROR_INVALID},
         {{.sequence = second, .tokens = ZEROS, .count = 1, .outputs = 2}, ERROR_INVALID},
+        {{.sequence = second, .tokens = ZEROS, .count = 2, .drafts = 1}, ERROR_INVALID},
         {{.sequence = second, .tokens = ZEROS, .count = 64, .outputs = 1}, ERROR_INVALID},
         {{.sequence = second, .tokens = ZEROS, .count = 40, .outputs = 40}, ERROR_INVALID},
         {{.sequence = second, .tokens = ZEROS, .count = 61, .outputs = 1}, ERROR_CONTEXT_FULL},

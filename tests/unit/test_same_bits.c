@@ -52,6 +52,14 @@ static void test_shared_steps_forks_and_rollbacks(void **state) {
     }
 }
 
+static void test_rejected_drafts_leave_no_trace(void **state) {
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+        subject_check_drafts(&subjects[i], (ModelOptions){.threads = 1}, 700, 1);
+        subject_check_drafts(&subjects[i], (ModelOptions){.threads = 2, .stream_experts = true}, 140, 2);
+    }
+}
+
 static int set_up(void **state) {
     (void)state;
     for (size_t i = 0; i < COUNT_OF(subjects); i++) {
@@ -74,6 +82,7 @@ int main(void) {
         cmocka_unit_test(test_thread_counts),
         cmocka_unit_test(test_instruction_sets),
         cmocka_unit_test(test_shared_steps_forks_and_rollbacks),
+        cmocka_unit_test(test_rejected_drafts_leave_no_trace),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
