@@ -150,7 +150,8 @@ bool depth_may_probe(DraftCosts *costs, Round round) {
         cost = 2 * cost + costs->reading / costs->read * (double)round.backlog;
     }
     costs->credit = fmin(costs->credit, SAVED_PROBES * cost);
-    return knows_plain_step(costs, round) && (costs->probes < FIRST_PROBES || costs->credit >= cost);
+    return knows_plain_step(costs, round) &&
+           (costs->probes < FIRST_PROBES || costs->credit >= cost);
 }
 
 static void note_drafter(DraftCosts *costs, Round round, double cost) {

@@ -44,7 +44,7 @@ typedef struct {
     double reading;    // What the drafter's catching up has cost,
     double read;       // and for how many tokens.
     size_t probes;
-    double credit;     // What may be spent on drafts that only measure.
+    double credit; // What may be spent on drafts that only measure.
 } DraftCosts;
 
 // A step that only decodes.

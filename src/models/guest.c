@@ -4,6 +4,9 @@
 #include "models/planner.h"
 
 #define CARD_SHARE 3
+// For the driver's own notes, which a dry run never opens. A host takes them from its requests'
+// room.
+#define SPARE_SIZE MIB
 
 static void offer_card(Model *guest, const GpuOffer *hosts) {
     guest->gpu = *hosts;
@@ -19,7 +22,7 @@ static bool measure_need(Model *guest, const Plan *plan, size_t *need, Error *er
     Footprint footprint = planner_measure(&planner, plan->layout);
     footprint.least_cache = plan->expert_cache;
     footprint.sequence = size_mul(footprint.sequence, size_max(guest->options.known_sequences, 1));
-    *need = size_add(atomic_load(&guest->budget->used),
+    *need = size_add(atomic_load(&guest->budget->used) + SPARE_SIZE,
                      planner_host_need(&planner, &footprint, plan->layout.context));
     return !planner.failed;
 }

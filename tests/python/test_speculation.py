@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from commands import assert_refused, attempt, succeed
+from scripted import scripted_server
 from serving import END_OF_TEXT, serve, start_server
 from wire import HELLO, health, metrics, post
 
@@ -133,6 +134,18 @@ def test_a_batch_of_every_kind_of_request_is_unchanged(apus, models, kind):
             assert_same_with_mixed_drafts(replies, expected)
             replies = [ask(url, request) for request in ALL_KINDS_OF_REQUEST]
             assert_same_with_mixed_drafts(replies, expected)
+
+
+@pytest.mark.parametrize("budget", [29, 30, 31])
+def test_drafts_do_not_outrun_a_thinking_budget(build, byte_model, budget):
+    with scripted_server(build, byte_model, "gemma", "--ngram", *ALWAYS) as script:
+        script.default = script.syntax.reply("Late.", "z" * 2000)
+        fields = {"enable_thinking": True, "thinking_budget": budget, "max_tokens": 60}
+        reply = ask(script.url, {"messages": HELLO} | fields)
+    assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == budget
+    assert reply["choices"][0]["message"]["content"] == "z" * (60 - budget)
+    checked, accepted = drafted(reply)
+    assert 20 < accepted < checked
 
 
 def test_measured_depths_change_nothing(apus, models):

@@ -55,7 +55,8 @@ static double time_reply(Learner *learner, World world) {
         if (guesses > 0) {
             acceptance_note(&own, &learner->all, hits, size_min(hits + 1, guesses));
             round.draft_steps = is_free ? 0 : guesses;
-            round.draft_seconds = world.draft * ((double)guesses + (double)(round.backlog - 1) / 10);
+            round.draft_seconds =
+                world.draft * ((double)guesses + (double)(round.backlog - 1) / 10);
             read = length;
         } else {
             acceptance_age(&own);
@@ -82,7 +83,8 @@ static double best_speed_up(World world) {
     double best = 1;
     for (size_t depth = 1; depth <= MOST_DRAFTS; depth++) {
         double tokens = (1 - pow(world.chance, (double)depth + 1)) / (1 - world.chance);
-        double cost = 1 + (world.row + world.draft) * (double)depth + world.draft * (tokens - 1) / 10;
+        double cost =
+            1 + (world.row + world.draft) * (double)depth + world.draft * (tokens - 1) / 10;
         best = fmax(best, 1 / (cost / tokens + world.draft * PROMPT / 10 / REPLY));
     }
     return best;
@@ -96,9 +98,9 @@ static void assert_at_least(double speed, double least) {
 
 static void a_drafter_that_cannot_pay_keeps_plain_speed(void **state) {
     (void)state;
-    const World worlds[] = {{0, 0.05, 0},   {0, 0.5, 0},    {0, 0.1, 0.05}, {0, 0.1, 0.3},
-                            {0, 0.3, 1},    {0.1, 0.3, 0},  {0.9, 1.2, 0},  {0.99, 0.1, 1.5},
-                            {0.2, 0.3, 0.3}};
+    const World worlds[] = {{0, 0.05, 0},  {0, 0.5, 0},      {0, 0.1, 0.05},
+                            {0, 0.1, 0.3}, {0, 0.3, 1},      {0.1, 0.3, 0},
+                            {0.9, 1.2, 0}, {0.99, 0.1, 1.5}, {0.2, 0.3, 0.3}};
     for (size_t i = 0; i < COUNT_OF(worlds); i++) {
         for (uint64_t seed = 0; seed < 10; seed++) {
             Learner learner = {.random.seed = seed};
@@ -136,8 +138,8 @@ static void the_likeliest_stream_gets_the_room(void **state) {
     (void)state;
     DraftCosts costs = {0};
     Round round = {.streams = 3, .position = PROMPT, .seconds = 1};
-    DraftOffer offers[] = {{.chance = 0.01, .most = 8}, {.chance = 0.99, .most = 2},
-                           {.chance = 0.8, .most = 8}};
+    DraftOffer offers[] = {
+        {.chance = 0.01, .most = 8}, {.chance = 0.99, .most = 2}, {.chance = 0.8, .most = 8}};
     for (size_t i = 0; i < DEPTH_SAMPLES; i++) {
         assert_int_equal(depth_choose(&costs, round, true, offers, 3, 5), 0);
         depth_note(&costs, round);

@@ -56,7 +56,8 @@ static void test_rejected_drafts_leave_no_trace(void **state) {
     (void)state;
     for (size_t i = 0; i < COUNT_OF(subjects); i++) {
         subject_check_drafts(&subjects[i], (ModelOptions){.threads = 1}, 700, 1);
-        subject_check_drafts(&subjects[i], (ModelOptions){.threads = 2, .stream_experts = true}, 140, 2);
+        subject_check_drafts(&subjects[i], (ModelOptions){.threads = 2, .stream_experts = true},
+                             140, 2);
     }
 }
 
