@@ -15,9 +15,9 @@ from http_overhead import serve
 from prompt_cache import post
 
 PASSAGE = (
-    "The common swift spends almost all of its life in the air. It feeds on insects that it catches "
-    "in flight, drinks by skimming ponds, and climbs at dusk to heights where it is thought to "
-    "sleep. A young bird may not land for two years after it leaves the nest. In spring the adults "
+    "The common swift spends almost all of its life in the air. It feeds on insects that it "
+    "catches in flight, drinks by skimming ponds, and climbs at dusk to heights where it is "
+    "thought to sleep. A young bird may not land for two years. In spring the adults "
     "return from Africa to the same gap under the same roof, where they glue feathers and straw "
     "into a shallow cup. When the weather turns cold they fly hundreds of miles around the storm, "
     "while their chicks wait in a torpor that saves their strength. By the middle of August the "
