@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "chat/parse/cursor.h"
 
-#define HISTORY 128 // Above what can be rolled back.
 #define LONGEST_CLOSING 16
 
 typedef enum {
@@ -38,8 +37,7 @@ typedef struct {
     Constraint base;
     Constraint *inner; // Or NULL.
     Terms terms;
-    size_t length;
-    Progress history[HISTORY]; // After so many tokens, modulo its size.
+    Progress progress;
 } State;
 
 // A marker's first byte does not recur in it. As for the parser, only Gemma's can follow an answer.
@@ -82,7 +80,7 @@ static bool allows(Constraint *self, int32_t token, bool *allowed, Error *error)
 
 // A grammar makes the closing wait for the end of a character.
 static bool close_if_due(State *state, Error *error) {
-    Progress *progress = &state->history[state->length % HISTORY];
+    Progress *progress = &state->progress;
     bool is_due = progress->phase == THINKING && progress->spent >= state->terms.allowance;
     if (is_due && !allows(&state->base, state->terms.closing[0], &is_due, error)) {
         return false;
@@ -99,15 +97,13 @@ static bool accept_token(Constraint *self, int32_t token, Error *error) {
     if (state->inner && !state->inner->calls->accept(state->inner, token, error)) {
         return false;
     }
-    Progress progress = state->history[state->length % HISTORY];
-    read_token(&state->terms, &progress, token);
-    state->history[++state->length % HISTORY] = progress;
+    read_token(&state->terms, &state->progress, token);
     return close_if_due(state, error);
 }
 
 static int32_t forced(const Constraint *self) {
     const State *state = (const State *)self;
-    const Progress *progress = &state->history[state->length % HISTORY];
+    const Progress *progress = &state->progress;
     if (progress->phase == CLOSING) {
         return state->terms.closing[progress->matched];
     }
@@ -129,14 +125,6 @@ static bool mask(Constraint *self, const uint64_t **bits, Error *error) {
     return !inner || inner->calls->mask(inner, bits, error);
 }
 
-static void roll_back(Constraint *self, size_t count) {
-    State *state = (State *)self;
-    state->length -= count;
-    if (state->inner) {
-        state->inner->calls->roll_back(state->inner, count);
-    }
-}
-
 static void free_state(Constraint *self) {
     constraint_free(((State *)self)->inner);
     budget_free(self);
@@ -149,7 +137,6 @@ static Constraint *start(const ConstraintSource *self, Budget *budget, Error *er
                                           .allows = allows,
                                           .mask = mask,
                                           .accept = accept_token,
-                                          .roll_back = roll_back,
                                           .free = free_state};
     const Source *source = (const Source *)self;
     State *state = budget_alloc(budget, sizeof *state, error);
@@ -158,7 +145,7 @@ static Constraint *start(const ConstraintSource *self, Budget *budget, Error *er
     }
     state->base.calls = &calls;
     state->terms = source->terms;
-    state->history[0].phase = source->starts_in_thought ? THINKING : OUTSIDE;
+    state->progress.phase = source->starts_in_thought ? THINKING : OUTSIDE;
     state->inner = source->inner ? source->inner->start(source->inner, budget, error) : NULL;
     if ((source->inner && !state->inner) || !close_if_due(state, error)) {
         free_state(&state->base);

@@ -1,5 +1,5 @@
 // What steers a choice's sampling: a grammar, a thinking budget, or one around the other.
-// It sees only the reply's tokens, so batching, pausing and the prompt cache cannot affect it.
+// It sees only the reply's tokens, so batching, pausing, caching and drafts cannot affect it.
 #pragma once
 
 #include <stdint.h>
@@ -25,8 +25,6 @@ typedef struct {
     bool (*mask)(Constraint *self, const uint64_t **mask, Error *error);
     // Every token of the reply, but for the stop token that ends it.
     bool (*accept)(Constraint *self, int32_t token, Error *error);
-    // Takes back the latest tokens: at most 64.
-    void (*roll_back)(Constraint *self, size_t count);
     void (*free)(Constraint *self);
 } ConstraintCalls;
 

@@ -41,10 +41,6 @@ static bool accept_token(Constraint *self, int32_t token, Error *error) {
     return matcher_accept(matcher_of(self), token, error);
 }
 
-static void roll_back(Constraint *self, size_t count) {
-    matcher_roll_back(matcher_of(self), count);
-}
-
 static void free_state(Constraint *self) {
     matcher_free(matcher_of(self));
     budget_free(self);
@@ -57,7 +53,6 @@ static const ConstraintCalls CALLS = {
     .allows = allows,
     .mask = find_mask,
     .accept = accept_token,
-    .roll_back = roll_back,
     .free = free_state,
 };
 

@@ -76,8 +76,8 @@ static void free_state(Constraint *self) {
 }
 
 static Constraint *start(const ConstraintSource *self, Budget *budget, Error *failure) {
-    static const ConstraintCalls CALLS = {reserve,   shrink,       forced, allows,
-                                          find_mask, accept_token, NULL,   free_state};
+    static const ConstraintCalls CALLS = {reserve,   shrink,       forced,    allows,
+                                          find_mask, accept_token, free_state};
     (void)self;
     Constraint *constraint = budget_alloc(budget, sizeof(Thirds), failure);
     if (constraint) {
