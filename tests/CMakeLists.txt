@@ -32,7 +32,8 @@ target_link_options(tower_driver PRIVATE LINKER:--wrap=media_read_rows)
 
 add_executable(apus_faulty faults/faulty_step.c)
 target_link_libraries(apus_faulty PRIVATE apus_program)
-target_link_options(apus_faulty PRIVATE LINKER:--wrap=model_step_picking)
+target_link_options(apus_faulty PRIVATE
+                    LINKER:--wrap=model_step_picking,--wrap=model_advance_encoding)
 
 add_executable(apus_scripted faults/scripted_model.c)
 target_link_libraries(apus_scripted PRIVATE apus_program)

@@ -5,6 +5,7 @@
 
 #include "backend/expert_source.h"
 #include "backend/formats.h"
+#include "backend/grid.h"
 #include "backend/nonlinearity.h"
 
 // What a sequence remembers. Each kind is a table of pages, shared by all the layers of that kind.
@@ -28,6 +29,8 @@ typedef struct {
     bool is_draft;
     uint16_t replayed; // Drafts of the sequence's previous step that stood, and are added now.
     void *const *pages[STATE_KINDS];
+    GridPlace grid;
+    const float *embedding; // In host memory. Unless NULL, the model puts it in the token's place.
 } Row;
 
 // x / sqrt(mean(x^2) + epsilon) * weight. A zeroed Norm does nothing.
@@ -85,6 +88,7 @@ typedef struct {
     const float *frequencies; // [pairs], in host memory.
     size_t pairs;
     float *turns; // [rows][cosine, sine][pairs], written by the `prepare_rotary` operation.
+    GridPairs grid;
 } Rotary;
 
 // One layer's view of the KV cache, for the rows of a step.

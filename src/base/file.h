@@ -17,6 +17,8 @@ bool path_is_contained(Slice name);
 // These follow links.
 bool path_is_file(const char *path);
 bool path_is_folder(const char *path);
+// False if there is such a name, even of a broken link, and if that cannot be told.
+bool path_is_absent(const char *path);
 
 // Creates the folder and its parents.
 bool folder_create(const char *path, Error *error);

@@ -164,7 +164,8 @@ static bool sketch(Assistant *assistant, const AssistantOptions *options, const 
     Arena arena = {.budget = budget};
     ModelOptions model = model_options(options);
     const Json *config = json_read_file(&arena, file.text, error);
-    assistant->model = config ? model_sketch(budget, config, bits, &model, error) : NULL;
+    const char *folder = path_is_folder(path) ? path : NULL;
+    assistant->model = config ? model_sketch(budget, folder, config, bits, &model, error) : NULL;
     arena_free(&arena);
     if (!assistant->model ||
         !budget_charge(budget, model_info(assistant->model)->vocabulary * TOKENIZER_SIZE_A_WORD,

@@ -37,7 +37,7 @@ static Model *sketch_model(Budget *budget, const char *path, const ModelOptions 
                            Error *error) {
     Arena arena = {.budget = budget};
     const Json *config = json_read_file(&arena, path, error);
-    Model *model = config ? model_sketch(budget, config, 0, options, error) : NULL;
+    Model *model = config ? model_sketch(budget, NULL, config, 0, options, error) : NULL;
     arena_free(&arena);
     return model;
 }

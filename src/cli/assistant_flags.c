@@ -53,6 +53,21 @@ static EngineOptions engine_options(const Flags *flags) {
     };
 }
 
+static TowerWish tower_wish(const Flags *flags, FlagId requiring) {
+    if (flag_given(flags, requiring)) {
+        return TOWER_REQUIRED;
+    }
+    return flag_given(flags, FLAG_NO_VISION) ? TOWER_UNWANTED : TOWER_DETECTED;
+}
+
+static ModelOptions model_options(const Flags *flags) {
+    ModelOptions options = model_flags_options(flags);
+    options.towers[MEDIA_IMAGE] = tower_wish(flags, FLAG_REQUIRE_VISION);
+    options.towers[MEDIA_AUDIO] = tower_wish(flags, FLAG_REQUIRE_AUDIO);
+    options.image_tokens = flag_integer(flags, FLAG_IMAGE_TOKENS);
+    return options;
+}
+
 AssistantOptions assistant_flags_options(const Invocation *invocation) {
     const Flags *flags = invocation->flags;
     return (AssistantOptions){
@@ -61,7 +76,7 @@ AssistantOptions assistant_flags_options(const Invocation *invocation) {
         .chat_template_file = flag_text(flags, FLAG_CHAT_TEMPLATE_FILE),
         .memory_limit = size_max(1, budget_left(invocation->budget)),
         .limits_process = true,
-        .model = model_flags_options(flags),
+        .model = model_options(flags),
         .engine = engine_options(flags),
         .drafts = model_flags_drafts(flags),
         .log = invocation->log,

@@ -67,6 +67,9 @@ static bool check_argument(const Command *command, const Flags *flags, Error *er
         !flag_given(flags, FLAG_INFO)) {
         return error_set(error, ERROR_INVALID, "this command does not take --json without --info");
     }
+    if (flag_given(flags, FLAG_REQUIRE_VISION) && flag_given(flags, FLAG_NO_VISION)) {
+        return error_set(error, ERROR_INVALID, "--vision and --no-vision contradict each other");
+    }
     if (command->id == COMMAND_RUN && !flag_given(flags, FLAG_HELP)) {
         return check_run_flags(flags, error);
     }

@@ -53,6 +53,7 @@ static void write_gpu(JsonWriter *writer, const Forecast *forecast) {
     write_size(writer, "weight_bytes", gpu->weights);
     write_states(writer, gpu->state, gpu->states);
     write_size(writer, "scratch_bytes", gpu->scratch);
+    write_size(writer, "tower_bytes", gpu->towers);
     write_size(writer, "driver_bytes", gpu->driver);
     write_size(writer, "draft_model_bytes", gpu->drafter);
     write_size(writer, "peak_bytes", gpu->peak);
@@ -65,6 +66,7 @@ static void write_memory(JsonWriter *writer, const Plan *plan) {
     write_size(writer, "resident_weight_bytes", plan->resident_weights);
     write_states(writer, plan->state, plan->states);
     write_size(writer, "scratch_bytes", plan->scratch);
+    write_size(writer, "tower_bytes", plan->towers);
     write_size(writer, "expert_cache_bytes", plan->expert_cache);
     write_size(writer, "least_expert_cache_bytes", plan->least_expert_cache);
     write_size(writer, "draft_model_bytes", plan->drafter);
@@ -86,6 +88,8 @@ static bool print_json(const Invocation *invocation, const Forecast *forecast, E
     write_size(&writer, "trained_context", forecast->trained_context);
     write_size(&writer, "prefill_size", plan->layout.prefill_size);
     json_write_text(&writer, "kv_format", forecast->kv_format);
+    write_size(&writer, "image_tokens", plan->layout.towers.tokens[MEDIA_IMAGE]);
+    write_size(&writer, "audio_tokens", plan->layout.towers.tokens[MEDIA_AUDIO]);
     write_memory(&writer, plan);
     if (has_gpu(plan)) {
         write_gpu(&writer, forecast);
@@ -114,11 +118,19 @@ static void print_states(size_t size, const PlannedState *states) {
     }
 }
 
+static void print_towers(size_t size) {
+    if (size > 0) {
+        print_size("towers", size);
+        printf("  from their first use, with one item");
+    }
+}
+
 static void print_gpu(const GpuPlan *gpu) {
     printf("\nOn the GPU");
     print_size("weights", gpu->weights);
     print_states(gpu->state, gpu->states);
     print_size("scratch", gpu->scratch);
+    print_towers(gpu->towers);
     print_size("driver", gpu->driver);
     print_size("peak", gpu->peak);
     print_size("limit", gpu->limit);
@@ -141,6 +153,7 @@ static void print_memory(const Plan *plan) {
     if (plan->drafter > 0) {
         print_size("draft model", plan->drafter);
     }
+    print_towers(plan->towers);
     print_size("other", plan->other);
     printf("  the program, the tokenizer and one request");
     print_size("peak", plan->peak);
@@ -158,6 +171,12 @@ static void print_text(const Forecast *forecast, bool has_optional_cache) {
            forecast->largest_context, forecast->trained_context);
     printf("%-17s %zu\n", "prefill size", plan->layout.prefill_size);
     printf("%-17s %s\n", "KV format", forecast->kv_format);
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        if (plan->layout.towers.tokens[kind] > 0) {
+            printf("%-17s up to %zu tokens each\n", kind == MEDIA_IMAGE ? "images" : "audio clips",
+                   plan->layout.towers.tokens[kind]);
+        }
+    }
     if (has_gpu(plan)) {
         print_gpu(&plan->gpu);
     }

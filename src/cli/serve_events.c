@@ -70,7 +70,7 @@ void serve_events_ready(ModelPool *pool, uint16_t port) {
         json_write_null(json, "model");
     }
     json_write_text(json, "engine", "apus");
-    json_write_bool(json, "vision", false);
+    json_write_bool(json, "vision", has_model && model.sees);
     if (has_model) {
         partition_write(json, &model.partition, PARTITION_FOR_READY);
     }

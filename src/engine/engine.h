@@ -54,14 +54,8 @@ typedef struct {
     uint64_t draft_rounds; // Times that a choice had drafts checked.
     uint64_t draft_tokens;
     uint64_t draft_tokens_accepted;
+    uint64_t encodes; // Images and clips that a tower read.
 } EngineStats;
-
-// An image or a clip in a prompt. A tower's outputs stand in for the item's `token_count` tokens
-// from `start` on, which are its placeholders.
-typedef struct {
-    size_t start;
-    MediaItem item; // Opened with the settings in the model's information.
-} PromptMedia;
 
 // engine_submit copies all of it.
 typedef struct {

@@ -16,8 +16,8 @@ void leaders_offer(Leaders *leaders, Job *job) {
 
 // The length of the common prefix, or 0 if that adds little to what the follower knows of.
 static size_t common_length(const Job *follower, const Job *leader) {
-    const int32_t *ours = follower->request.prompt;
-    const int32_t *theirs = leader->request.prompt;
+    const int32_t *ours = follower->media.keys;
+    const int32_t *theirs = leader->media.keys;
     size_t end = size_min(follower->choices[0].next_output, leader->request.prompt_length);
     size_t least = follower->compared + SNAPSHOT_LEAST_GAIN;
     if (follower->coding != leader->coding || least > end ||

@@ -68,7 +68,7 @@ static bool check_request(const JobRequest *request, const ModelInfo *model, Err
             return false;
         }
     }
-    return check_prompt(request, model, error);
+    return check_prompt(request, model, error) && job_media_check(request, model, error);
 }
 
 // Copies to `*next`, and moves that on.
@@ -111,6 +111,10 @@ Job *job_create(Budget *budget, const ModelInfo *model, const JobRequest *reques
     atomic_init(&job->open_choices, request->choices);
     event_queue_init(&job->events, budget, request->gather_seconds);
     job->submitted = system_seconds();
+    if (!job_media_take(&job->media, budget, model, &job->request, error)) {
+        job_release(job);
+        return NULL;
+    }
 
     for (size_t i = 0; i < request->choices; i++) {
         Choice *choice = &job->choices[i];
@@ -142,6 +146,7 @@ void job_release(Job *job) {
         penalties_free(&job->choices[i].penalties);
         constraint_free(job->choices[i].constraint);
     }
+    job_media_free(&job->media, &job->request);
     event_queue_free(&job->events);
     budget_free(job);
 }

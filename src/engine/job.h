@@ -4,7 +4,9 @@
 
 #include "engine/cache/disk_cache.h"
 #include "engine/draft_depth.h"
+#include "engine/embeddings.h"
 #include "engine/event_queue.h"
+#include "engine/job_media.h"
 #include "engine/penalties.h"
 #include "engine/snapshots.h"
 
@@ -38,14 +40,16 @@ typedef struct Choice {
     DiskTask *loading;      // Of a longer sequence, which will replace that one.
     size_t known_tokens;    // How many of its tokens the cache knew, with their state or not.
     size_t latest_snapshot;
-    bool has_advanced; // Since it got its sequence.
-    bool was_refused;  // It found no memory when it last asked.
+    Embeddings embeddings; // They come and go with the sequence.
+    bool has_advanced;     // Since it got its sequence.
+    bool was_refused;      // It found no memory when it last asked.
     ChoiceDrafting drafting;
     struct Choice *next_ready;
 } Choice;
 
 struct Job {
     JobRequest request; // Points into the job, but for the biases, which the penalties hold.
+    JobMedia media;
     KvCoding coding;
     // The most that one of its sequences may reach, as tokens of the model's own coding.
     size_t longest;

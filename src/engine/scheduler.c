@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/system.h"
 #include "engine/allotment.h"
+#include "engine/encoder.h"
 #include "engine/followers.h"
 #include "engine/generate.h"
 #include "engine/speculation.h"
@@ -26,6 +27,7 @@ struct Scheduler {
     Allotment allotment;
     StepPlan plan;
     Speculation *speculation; // NULL without a drafter.
+    Encoder encoder;
 
     JobList queue;
     JobList running; // Paused ones too, in the order in which they began.
@@ -93,7 +95,9 @@ static void offer(Scheduler *scheduler, Choice *choice) {
         atomic_store(&choice->job->prompt_cached, sequence_length(choice->sequence));
     }
     show_progress(choice);
-    step_plan_offer(&scheduler->plan, choice);
+    if (!encoder_offer(&scheduler->encoder, choice)) {
+        step_plan_offer(&scheduler->plan, choice);
+    }
 }
 
 // False at the first choice that must wait, so that small jobs cannot starve a large one.
@@ -195,6 +199,7 @@ static void send_report(Scheduler *scheduler) {
     stats->cache_entries = store->memory ? prompt_cache_count(store->memory) : 0;
     scheduler->report.cache_overhead = state_store_overhead(store);
     stats->pauses = scheduler->allotment.pauses;
+    stats->encodes = scheduler->encoder.encodes;
     stats->evictions = store->evictions;
     stats->disk_hits = store->disk_hits;
     if (store->disk) {
@@ -207,6 +212,7 @@ static void prepare_step(Scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->admission->allotting);
     retire_running(scheduler);
     step_plan_clear(&scheduler->plan);
+    encoder_clear(&scheduler->encoder);
     allotment_begin_round(&scheduler->allotment, scheduler->now);
     bool all_are_supplied = gather_running(scheduler);
     if (scheduler->now >= scheduler->review_time) {
@@ -301,6 +307,10 @@ bool scheduler_step(Scheduler *scheduler, double *wake_time, Error *error) {
         return true;
     }
     prepare_step(scheduler);
+    Encoder *encoder = &scheduler->encoder;
+    if (scheduler->plan.span_count == 0 && encoder->chosen) {
+        return encoder_take_turn(encoder, scheduler->store, 0, error);
+    }
     if (scheduler->plan.span_count == 0) {
         bool has_jobs = scheduler->queue.count + scheduler->running.count > 0;
         *wake_time = has_jobs ? scheduler->now + REVIEW_SECONDS : INFINITY;
@@ -311,7 +321,7 @@ bool scheduler_step(Scheduler *scheduler, double *wake_time, Error *error) {
         return false;
     }
     finish_step(scheduler, start);
-    return true;
+    return encoder_take_turn(encoder, scheduler->store, scheduler->step_seconds, error);
 }
 
 void scheduler_add(Scheduler *scheduler, Job *job) {

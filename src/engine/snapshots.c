@@ -65,6 +65,10 @@ void snapshots_plan(SnapshotPlan *plan, const JobRequest *request, size_t start,
     if (landmarks.reply >= last_message + SNAPSHOT_INTERVAL) {
         add_stop(plan, start, landmarks.reply - QUESTION_LENGTH);
     }
+    // So is an image, which takes longer to read than any question.
+    if (request->media_count > 0) {
+        add_stop(plan, start, prompt_media_end(&request->media[request->media_count - 1]));
+    }
     if (shared >= start + SNAPSHOT_LEAST_GAIN) {
         snapshots_share(plan, start, shared);
     }

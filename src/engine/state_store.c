@@ -35,8 +35,7 @@ static bool evict(StateStore *store) {
     return evicted;
 }
 
-// Whether what failed is worth another try.
-static bool evict_after(StateStore *store, const Error *failure) {
+bool state_store_evict_after(StateStore *store, const Error *failure) {
     return failure->code == ERROR_MEMORY && evict(store);
 }
 
@@ -72,7 +71,7 @@ size_t state_store_trim(StateStore *store, size_t running) {
     return cached_size(store, running);
 }
 
-// A choice's prompt and reply, in one array.
+// The keys of a choice's prompt and reply, in one array.
 typedef struct {
     const int32_t *tokens; // NULL if there is no memory for it.
     int32_t *copy;         // To be freed.
@@ -81,14 +80,14 @@ typedef struct {
 static Transcript transcribe(StateStore *store, const Choice *choice, size_t length) {
     const JobRequest *request = &choice->job->request;
     if (length <= request->prompt_length) {
-        return (Transcript){.tokens = request->prompt};
+        return (Transcript){.tokens = choice->job->media.keys};
     }
     Error error;
     int32_t *copy;
     while (!(copy = budget_alloc(store->budget, length * sizeof *copy, &error)) && evict(store)) {
     }
     if (copy) {
-        memcpy(copy, request->prompt, request->prompt_length * sizeof *copy);
+        memcpy(copy, choice->job->media.keys, request->prompt_length * sizeof *copy);
         memcpy(copy + request->prompt_length, choice->reply.bytes,
                (length - request->prompt_length) * sizeof *copy);
     }
@@ -131,7 +130,8 @@ static void keep(StateStore *store, const Choice *choice, Sequence *sequence, bo
 static void take_snapshot(StateStore *store, Choice *choice, bool is_shared) {
     Error error;
     Sequence *fork;
-    while (!(fork = sequence_fork(choice->sequence, &error)) && evict_after(store, &error)) {
+    while (!(fork = sequence_fork(choice->sequence, &error)) &&
+           state_store_evict_after(store, &error)) {
     }
     if (fork) {
         keep(store, choice, fork, is_shared);
@@ -154,7 +154,8 @@ void state_store_note_rows(StateStore *store, Choice *choice, size_t count) {
         return;
     }
     SnapshotStop stop = snapshots_next(&job->snapshots, length - count);
-    if (stop.position == length || length >= choice->latest_snapshot + SNAPSHOT_INTERVAL) {
+    // A stop within an image that cannot be split moves to its end.
+    if (stop.position <= length || length >= choice->latest_snapshot + SNAPSHOT_INTERVAL) {
         take_snapshot(store, choice, stop.position == length && stop.is_shared);
     }
 }
@@ -170,6 +171,7 @@ void state_store_take_back(StateStore *store, Choice *choice) {
     constraint_shrink(choice->constraint);
     choice_forget_drafts(choice);
     end_loading(store, choice);
+    embeddings_drop(&choice->embeddings);
     Sequence *sequence = choice->sequence;
     choice->sequence = NULL;
     if (sequence) {
@@ -183,6 +185,7 @@ void state_store_fail_job(StateStore *store, Job *job, const Error *failure) {
     for (Choice *choice = job->choices; choice < job->choices + job->request.choices; choice++) {
         end_loading(store, choice);
         choice_forget_drafts(choice);
+        embeddings_drop(&choice->embeddings);
         sequence_free(choice->sequence);
         choice->sequence = NULL;
         choice_end(choice);
@@ -190,20 +193,41 @@ void state_store_fail_job(StateStore *store, Job *job, const Error *failure) {
     event_queue_fail(&job->events, failure);
 }
 
+static size_t resumable(const StateStore *store, const Job *job, size_t length) {
+    return job_media_resumable(&job->request, model_info(store->model), length);
+}
+
 // A row that must give logits is computed, whatever is cached.
 static CacheMatch find(StateStore *store, const Choice *choice, const int32_t *tokens) {
-    return store->memory && tokens
-               ? prompt_cache_find(store->memory, choice->job->coding, tokens, choice->next_output)
-               : (CacheMatch){0};
+    const Job *job = choice->job;
+    CacheMatch match = {0};
+    for (size_t count = choice->next_output; store->memory && tokens;) {
+        match = prompt_cache_find(store->memory, job->coding, tokens, count);
+        count = resumable(store, job, match.length);
+        if (count == match.length) {
+            break;
+        }
+    }
+    return match;
+}
+
+static size_t find_on_disk(StateStore *store, const Choice *choice, const int32_t *tokens) {
+    const Job *job = choice->job;
+    size_t count = choice->next_output;
+    size_t length;
+    do {
+        length = disk_cache_find(store->disk, job->coding, tokens, count);
+        count = resumable(store, job, length);
+    } while (count < length);
+    return length;
 }
 
 size_t state_store_peek(StateStore *store, const Job *job) {
-    return find(store, &job->choices[0], job->request.prompt).length;
+    return find(store, &job->choices[0], job->media.keys).length;
 }
 
 size_t state_store_peek_disk(StateStore *store, const Job *job) {
-    size_t usable = job->choices[0].next_output;
-    return store->disk ? disk_cache_find(store->disk, job->coding, job->request.prompt, usable) : 0;
+    return store->disk ? find_on_disk(store, &job->choices[0], job->media.keys) : 0;
 }
 
 static bool start_from_memory(StateStore *store, Choice *choice, const int32_t *tokens,
@@ -214,7 +238,7 @@ static bool start_from_memory(StateStore *store, Choice *choice, const int32_t *
         choice->sequence = match.sequence
                                ? sequence_fork(match.sequence, error)
                                : sequence_create_coded(store->model, choice->job->coding, error);
-    } while (!choice->sequence && evict_after(store, error));
+    } while (!choice->sequence && state_store_evict_after(store, error));
     if (choice->sequence) {
         sequence_truncate(choice->sequence, match.length);
         choice->known_tokens = match.shared;
@@ -228,7 +252,7 @@ static void start_loading(StateStore *store, Choice *choice, const int32_t *toke
     if (!store->disk || !tokens || choice->next_output < known + SAVED_PAGE_TOKENS) {
         return;
     }
-    size_t length = disk_cache_find(store->disk, choice->job->coding, tokens, choice->next_output);
+    size_t length = find_on_disk(store, choice, tokens);
     if (length < known + SNAPSHOT_LEAST_GAIN) {
         return;
     }
@@ -239,7 +263,7 @@ static void start_loading(StateStore *store, Choice *choice, const int32_t *toke
         if (sequence && sequence_skip_to(sequence, length, &error)) {
             choice->loading = disk_cache_read(store->disk, tokens, sequence, known, &error);
         }
-    } while (!choice->loading && evict_after(store, &error));
+    } while (!choice->loading && state_store_evict_after(store, &error));
     if (!choice->loading) {
         sequence_free(sequence);
     }
@@ -281,12 +305,21 @@ static bool restore(StateStore *store, Choice *choice, Error *error) {
     return choice->sequence != NULL;
 }
 
+static bool reserve_embeddings(StateStore *store, Choice *choice, Error *error) {
+    const Job *job = choice->job;
+    size_t length = sequence_length(choice->sequence);
+    return job->request.media_count == 0 ||
+           embeddings_reserve(&choice->embeddings, store->budget, store->model, &job->request,
+                              length, snapshots_next(&job->snapshots, length).position, error);
+}
+
 // All at once, so that a long prefill which cannot finish is never begun.
 static bool reserve(StateStore *store, Choice *choice, Error *error) {
     size_t most_outputs = model_info(store->model)->max_outputs;
     while (!choice_reserve_output(choice, most_outputs, error) ||
-           !sequence_reserve(choice->sequence, choice_unread(choice), error)) {
-        if (!evict_after(store, error)) {
+           !sequence_reserve(choice->sequence, choice_unread(choice), error) ||
+           !reserve_embeddings(store, choice, error)) {
+        if (!state_store_evict_after(store, error)) {
             return false;
         }
     }

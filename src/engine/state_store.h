@@ -34,6 +34,8 @@ void state_store_take_back(StateStore *store, Choice *choice);
 // Ends every choice, drops their state, which may be wrong, and tells the reader why.
 void state_store_fail_job(StateStore *store, Job *job, const Error *failure);
 
+// Evicts something if the failure was for want of memory. True if that is worth another try.
+bool state_store_evict_after(StateStore *store, const Error *failure);
 // Evicts until the budget has `size` bytes left. False if it never had.
 bool state_store_free_up(StateStore *store, size_t size);
 // The same for requests that have yet to come. The last entry is what the latest conversation goes

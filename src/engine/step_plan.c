@@ -32,7 +32,7 @@ static bool is_shortest(const StepPlan *plan, size_t unread) {
 }
 
 bool step_plan_would_serve(const StepPlan *plan, size_t unread) {
-    return plan->rows_wanted < plan->info->max_rows || is_shortest(plan, unread);
+    return plan->rows_wanted < plan->info->prefill_size || is_shortest(plan, unread);
 }
 
 static void append(ReadyList *list, Choice *choice) {
@@ -69,8 +69,9 @@ static size_t span_limit(const Choice *choice) {
 static void add_span(StepPlan *plan, Choice *choice) {
     const JobRequest *request = &choice->job->request;
     size_t start = sequence_length(choice->sequence);
-    size_t end = size_min(span_limit(choice), start + plan->rows_left);
-    end = size_min(end, choice->next_output + plan->outputs_left);
+    size_t utmost = size_min(start + plan->room_left, choice->next_output + plan->outputs_left);
+    size_t end = size_min(size_min(span_limit(choice), start + plan->rows_left), utmost);
+    end = embeddings_end_span(&choice->embeddings, request, plan->info, start, end, utmost);
     if (end == start || plan->span_count == plan->info->max_spans) {
         return;
     }
@@ -81,8 +82,12 @@ static void add_span(StepPlan *plan, Choice *choice) {
                       : (int32_t *)choice->reply.bytes + (start - request->prompt_length),
         .count = end - start,
         .outputs = end - size_min(end, choice->next_output),
+        .media = request->media,
+        .media_count = request->media_count,
+        .embeddings = choice->embeddings.values,
     };
-    plan->rows_left -= span.count;
+    plan->rows_left -= size_min(span.count, plan->rows_left);
+    plan->room_left -= span.count;
     plan->outputs_left -= span.outputs;
     plan->spans[plan->span_count] = span;
     plan->choices[plan->span_count++] = choice;
@@ -131,7 +136,7 @@ static bool hurry(StepPlan *plan) {
 static void add_prefills(StepPlan *plan) {
     Choice *shortest = plan->shortest;
     size_t kept = size_min(choice_unread(shortest), plan->rows_left / 2);
-    if (plan->rows_wanted > plan->info->max_rows && choice_unread(shortest) == kept &&
+    if (plan->rows_wanted > plan->info->prefill_size && choice_unread(shortest) == kept &&
         hurry(plan)) {
         add_span(plan, shortest);
         return;
@@ -156,7 +161,8 @@ static void describe(StepPlan *plan, size_t decode_rows) {
 }
 
 void step_plan_fill(StepPlan *plan) {
-    plan->rows_left = plan->info->max_rows;
+    plan->rows_left = plan->info->prefill_size;
+    plan->room_left = plan->info->max_rows;
     plan->outputs_left = plan->info->max_outputs;
     size_t turns = plan->streams.count > 0 ? add_streams(plan) : 0;
     size_t decode_rows = plan->span_count;
@@ -167,6 +173,7 @@ void step_plan_fill(StepPlan *plan) {
     if (plan->shortest) {
         add_prefills(plan);
     }
+    plan->rows_left = size_min(plan->rows_left, plan->room_left);
     describe(plan, decode_rows);
 }
 
@@ -174,7 +181,7 @@ void step_plan_note_time(StepPlan *plan, double seconds) {
     plan->shape.seconds = seconds;
     pace_note(&plan->pace, plan->shape);
     plan->steps++;
-    if (plan->shape.prefill_rows > plan->info->max_rows / 2) {
+    if (plan->shape.prefill_rows > plan->info->prefill_size / 2) {
         plan->may_hurry = seconds > PACE_SECONDS;
     }
 }

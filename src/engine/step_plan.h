@@ -29,6 +29,7 @@ typedef struct {
     Choice **choices; // Of each span.
     size_t span_count;
     size_t rows_left;
+    size_t room_left; // For an image that cannot be split, and so may exceed those.
     size_t outputs_left;
     StepTime shape;
 } StepPlan;

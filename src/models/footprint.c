@@ -57,6 +57,16 @@ static GpuPlan count_gpu(Model *model, const Budget *budget) {
     return gpu;
 }
 
+static void count_towers(const Model *model, Footprint *footprint) {
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        PlannedTower tower = senses_footprint(model, kind);
+        footprint->each_tower[kind] = tower;
+        footprint->towers = size_add(footprint->towers, tower.sizes[SIDE_HOST]);
+        footprint->gpu.towers = size_add(footprint->gpu.towers, tower.sizes[SIDE_GPU]);
+    }
+    footprint->gpu.peak = size_add(footprint->gpu.peak, footprint->gpu.towers);
+}
+
 bool footprint_measure(Model *model, Layout layout, Footprint *footprint, Error *error) {
     Budget budgets[SIDE_COUNT];
     bool ok = placement_try(model, budgets, layout, error);
@@ -65,6 +75,9 @@ bool footprint_measure(Model *model, Layout layout, Footprint *footprint, Error 
     }
     if (ok && layout.split.gpu_layers > 0) {
         footprint->gpu = count_gpu(model, &budgets[SIDE_GPU]);
+    }
+    if (ok) {
+        count_towers(model, footprint);
     }
     placement_release(model);
     return ok;

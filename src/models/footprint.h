@@ -14,6 +14,8 @@ typedef struct {
     size_t idle_logits; // The part of that which one sequence never touches.
     size_t states[STATE_KINDS];
     size_t sequence; // All kinds of state, during the largest step.
+    size_t towers;
+    PlannedTower each_tower[MEDIA_KIND_COUNT];
     size_t least_cache;
     size_t most_cache;
     GpuPlan gpu;

@@ -5,14 +5,16 @@
 #include "models/gpu_offer.h"
 #include "models/pick_buffers.h"
 #include "models/plan.h"
+#include "models/senses.h"
 
 // What a model has on one side. All is zero where it has nothing.
 typedef struct {
     Backend *backend;
     void *weights;
     bool weights_pinned;
-    void *buffers; // The network's, and on the head's side the logits.
-    Row *rows;     // [max_rows]
+    void *buffers;    // The network's, and on the head's side the logits.
+    Row *rows;        // [max_rows]
+    Row *window_rows; // The same, if images are read both ways.
     // With every layer of that kind and side in it.
     size_t page_sizes[KV_CODINGS][STATE_KINDS];
 } ModelSide;
@@ -29,8 +31,9 @@ struct Model {
     Budget gpu_budget;
     size_t guest_size;     // Charged for a draft model.
     size_t guest_gpu_size; // Taken off the GPU's limit for it.
+    Senses senses;
 
-    // Until the weights are read, or for as long as experts are streamed.
+    // Until the weights are read, or for as long as experts are streamed or a tower may be loaded.
     Checkpoint *checkpoint;
     const Binding *bindings;
     StoredBank *banks;

@@ -2,6 +2,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/checked.h"
 #include "models/coded_context.h"
+#include "models/encoding.h"
 #include "models/expected_formats.h"
 #include "models/placement.h"
 #include "models/tied_head.h"
@@ -58,12 +59,10 @@ static bool declare(Model *model, const Json *config, Error *error) {
                               .vocabulary = network->vocabulary,
                               .layers = network->layer_count,
                               .max_rows = options->prefill_size ? options->prefill_size : rows};
-    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
-        model->info.why_absent[kind] = "the checkpoint has no tower for it";
-    }
     model->info.kv_coding =
         kv_coding_of_bits(options->kv_bits, options->turbo_kv ? KV_K8V4 : KV_PLAIN);
     model->info.max_drafts = options->most_drafts;
+    model->info.two_way_images = network->media.two_way && network->states[STATE_WINDOW].layers > 0;
     model->info.rewinds =
         network->states[STATE_WINDOW].layers + network->states[STATE_RECURRENT].layers == 0;
     return true;
@@ -82,7 +81,8 @@ static bool bind_checkpoint(Model *model, const char *folder, Error *error) {
         return false;
     }
     model->banks = bind_expert_banks(&model->network, model->bindings, error);
-    return model->banks != NULL;
+    return model->banks &&
+           senses_detect(model, folder, checkpoint_config(model->checkpoint), error);
 }
 
 Model *model_prepare(Budget *budget, const char *folder, const ModelOptions *options,
@@ -95,13 +95,13 @@ Model *model_prepare(Budget *budget, const char *folder, const ModelOptions *opt
     return model;
 }
 
-Model *model_sketch(Budget *budget, const Json *config, size_t bits, const ModelOptions *options,
-                    Error *error) {
+Model *model_sketch(Budget *budget, const char *folder, const Json *config, size_t bits,
+                    const ModelOptions *options, Error *error) {
     Model *model = create(budget, options, error);
     if (model && declare(model, config, error)) {
         model->banks = bind_expert_banks(&model->network, NULL, error);
     }
-    if (!model || !model->banks) {
+    if (!model || !model->banks || !senses_detect(model, folder, config, error)) {
         model_free(model);
         return NULL;
     }
@@ -124,7 +124,7 @@ bool model_check_fit(const Json *config, const ModelOptions *options, size_t lim
     Budget budget;
     budget_init(&budget, limit);
     Model *model = budget_charge(&budget, taken, error)
-                       ? model_sketch(&budget, config, 0, options, error)
+                       ? model_sketch(&budget, NULL, config, 0, options, error)
                        : NULL;
     Plan plan;
     bool ok = model && choose_fitting_plan(model, &plan, error);
@@ -193,14 +193,17 @@ bool model_finish(Model *model, const Log *log, Error *error) {
     model->info.gpu_name = model->info.gpu_layers > 0 ? model->gpu.card.name : NULL;
     plan_warn(model, &plan, log);
     plan_log(model, &plan, log);
+    senses_settle(model, log);
     if (!read_weights(model, log, error)) {
         return false;
     }
     if (model->experts) {
         return expert_store_open(model->experts, log, error);
     }
-    checkpoint_close(model->checkpoint);
-    model->checkpoint = NULL;
+    if (!senses_need_checkpoint(&model->senses)) {
+        checkpoint_close(model->checkpoint);
+        model->checkpoint = NULL;
+    }
     model->bindings = NULL;
     model->banks = NULL;
     return true;
@@ -220,8 +223,10 @@ void model_free(Model *model) {
     if (!model) {
         return;
     }
+    model_unload_towers(model);
     placement_release(model);
     budget_refund(model->budget, model->idle_driver_charge + model->guest_size);
+    senses_free(&model->senses);
     checkpoint_close(model->checkpoint);
     arena_free(&model->arena);
     budget_free(model);

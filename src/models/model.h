@@ -15,6 +15,12 @@
 #define MODEL_GPU_PREFILL_SIZE 2048
 #define MODEL_LARGE_PREFILL_SIZE 4096 // For streamed experts, or a GPU with room to spare.
 
+typedef enum {
+    TOWER_UNWANTED,
+    TOWER_DETECTED, // It is used if the checkpoint has one that works, and memory has room.
+    TOWER_REQUIRED,
+} TowerWish;
+
 // A zeroed field asks for the default.
 typedef struct {
     const char *isa;     // The best that the processor has.
@@ -28,6 +34,8 @@ typedef struct {
     // What the plan keeps for the caller's work on one request, and more for each of its tokens.
     size_t request_size;
     size_t request_size_a_token;
+    TowerWish towers[MEDIA_KIND_COUNT];
+    size_t image_tokens; // The most of one image: the processor's limit, as far as memory allows.
 
     const char *device;      // "auto"; or "cpu", "cuda" or "cuda:N".
     size_t gpu_layers;       // As many as fit.
@@ -49,10 +57,11 @@ typedef struct {
     KvCoding kv_coding; // That of the plan, and of a sequence that asks for no other.
     // What the plan's memory holds of a sequence of each coding, up to `context`. It may be 0.
     size_t coded_contexts[KV_CODINGS];
-    size_t max_rows;    // In one step.
-    size_t max_outputs; // Rows of one step that may ask for logits.
-    size_t max_spans;   // In one step.
-    size_t max_drafts;  // In one span.
+    size_t max_rows;     // In one step.
+    size_t prefill_size; // The same, unless it has an image that cannot be split.
+    size_t max_outputs;  // Rows of one step that may ask for logits.
+    size_t max_spans;    // In one step.
+    size_t max_drafts;   // In one span.
     size_t weight_bytes;
     size_t layers;
     size_t gpu_layers;
@@ -66,12 +75,30 @@ typedef struct {
     const ImageSettings *image;
     const AudioSettings *audio;
     const char *why_absent[MEDIA_KIND_COUNT];
+    bool has_faulty_tower; // The checkpoint claims one that cannot be used.
+    bool two_way_images;   // An image's rows see each other both ways, so one span has them all.
+    bool towers_on_gpu;
 } ModelInfo;
 
 typedef struct Model Model;
 
 // What a model remembers of one run of tokens.
 typedef struct Sequence Sequence;
+
+// An image or a clip in a prompt. A tower's outputs stand in for the item's `token_count` tokens
+// from `start` on, which are its placeholders.
+typedef struct {
+    size_t start;
+    MediaItem item; // Opened with the settings in the model's information.
+} PromptMedia;
+
+static inline size_t prompt_media_end(const PromptMedia *media) {
+    return media->start + media->item.token_count;
+}
+
+static inline bool model_reads_two_way(const ModelInfo *info, const MediaItem *item) {
+    return info->two_way_images && item->kind == MEDIA_IMAGE;
+}
 
 // Consecutive new tokens of one sequence. A sequence appears at most once in a step.
 typedef struct {
@@ -80,6 +107,11 @@ typedef struct {
     size_t count;
     size_t outputs; // How many of the last tokens ask for logits.
     size_t drafts;  // How many of the last, but not all, sequence_reject may then take back.
+    // All the items of the sequence, in order: even those long past may move its positions. A span
+    // has rows of at most one, and brings all of that one's embeddings.
+    const PromptMedia *media;
+    size_t media_count;
+    const float *embeddings;
 } Span;
 
 // Whether a config.json describes a model that can run.
@@ -96,9 +128,9 @@ Model *model_load(Budget *budget, const char *folder, const ModelOptions *option
 Model *model_prepare(Budget *budget, const char *folder, const ModelOptions *options, Error *error);
 bool model_finish(Model *model, const Log *log, Error *error);
 // A model that can be planned but not finished. Unless `bits` is 0, it is sized as if converted to
-// so many.
-Model *model_sketch(Budget *budget, const Json *config, size_t bits, const ModelOptions *options,
-                    Error *error);
+// so many. `folder` has its processor's settings, or is NULL.
+Model *model_sketch(Budget *budget, const char *folder, const Json *config, size_t bits,
+                    const ModelOptions *options, Error *error);
 // Its sequences must be freed first.
 void model_free(Model *model);
 const ModelInfo *model_info(const Model *model);

@@ -78,6 +78,7 @@ void network_keep_outputs(const Network *network, Step *step) {
         return;
     }
     step->rows = step->output_rows;
+    step->is_two_way = false;
     step->row_count = step->output_count;
     for (const DeclaredBuffer *buffer = network->buffers; buffer; buffer = buffer->next) {
         if (buffer->carried) {

@@ -19,8 +19,10 @@ typedef struct {
         Backend *backend;
         const Operations *operations;
         const Row *rows; // With the pages of that side.
+        const Row *window_rows;
     } sides[SIDE_COUNT];
-    bool is_dry; // Its operations compute nothing, so nothing is copied between the sides.
+    bool is_dry;     // Its operations compute nothing, so nothing is copied between the sides.
+    bool is_two_way; // Some rows see ahead in windows, which therefore read `window_rows`.
 
     // Those of the side that is running.
     Side side;
@@ -93,6 +95,13 @@ typedef struct {
     size_t most_drafts; // and how many it has room to save, which is filled in later.
 } StateLayout;
 
+// How a family reads the rows that a tower supplies.
+typedef struct {
+    int32_t token;       // What such a row looks up in tables.
+    bool two_way;        // In windows, the rows of one image see each other both ways.
+    bool grid_positions; // An image's rows share a position, and have their places in a grid.
+} MediaTraits;
+
 struct Network {
     Arena *arena;
     Config config; // The text model's. Failures to declare are recorded in its error too.
@@ -111,6 +120,7 @@ struct Network {
     StateLayout states[STATE_KINDS];
     ExpertBank **banks;
     size_t bank_count;
+    MediaTraits media;
 
     // As it is split.
     size_t host_layers;

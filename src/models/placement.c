@@ -16,10 +16,24 @@ static bool uses_host(const Network *network) {
     return weight != NULL;
 }
 
+static bool has_host_towers(TowerLayout towers) {
+    return towers.side == SIDE_HOST && towers.tokens[MEDIA_IMAGE] + towers.tokens[MEDIA_AUDIO] > 0;
+}
+
+// Of an image that must be read in one step, or 0.
+static size_t two_way_rows(const Model *model, Layout layout) {
+    return model->info.two_way_images ? layout.towers.tokens[MEDIA_IMAGE] : 0;
+}
+
+// Such an image always has room beside the rows that decode.
+static size_t most_rows(const Model *model, Layout layout) {
+    return size_max(layout.prefill_size, two_way_rows(model, layout) + layout.outputs);
+}
+
 static bool create_backends(Model *model, Budget *const *budgets, Layout layout, bool dry,
                             Error *error) {
     const ModelOptions *options = &model->options;
-    if (uses_host(&model->network)) {
+    if (uses_host(&model->network) || has_host_towers(layout.towers)) {
         model->backend =
             cpu_backend_create(budgets[SIDE_HOST], options->isa, options->threads, error);
         model->sides[SIDE_HOST].backend = model->backend;
@@ -31,7 +45,7 @@ static bool create_backends(Model *model, Budget *const *budgets, Layout layout,
         CudaOptions cuda = {.card = model->gpu.card,
                             .dry = dry,
                             .general = options->general_kernels,
-                            .limits = {layout.prefill_size, layout.outputs, layout.context},
+                            .limits = {most_rows(model, layout), layout.outputs, layout.context},
                             .host_budget = budgets[SIDE_HOST],
                             .device_budget = budgets[SIDE_GPU],
                             .host = model->sides[SIDE_HOST].backend};
@@ -75,7 +89,8 @@ static void note_sizes(Model *model, Layout layout) {
     const Network *network = &model->network;
     ModelInfo *info = &model->info;
     info->context = layout.context;
-    info->max_rows = layout.prefill_size;
+    info->max_rows = most_rows(model, layout);
+    info->prefill_size = layout.prefill_size;
     info->max_outputs = layout.outputs;
     info->gpu_layers = layout.split.gpu_layers;
     info->max_spans = info->gpu_layers > 0 ? layout.outputs : layout.prefill_size;
@@ -134,7 +149,10 @@ static size_t lay_out_buffers(Model *model, Side side, uint8_t *memory) {
 
 static bool take_side_buffers(Model *model, Side side, Budget *budget, Error *error) {
     ModelSide *home = &model->sides[side];
-    home->rows = budget_alloc(budget, model->info.max_rows * sizeof(Row), error);
+    size_t count = model->info.max_rows;
+    bool two_way = model->info.two_way_images;
+    home->rows = budget_alloc(budget, (two_way ? 2 : 1) * count * sizeof(Row), error);
+    home->window_rows = home->rows && two_way ? home->rows + count : NULL;
     home->buffers = home->backend->alloc(home->backend, lay_out_buffers(model, side, NULL), error);
     lay_out_buffers(model, side, home->buffers);
     return home->rows && home->buffers;
@@ -160,9 +178,11 @@ static bool take_buffers(Model *model, Budget *budget, Error *error) {
     return take_side_buffers(model, SIDE_GPU, budget, error);
 }
 
-// All rows are at the end of the context. Each sequence has one, and the last has the rest.
-static void rehearse(Model *model, size_t rows, size_t sequences) {
+// All rows are at the end of the context. Each sequence has one, and the last has the rest. They
+// see `ahead` slots past their own in windows.
+static void rehearse(Model *model, size_t rows, size_t sequences, size_t ahead) {
     Step step = model_empty_step(model);
+    step.is_two_way = ahead > 0;
     step.is_dry = true;
     step.kv_codings = (1U << KV_CODINGS) - 1; // A request may ask for any.
     for (Side side = 0; side < SIDE_COUNT; side++) {
@@ -171,8 +191,9 @@ static void rehearse(Model *model, size_t rows, size_t sequences) {
     }
     uint32_t slot = (uint32_t)(model->info.context - 1);
     for (size_t i = 0; i < rows; i++) {
-        Row row = {
-            .sequence = (uint32_t)size_min(i, sequences - 1), .slot = slot, .last_visible = slot};
+        Row row = {.sequence = (uint32_t)size_min(i, sequences - 1),
+                   .slot = slot - (uint32_t)size_min(slot, ahead),
+                   .last_visible = slot};
         model_add_row(model, &step, row, NULL, i < model->info.max_outputs);
     }
     network_run(&model->network, &step);
@@ -180,14 +201,19 @@ static void rehearse(Model *model, size_t rows, size_t sequences) {
 
 // A GPU chooses its kernels by the shape of a step, so it rehearses each extreme. That also
 // rehearses the CPU for the weights that stay on the host.
-static bool take_workspaces(Model *model, Error *error) {
+static bool take_workspaces(Model *model, Layout layout, Error *error) {
     const ModelInfo *info = &model->info;
     if (info->gpu_layers > 0) {
-        rehearse(model, info->max_rows, info->max_spans);
-        rehearse(model, info->max_spans, info->max_spans);
-        rehearse(model, 1, 1);
+        rehearse(model, info->max_rows, info->max_spans, 0);
+        rehearse(model, info->max_spans, info->max_spans, 0);
+        rehearse(model, 1, 1, 0);
     }
-    rehearse(model, info->max_rows, 1);
+    rehearse(model, info->max_rows, 1, 0);
+    if (two_way_rows(model, layout) > 0) {
+        size_t sequences = info->gpu_layers > 0 ? info->max_spans : 1;
+        rehearse(model, info->max_rows, sequences, two_way_rows(model, layout));
+    }
+    senses_rehearse(model, layout.towers);
     for (Side side = 0; side < SIDE_COUNT; side++) {
         Backend *backend = model->sides[side].backend;
         if (backend && !backend->reserve_workspace(backend, error)) {
@@ -207,7 +233,7 @@ static bool take(Model *model, Budget *const *budgets, Layout layout, bool dry, 
     Budget *host = budgets[SIDE_HOST];
     return (!layout.streams_experts || take_expert_store(model, host, error)) &&
            take_buffers(model, host, error) && pick_buffers_take(model, host, error) &&
-           take_workspaces(model, error);
+           take_workspaces(model, layout, error);
 }
 
 bool placement_take(Model *model, Layout layout, Error *error) {

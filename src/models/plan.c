@@ -19,6 +19,8 @@ static void itemize(Planner *planner, Plan *plan) {
     plan->resident_weights = footprint.resident_weights;
     plan->streamed_weights = footprint.streamed_weights;
     plan->gpu = footprint.gpu;
+    plan->towers = footprint.towers;
+    memcpy(plan->each_tower, footprint.each_tower, sizeof plan->each_tower);
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         plan->states[kind].layers = network_state_layers(&planner->model->network, SIDE_HOST, kind);
         plan->states[kind].size = footprint.states[kind];
@@ -37,7 +39,8 @@ static void itemize(Planner *planner, Plan *plan) {
     size_t loading =
         size_add(size_add(used + footprint.staging, weights), size_min(footprint.working, touched));
     size_t starting = size_max(loading, atomic_load(&budget->peak));
-    size_t serving = size_add(size_add(plan->other + plan->drafter, weights), stepping);
+    size_t serving =
+        size_add(size_add(plan->other + plan->drafter, weights), size_add(stepping, plan->towers));
     plan->peak = size_max(starting, size_add(serving, plan->expert_cache));
     plan->least_peak = size_max(starting, size_add(serving, plan->least_expert_cache));
     plan->limit = budget->limit;
@@ -63,6 +66,7 @@ static void explain_cpu(Planner *planner, Plan *plan) {
 static void plan_for_cpu(Planner *planner, Plan *plan) {
     *plan = (Plan){0};
     leave_room_for_driver(planner);
+    planner->towers.side = SIDE_HOST;
     plan->fits = cpu_layout_choose(planner, &plan->layout);
     itemize(planner, plan);
     if (!plan->fits) {
@@ -89,22 +93,31 @@ static void fall_back(Planner *planner, Plan *plan) {
     }
 }
 
+void planner_choose(Planner *planner, Plan *plan) {
+    const Model *model = planner->model;
+    Sizes room = planner->room;
+    if (!model->gpu.has_card) {
+        plan_for_cpu(planner, plan);
+        plan->why_cpu = model->gpu.absence;
+    } else {
+        plan_for_gpu(planner, plan);
+        if (!plan->fits && model->gpu.is_auto && !gpu_layout_is_given(&model->options)) {
+            fall_back(planner, plan);
+        }
+    }
+    planner->room = room;
+}
+
 bool plan_choose(Model *model, Plan *plan, Error *error) {
     Planner planner = planner_start(model, error);
-    if (!model->gpu.has_card) {
-        plan_for_cpu(&planner, plan);
-        plan->why_cpu = model->gpu.absence;
-        return !planner.failed;
-    }
-    plan_for_gpu(&planner, plan);
-    if (!plan->fits && model->gpu.is_auto && !gpu_layout_is_given(&model->options)) {
-        fall_back(&planner, plan);
-    }
+    planner_choose(&planner, plan);
+    tower_layout_add(&planner, plan);
     return !planner.failed;
 }
 
 bool plan_largest_context(Model *model, const Plan *plan, size_t *context, Error *error) {
     Planner planner = planner_start(model, error);
+    planner.towers = plan->layout.towers;
     size_t trained = model->network.trained_context;
     if (plan->layout.split.gpu_layers > 0) {
         *context = gpu_layout_largest_context(&planner, plan->layout.split.gpu_layers, trained);

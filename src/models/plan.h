@@ -4,6 +4,14 @@
 #include "models/model.h"
 #include "models/sequence.h"
 
+// Agents and long documents overflow a context of less than this.
+#define PLAN_SHORT_CONTEXT (32 * KIB)
+
+typedef struct {
+    size_t tokens[MEDIA_KIND_COUNT]; // The most of one item. 0 leaves that tower out.
+    Side side;
+} TowerLayout;
+
 // What the planner chooses.
 typedef struct {
     bool streams_experts;
@@ -11,7 +19,13 @@ typedef struct {
     size_t context;
     size_t outputs; // Rows of a step that may ask for logits.
     Split split;
+    TowerLayout towers;
 } Layout;
+
+// What a tower, once it is used, and one item of the largest size take of each side's memory.
+typedef struct {
+    size_t sizes[SIDE_COUNT];
+} PlannedTower;
 
 typedef struct {
     size_t layers;
@@ -24,6 +38,7 @@ typedef struct {
     PlannedState states[STATE_KINDS];
     size_t state;   // Their sum.
     size_t scratch; // What a step needs beyond that.
+    size_t towers;
     size_t driver;  // The CUDA context.
     size_t drafter; // A draft model's. The peak and the limit are what it leaves.
     size_t peak;    // For one sequence at full context, or for those that the options know of.
@@ -42,6 +57,8 @@ typedef struct {
     PlannedState states[STATE_KINDS];
     size_t state;   // Their sum.
     size_t scratch; // What a step needs beyond that.
+    size_t towers;
+    PlannedTower each_tower[MEDIA_KIND_COUNT];
     size_t expert_cache;
     size_t least_expert_cache;
     size_t drafter;    // A draft model, with its state and scratch.

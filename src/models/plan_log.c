@@ -5,9 +5,6 @@
 #include "models/loaded.h"
 #include "models/plan.h"
 
-// Agents and long documents overflow less than this.
-#define SHORT_CONTEXT (32 * KIB)
-
 // For example "the embedding and the experts of 9 layers".
 static void describe_spill(Split split, char *text, size_t size) {
     char banks[48] = "";
@@ -82,6 +79,29 @@ static void warn_of_gpu(const Model *model, const Plan *plan, const Log *log) {
     }
 }
 
+static void warn_of_towers(const Model *model, const Plan *plan, const Log *log) {
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        const Sense *sense = &model->senses.of[kind];
+        const char *name = sense_name(kind);
+        const char *input = kind == MEDIA_IMAGE ? "images are" : "audio is";
+        if (sense->is_faulty) {
+            log_printf(log, LOG_WARNING, "%s refused, because %s", input, sense->absence.message);
+        } else if (sense->tower && plan->fits && plan->layout.towers.tokens[kind] == 0) {
+            log_printf(log, LOG_WARNING,
+                       "%s refused, because the %s tower would crowd the text model; raise "
+                       "--mem-limit, or insist with --%s",
+                       input, name, name);
+        }
+    }
+    size_t tokens = plan->layout.towers.tokens[MEDIA_IMAGE];
+    if (tokens > 0 && tokens < model->senses.of[MEDIA_IMAGE].most_tokens) {
+        log_printf(log, LOG_WARNING,
+                   "images are shrunk to %zu tokens at most, not %zu, to fit the memory and the "
+                   "context; --image-tokens sets the limit",
+                   tokens, model->senses.of[MEDIA_IMAGE].most_tokens);
+    }
+}
+
 void plan_warn(const Model *model, const Plan *plan, const Log *log) {
     size_t context = plan->layout.context;
     size_t trained = model->network.trained_context;
@@ -89,11 +109,13 @@ void plan_warn(const Model *model, const Plan *plan, const Log *log) {
         log_printf(log, LOG_WARNING, "the model has no experts, so --stream-experts is ignored");
     }
     warn_of_gpu(model, plan, log);
+    warn_of_towers(model, plan, log);
     bool is_known = plan->layout.split.gpu_layers > 0 && model->options.known_tokens;
     if (context > trained) {
         log_printf(log, LOG_WARNING, "the model was trained for %zu tokens of context, not %zu",
                    trained, context);
-    } else if (!model->options.context && !is_known && context < size_min(trained, SHORT_CONTEXT)) {
+    } else if (!model->options.context && !is_known &&
+               context < size_min(trained, PLAN_SHORT_CONTEXT)) {
         log_printf(log, LOG_WARNING, "memory limits the context to %zu of the model's %zu tokens",
                    context, trained);
     }
@@ -109,6 +131,20 @@ static void log_gpu(const Plan *plan, const Log *log) {
     Split split = plan->layout.split;
     log_printf(log, LOG_INFO, "to repeat this placement: --gpu-layers %zu --gpu-spill %zu",
                split.gpu_layers, split.host_banks + split.host_mlps);
+}
+
+static void log_towers(const Plan *plan, const Log *log) {
+    TowerLayout towers = plan->layout.towers;
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        if (towers.tokens[kind] > 0) {
+            log_printf(
+                log, LOG_INFO,
+                "%s: up to %zu tokens an item; its tower takes %zu MiB %s from its first use",
+                sense_name(kind), towers.tokens[kind],
+                size_div_up(plan->each_tower[kind].sizes[towers.side], MIB),
+                towers.side == SIDE_GPU ? "on the GPU" : "of RAM");
+        }
+    }
 }
 
 void plan_log(const Model *model, const Plan *plan, const Log *log) {
@@ -136,6 +172,7 @@ void plan_log(const Model *model, const Plan *plan, const Log *log) {
         log_printf(log, LOG_INFO, "draft model: %zu MiB of the peak, and %zu MiB on the GPU",
                    size_div_up(plan->drafter, MIB), plan->gpu.drafter / MIB);
     }
+    log_towers(plan, log);
     log_printf(log, LOG_INFO,
                "memory: weights %zu, state %zu, scratch %zu, other %zu; the peak is %zu MiB, and "
                "the limit %zu MiB",

@@ -13,8 +13,10 @@ Planner planner_start(Model *model, Error *error) {
 Layout planner_layout(const Planner *planner, size_t rows, size_t context) {
     size_t given = planner->prefill_size;
     size_t size = given ? given : size_min(rows, size_round_up(context, KV_PAGE_TOKENS));
-    return (Layout){
-        .prefill_size = size, .context = context, .outputs = size_min(size, USUAL_OUTPUTS)};
+    return (Layout){.prefill_size = size,
+                    .context = context,
+                    .outputs = size_min(size, USUAL_OUTPUTS),
+                    .towers = planner->towers};
 }
 
 size_t planner_aimed_context(const Planner *planner) {
@@ -38,6 +40,7 @@ size_t planner_request_size(const Planner *planner, size_t context) {
 // The weights are read before there is any sequence.
 size_t planner_host_need(const Planner *planner, const Footprint *footprint, size_t context) {
     size_t serving = size_add(footprint->sequence, planner_request_size(planner, context));
+    serving = size_add(serving, footprint->towers);
     size_t held = size_add(budget_cost(footprint->resident_weights), footprint->working);
     return size_add(size_add(held, footprint->least_cache), size_max(serving, footprint->staging));
 }

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     Model *model;
     size_t prefill_size; // That every layout must have, or 0.
+    TowerLayout towers;  // The same.
     Sizes room;          // What the budgets have left.
     bool failed;         // Once a trial fails, nothing fits.
     Error *error;
@@ -43,6 +44,11 @@ Sizes planner_need(Planner *planner, Layout layout);
 bool planner_fits(Planner *planner, Layout layout, Sizes room);
 // The longest context up to `most` that needs no more than `room`: whole pages, or `most`.
 size_t planner_longest(Planner *planner, Layout layout, size_t most, Sizes room);
+
+// plan.c: for the planner's towers, on the GPU if it can.
+void planner_choose(Planner *planner, Plan *plan);
+// tower_layout.c: replaces a plan that has no towers.
+void tower_layout_add(Planner *planner, Plan *plan);
 
 // If nothing fits, a chooser leaves the layout that its refusal is to speak of.
 

@@ -1,6 +1,6 @@
 // From spans of tokens to the rows of one forward pass.
 #include "base/checked.h"
-#include "models/loaded.h"
+#include "models/media_rows.h"
 #include "models/sequence.h"
 
 Step model_empty_step(Model *model) {
@@ -12,8 +12,18 @@ Step model_empty_step(Model *model) {
         step.sides[side].backend = backend;
         step.sides[side].operations = backend ? backend->operations : NULL;
         step.sides[side].rows = model->sides[side].rows;
+        step.sides[side].window_rows = model->sides[side].window_rows;
     }
     return step;
+}
+
+// Only windows see ahead. Each list has the pages of its own layers alone, so that a GPU is sent no
+// table twice.
+static void add_two_way_row(ModelSide *side, size_t index, Row row) {
+    side->window_rows[index] = row;
+    side->window_rows[index].pages[STATE_FULL] = NULL;
+    side->rows[index].last_visible = row.slot;
+    side->rows[index].pages[STATE_WINDOW] = NULL;
 }
 
 void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, bool wants_logits) {
@@ -27,6 +37,9 @@ void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, 
             row.pages[kind] = sequence->tables[kind].pages[side];
         }
         model->sides[side].rows[step->row_count] = row;
+        if (step->is_two_way) {
+            add_two_way_row(&model->sides[side], step->row_count, row);
+        }
     }
     // The head is on the last side that has rows.
     if (wants_logits) {
@@ -36,7 +49,8 @@ void model_add_row(Model *model, Step *step, Row row, const Sequence *sequence, 
     step->row_count++;
 }
 
-static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, Error *error) {
+static bool check_spans(const Model *model, const Span *spans, size_t count, Error *error) {
+    const ModelInfo *info = &model->info;
     size_t rows = 0;
     size_t outputs = 0;
     for (const Span *span = spans; span < spans + count; span++) {
@@ -55,6 +69,9 @@ static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, 
                                  span->tokens[i], info->vocabulary);
             }
         }
+        if (!media_rows_check(model, span, error)) {
+            return false;
+        }
         rows += span->count;
         outputs += span->outputs;
     }
@@ -72,6 +89,7 @@ static bool check_spans(const ModelInfo *info, const Span *spans, size_t count, 
 
 static void add_rows(Model *model, Step *step, const Span *span, size_t number) {
     Row row = {.sequence = (uint32_t)number};
+    MediaRows media = media_rows_of(model, span);
     for (size_t i = 0; i < span->count; i++) {
         row.token = span->tokens[i];
         row.slot = (uint32_t)(span->sequence->length + i);
@@ -79,16 +97,18 @@ static void add_rows(Model *model, Step *step, const Span *span, size_t number) 
         row.last_visible = row.slot;
         row.is_draft = i + span->drafts >= span->count;
         row.replayed = (uint16_t)span->sequence->drafts;
-        model_add_row(model, step, row, span->sequence, i + span->outputs >= span->count);
+        model_add_row(model, step, media_rows_place(&media, row), span->sequence,
+                      i + span->outputs >= span->count);
     }
 }
 
 bool model_run_step(Model *model, const Span *spans, size_t span_count, StepEnding *ending,
                     Error *error) {
-    if (!check_spans(&model->info, spans, span_count, error)) {
+    if (!check_spans(model, spans, span_count, error)) {
         return false;
     }
     Step step = model_empty_step(model);
+    step.is_two_way = media_rows_are_two_way(model, spans, span_count);
     step.experts = model->experts ? expert_store_source(model->experts) : NULL;
     for (size_t i = 0; i < span_count; i++) {
         if (!sequence_reserve(spans[i].sequence, spans[i].count, error)) {

@@ -35,6 +35,7 @@ static void write_stats(JsonWriter *json, const Counts *counts, const PoolStatus
     json_write_int(json, "tokens_generated", (int64_t)counts->tokens);
     json_write_int(json, "prompt_tokens", (int64_t)pool->engine.prompt_tokens);
     json_write_int(json, "cached_tokens", (int64_t)pool->engine.cached_tokens);
+    json_write_int(json, "media_encodes", (int64_t)pool->engine.encodes);
     json_write_double(json, "avg_tokens_per_sec", round(rate * 100) / 100);
     json_write_int(json, "draft_n", (int64_t)pool->engine.draft_tokens);
     json_write_int(json, "draft_n_accepted", (int64_t)pool->engine.draft_tokens_accepted);
@@ -108,7 +109,8 @@ bool health_report(Call *call) {
         json_write_null(json, "model");
     }
     write_loaded(json, pool);
-    json_write_bool(json, "vision", false);
+    json_write_bool(json, "vision", has_model && latest.sees);
+    json_write_bool(json, "audio", has_model && latest.hears);
     write_memory(json, &status, has_model ? &latest : NULL);
     write_stats(json, &counts, &status);
     if (has_model) {

@@ -43,6 +43,8 @@ typedef struct {
     bool is_loaded;
     size_t context;
     Plan plan;
+    bool sees;
+    bool hears;
     Partition partition;
 } ModelState;
 

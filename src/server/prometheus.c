@@ -84,6 +84,8 @@ static void write_apus(Buffer *out, const Counts *counts, const PoolStatus *pool
             "Drafts that were accepted.");
     counter(out, "apus_cache_evictions_total", engine->evictions,
             "Entries dropped from the prompt cache.");
+    counter(out, "apus_media_encodes_total", engine->encodes,
+            "Images and clips that a tower read.");
     gauge(out, "apus_cache_disk_bytes", engine->disk_bytes, "The prompt cache on disk.");
     gauge(out, "apus_memory_limit_bytes", pool->memory_limit, "The limit on RAM.");
     gauge(out, "apus_gpu_memory_bytes", pool->gpu_memory, "GPU memory in use.");

@@ -31,6 +31,8 @@ void served_model_adopt(ServedModel *model, Assistant *assistant) {
                                 .is_loaded = true,
                                 .context = assistant_model_info(assistant)->context,
                                 .plan = *assistant_plan(assistant),
+                                .sees = assistant_model_info(assistant)->image != NULL,
+                                .hears = assistant_model_info(assistant)->audio != NULL,
                                 .partition = partition_of(assistant)};
 }
 
@@ -69,6 +71,13 @@ Assistant *served_model_open(const Path *folder, AssistantOptions options, Budge
 AssistantOptions served_model_repeat(const ServedModel *model, AssistantOptions options) {
     options.model.context = model->layout.context;
     options.model.prefill_size = model->layout.prefill_size;
+    const size_t *item_tokens = model->layout.towers.tokens;
+    options.model.image_tokens = item_tokens[MEDIA_IMAGE];
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        if (item_tokens[kind] > 0) {
+            options.model.towers[kind] = TOWER_REQUIRED;
+        }
+    }
     Split split = model->layout.split;
     if (split.gpu_layers > 0) {
         options.model.gpu_layers = split.gpu_layers;
@@ -99,6 +108,7 @@ void served_model_add_totals(const ServedModel *model, PoolStatus *status) {
     status->engine.draft_rounds += stats.draft_rounds;
     status->engine.draft_tokens += stats.draft_tokens;
     status->engine.draft_tokens_accepted += stats.draft_tokens_accepted;
+    status->engine.encodes += stats.encodes;
 
     ExpertStats experts;
     assistant_expert_stats(model->assistant, &experts);

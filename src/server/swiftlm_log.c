@@ -30,6 +30,12 @@ static const char *strategy_words(const Partition *partition) {
 }
 
 void swiftlm_log_strategy(const Log *log, const Assistant *assistant) {
+    const ModelInfo *info = assistant_model_info(assistant);
+    if (info->image) {
+        log_printf(log, LOG_INFO, "Loading VLM (vision-language model)");
+    } else if (info->has_faulty_tower) {
+        log_printf(log, LOG_INFO, "Auto-detected VLM failed to load");
+    }
     Partition partition = partition_of(assistant);
     log_printf(log, LOG_INFO, "Memory strategy: %s (%.1fGB model, %zu of %zu layers on the CPU)",
                strategy_words(&partition), gigabytes(partition.weights),

@@ -173,6 +173,20 @@ def test_fetches_only_what_is_needed_and_only_once(hub, user, needed, spare):
     assert user.log == ""
 
 
+@pytest.mark.parametrize("names", [[], ["processor_config.json"], ["preprocessor_config.json"]])
+def test_a_model_with_towers_gets_its_processor(hub, user, names):
+    files = SINGLE | {"config.json": b'{"vision_config": {}}'} | dict.fromkeys(names, b"{ }")
+    hub.publish(files)
+    folder = user.get()
+    assert contents(folder) == files
+    for name in names:  # As in a copy that was fetched for its text.
+        (folder / name).unlink()
+    assert contents(user.get()) == files
+    hub.requests.clear()
+    assert user.get() == folder
+    assert hub.requests == []
+
+
 @pytest.mark.parametrize(
     "variables, place",
     [

@@ -140,7 +140,7 @@ static Model *place(Budget *budget, const char *text, size_t bits, size_t prefil
     Error error;
     const Json *config = json_parse(&arena, slice_of(text), (JsonOptions){0}, &error);
     assert_ok(config, &error);
-    Model *model = model_sketch(budget, config, bits, &options, &error);
+    Model *model = model_sketch(budget, NULL, config, bits, &options, &error);
     arena_free(&arena);
     assert_ok(model, &error);
     Plan plan;

@@ -14,8 +14,9 @@ static void write_turns(const void *context, size_t row, size_t worker) {
     size_t pairs = tasks->rotary->pairs;
     float *turns = tasks->rotary->turns + row * 2 * pairs;
     for (size_t i = 0; i < pairs; i++) {
+        uint32_t offset = grid_offset(tasks->rotary->grid, tasks->rows[row].grid, (uint32_t)i);
         // The angle is rounded to float32, as it was when the model was trained.
-        float angle = (float)tasks->rows[row].position * tasks->rotary->frequencies[i];
+        float angle = (float)(tasks->rows[row].position + offset) * tasks->rotary->frequencies[i];
         double sine;
         double cosine;
         elementary_sincos(angle, &sine, &cosine);

@@ -28,6 +28,23 @@ CacheView cuda_cache_view(Cuda *cuda, const KvAccess *cache) {
                        .width = (uint32_t)kv_width(cache->format)};
 }
 
+// NULL if no row is of an image.
+static const GridPlace *list_places(Cuda *cuda, const Row *rows, size_t count) {
+    static const char kind = 0;
+    bool has_places = cuda->rehearses;
+    for (size_t i = 0; i < count; i++) {
+        has_places |= rows[i].grid.down > 0 || rows[i].grid.across > 0;
+    }
+    if (!has_places) {
+        return NULL;
+    }
+    StepList list = step_list(cuda, (ListKey){rows, &kind, count}, count * sizeof(GridPlace));
+    for (size_t i = 0; list.unfilled && i < count; i++) {
+        ((GridPlace *)list.unfilled)[i] = rows[i].grid;
+    }
+    return list.device;
+}
+
 void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows, size_t count) {
     static const char kind = 0;
     Cuda *cuda = cuda_of(backend);
@@ -36,8 +53,9 @@ void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows
     if (frequencies.unfilled) {
         memcpy(frequencies.unfilled, rotary->frequencies, size);
     }
-    RotaryTask task = {step_rows(cuda, rows, count), frequencies.device, rotary->turns,
-                       rotary->pairs};
+    RotaryTask task = {
+        step_rows(cuda, rows, count),   frequencies.device, rotary->turns, rotary->pairs,
+        list_places(cuda, rows, count), rotary->grid};
     launch_prepare_rotary(cuda, grid_of(count, 1, HEADS_THREADS), &task);
 }
 

@@ -15,6 +15,9 @@ static const char *const optional_files[] = {
     "special_tokens_map.json", "generation_config.json",
 };
 
+// A model with towers has either or both.
+static const char *const processor_files[] = {"processor_config.json", "preprocessor_config.json"};
+
 typedef struct {
     Cache *cache;
     const char *id;
@@ -22,7 +25,27 @@ typedef struct {
     Http *http;
     Arena arena;
     Listing listing;
+    bool has_towers;
 } Fetch;
+
+static bool describes_towers(const Json *config) {
+    return json_is(json_get(config, "vision_config"), JSON_OBJECT) ||
+           json_is(json_get(config, "audio_config"), JSON_OBJECT);
+}
+
+static bool lacks_processor(const Cache *cache, Budget *budget) {
+    bool is_settled = true;
+    for (size_t i = 0; i < COUNT_OF(processor_files); i++) {
+        Path path;
+        Error ignored;
+        if (cache_snapshot_path(cache, processor_files[i], &path, &ignored) &&
+            path_is_file(path.text)) {
+            return false;
+        }
+        is_settled &= cache_is_settled(cache, budget, processor_files[i]);
+    }
+    return !is_settled;
+}
 
 SnapshotState snapshot_inspect(const Cache *cache, Budget *budget, Error *lack) {
     Path path;
@@ -31,6 +54,7 @@ SnapshotState snapshot_inspect(const Cache *cache, Budget *budget, Error *lack) 
     if (!checkpoint) {
         return SNAPSHOT_UNUSABLE;
     }
+    bool has_towers = describes_towers(checkpoint_config(checkpoint));
     checkpoint_close(checkpoint);
     if (!cache_snapshot_path(cache, TOKENIZER, &path, lack) || !path_is_file(path.text)) {
         error_format(lack, ERROR_NOT_FOUND, "it has no " TOKENIZER);
@@ -41,6 +65,10 @@ SnapshotState snapshot_inspect(const Cache *cache, Budget *budget, Error *lack) 
             error_format(lack, ERROR_NOT_FOUND, "it has no %s", optional_files[i]);
             return SNAPSHOT_USABLE;
         }
+    }
+    if (has_towers && lacks_processor(cache, budget)) {
+        error_format(lack, ERROR_NOT_FOUND, "it has no %s", processor_files[0]);
+        return SNAPSHOT_USABLE;
     }
     return SNAPSHOT_WHOLE;
 }
@@ -170,6 +198,7 @@ static const Json *fetch_json(Fetch *fetch, const char *name, Error *error) {
 static bool check_config(Fetch *fetch, Error *error) {
     const HubOptions *options = fetch->options;
     const Json *config = fetch_json(fetch, CONFIG, error);
+    fetch->has_towers = describes_towers(config);
     return config && (!options->check_config ||
                       options->check_config(options->context, config, options->budget, error));
 }
@@ -220,16 +249,21 @@ static bool want_weights(Fetch *fetch, Error *error) {
     return true;
 }
 
-static bool want_text_files(Fetch *fetch, Error *error) {
-    want(fetch, TOKENIZER);
-    want(fetch, TOOL_TEMPLATE);
-    for (size_t i = 0; i < COUNT_OF(optional_files); i++) {
-        if (!want(fetch, optional_files[i]) &&
-            !cache_mark_absent(fetch->cache, optional_files[i], error)) {
+static bool want_if_listed(Fetch *fetch, const char *const *names, size_t count, Error *error) {
+    for (size_t i = 0; i < count; i++) {
+        if (!want(fetch, names[i]) && !cache_mark_absent(fetch->cache, names[i], error)) {
             return false;
         }
     }
     return true;
+}
+
+static bool want_text_files(Fetch *fetch, Error *error) {
+    want(fetch, TOKENIZER);
+    want(fetch, TOOL_TEMPLATE);
+    return want_if_listed(fetch, optional_files, COUNT_OF(optional_files), error) &&
+           (!fetch->has_towers ||
+            want_if_listed(fetch, processor_files, COUNT_OF(processor_files), error));
 }
 
 bool snapshot_fetch(Cache *cache, const char *id, const char *revision, const HubOptions *options,

@@ -87,7 +87,8 @@ static bool uses_coding(const Step *step, const Attention *attention, KvCoding c
 static KvAccess cache_of(const Network *network, const Step *step, const Attention *attention,
                          KvCoding coding) {
     StateKind kind = kind_of(&attention->shape);
-    return (KvAccess){.rows = step->rows,
+    bool sees_ahead = step->is_two_way && kind == STATE_WINDOW;
+    return (KvAccess){.rows = sees_ahead ? step->sides[step->side].window_rows : step->rows,
                       .row_count = step->row_count,
                       .rotary = attention->shape.rotary,
                       .kind = kind,

@@ -53,7 +53,7 @@ static void run_layer(const Network *network, Step *step, const Decoder *decoder
 static void forward(const Network *network, Step *step) {
     const Decoder *decoder = network->layers;
     const Ends *ends = &decoder->ends;
-    STEP_RUN(step, embed, &ends->embedding, step->rows, step->row_count, 1, ends->residual);
+    ends_embed(step, ends, 1);
     STEP_RUN(step, prepare_rotary, &decoder->rotary, step->rows, step->row_count);
     for (size_t i = 0; i < ends->layer_count; i++) {
         network_enter_layer(network, step, i);
@@ -129,6 +129,9 @@ void decoder_declare(Network *network, DecoderTraits traits) {
     AttentionShape shape = read_attention(config, decoder, &traits);
     RopeDefaults defaults = {DEFAULT_ROPE_BASE, traits.default_rotary_share, "default"};
     rope_declare(network, &decoder->rotary, rope_settings(config), shape.head_size, defaults);
+    if (traits.grid_positions) {
+        rope_declare_grid(network, &decoder->rotary, rope_settings(config));
+    }
     decoder->layers = network_alloc(network, decoder->ends.layer_count * sizeof(Layer));
     for (size_t i = 0; decoder->layers && i < decoder->ends.layer_count; i++) {
         declare_layer(network, decoder, i, shape, &traits);

@@ -13,6 +13,7 @@ typedef struct {
     bool head_norms;
     bool gated_attention;
     bool centred_norms;
+    bool grid_positions;
     LayerPattern delta_layers;
     // Which layers have experts. NULL if none has.
     bool (*has_experts)(Config config, size_t layer);

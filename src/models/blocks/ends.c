@@ -62,6 +62,23 @@ void ends_declare_head(Network *network, Ends *ends, NormStyle norms, bool tied_
     }
 }
 
+void ends_embed(const Step *step, const Ends *ends, float factor) {
+    const Row *rows = step->rows;
+    STEP_RUN(step, embed, &ends->embedding, rows, step->row_count, factor, ends->residual);
+    // A sequence's embeddings are adjacent, in the step and in the host's memory.
+    for (size_t first = 0, end = 1; first < step->row_count; first = end++) {
+        if (!rows[first].embedding) {
+            continue;
+        }
+        while (end < step->row_count && rows[end].embedding &&
+               rows[end].sequence == rows[first].sequence) {
+            end++;
+        }
+        step->backend->copy(step->backend, ends->residual + first * ends->hidden,
+                            rows[first].embedding, (end - first) * ends->hidden * sizeof(float));
+    }
+}
+
 void ends_write_logits(const Network *network, const Step *step, const Ends *ends) {
     Projection head = {.input = {ends->residual, step->row_count, ends->final_norm},
                        .count = 1,

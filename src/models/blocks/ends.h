@@ -18,4 +18,6 @@ typedef struct {
 void ends_declare_start(Network *network, Ends *ends, size_t default_context);
 void ends_declare_head(Network *network, Ends *ends, NormStyle norms, bool tied_by_default);
 
+// Starts the residual: a token's embedding times `factor`, or the row's own as it is.
+void ends_embed(const Step *step, const Ends *ends, float factor);
 void ends_write_logits(const Network *network, const Step *step, const Ends *ends);

@@ -108,3 +108,23 @@ void rope_declare(Network *network, Rotary *rotary, Config settings, size_t head
     *rotary = (Rotary){.frequencies = frequencies, .pairs = span / 2};
     network_add_carried_buffer(network, &rotary->turns, span);
 }
+
+static uint32_t section_end(Config settings, size_t axis) {
+    static const uint32_t usual[ROTARY_AXES] = {11, 11, 10};
+    if (!config_has(settings, "mrope_section")) {
+        return ROTARY_AXES * usual[axis];
+    }
+    const Json *sections = json_get(settings.object, "mrope_section");
+    int64_t pairs = -1;
+    if (!json_is(sections, JSON_ARRAY) || sections->count != ROTARY_AXES ||
+        !json_to_int(&sections->items[axis], &pairs) || pairs < 0 || pairs > KV_MAX_HEAD_SIZE) {
+        config_fail(settings, ERROR_INVALID, "mrope_section", "must be three counts of pairs");
+        return 0;
+    }
+    return ROTARY_AXES * (uint32_t)pairs;
+}
+
+void rope_declare_grid(Network *network, Rotary *rotary, Config settings) {
+    rotary->grid = (GridPairs){section_end(settings, 1), section_end(settings, 2)};
+    network->media.grid_positions = true;
+}

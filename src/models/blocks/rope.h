@@ -15,3 +15,5 @@ Config rope_settings(Config config);
 
 void rope_declare(Network *network, Rotary *rotary, Config settings, size_t head_size,
                   RopeDefaults defaults);
+// Has some of its pairs follow an image's rows and columns, as "mrope_section" says.
+void rope_declare_grid(Network *network, Rotary *rotary, Config settings);

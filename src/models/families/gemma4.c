@@ -97,8 +97,7 @@ static void run_layer(const Network *network, Step *step, const Gemma *gemma, si
 static void forward(const Network *network, Step *step) {
     const Gemma *gemma = network->layers;
     const Ends *ends = &gemma->ends;
-    float scale = embedding_scale(&ends->embedding, ends->hidden);
-    STEP_RUN(step, embed, &ends->embedding, step->rows, step->row_count, scale, ends->residual);
+    ends_embed(step, ends, embedding_scale(&ends->embedding, ends->hidden));
     STEP_RUN(step, prepare_rotary, &gemma->attention.sliding_rotary, step->rows, step->row_count);
     STEP_RUN(step, prepare_rotary, &gemma->attention.full_rotary, step->rows, step->row_count);
     if (gemma->per_layer.width > 0) {
@@ -182,15 +181,21 @@ static void refuse_variants(Config config) {
         config_fail(config, ERROR_UNSUPPORTED, "hidden_activation",
                     "\"%.100s\" is not supported; this family uses gelu_pytorch_tanh", activation);
     }
-    // Two-way attention within images leaves text alone.
-    if (!json_is_text(json_get(config.object, "use_bidirectional_attention"), "vision")) {
+}
+
+static MediaTraits read_media_traits(Config config) {
+    bool two_way = json_is_text(json_get(config.object, "use_bidirectional_attention"), "vision");
+    if (!two_way) {
         config_refuse(config, "use_bidirectional_attention");
     }
+    size_t padding = config_count_or_zero(config, "pad_token_id", 0, CONFIG_MAX_SIZE);
+    return (MediaTraits){.token = (int32_t)padding, .two_way = two_way};
 }
 
 void gemma4_declare(Network *network) {
     Config config = network->config;
     refuse_variants(config);
+    network->media = read_media_traits(config);
     Gemma *gemma = network_alloc(network, sizeof *gemma);
     if (!gemma) {
         return;

@@ -19,6 +19,7 @@ static DecoderTraits read_traits(Config config) {
         .head_norms = true,
         .gated_attention = true,
         .centred_norms = true,
+        .grid_positions = true,
         .delta_layers = {"linear_attention", config_size(config, "full_attention_interval", 4)},
         .default_rotary_share = 0.25,
         .default_head_size = 256,

@@ -4,10 +4,12 @@
 // without loss.
 KERNEL(prepare_rotary, RotaryTask, HEADS_THREADS, 1) {
     release_next();
-    float position = (float)task.rows[blockIdx.x].position;
+    uint32_t start = task.rows[blockIdx.x].position;
+    GridPlace place = task.places ? task.places[blockIdx.x] : GridPlace{0, 0};
     float *turns = task.turns + blockIdx.x * 2 * task.pairs;
     await_inputs();
     for (uint32_t i = threadIdx.x; i < task.pairs; i += HEADS_THREADS) {
+        float position = (float)(start + grid_offset(task.grid, place, i));
         sincosf(position * task.frequencies[i], &turns[task.pairs + i], &turns[i]);
     }
 }

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/kernels/device_row.h"
 #include "backend/cuda/kernels/kv_layout.h"
+#include "backend/grid.h"
 
 #ifdef __CUDACC__
 #define ON_BOTH_SIDES static __host__ __device__ __forceinline__
@@ -49,6 +50,8 @@ typedef struct {
     const float *frequencies;
     float *turns;
     uint64_t pairs;
+    const GridPlace *places; // Of the rows. NULL if all are text.
+    GridPairs grid;
 } RotaryTask;
 
 // A warp for each key and each value of each row.

@@ -1,0 +1,39 @@
+// The towers of a model: which of them it can use, their place in its plan, and their memory.
+#pragma once
+
+#include "models/plan.h"
+#include "models/towers/tower.h"
+
+typedef struct {
+    Tower *tower;       // NULL if there is none that can be used.
+    Error absence;      // Why not.
+    bool is_faulty;     // The checkpoint claims one all the same.
+    size_t most_tokens; // Of an item, before the plan has its say.
+    TowerSizes sizes;   // Under the present layout.
+    // These stand in for its memory, from model_reserve_tower until it is loaded.
+    void *reserved;
+    void *reserved_on_host;
+} Sense;
+
+typedef struct {
+    Sense of[MEDIA_KIND_COUNT];
+    ImageSettings image;
+    AudioSettings audio;
+    TowerLayout layout;
+    Log log;
+} Senses;
+
+// "vision" or "audio", as in the flags.
+const char *sense_name(MediaKind kind);
+
+// For a declared model, and against its checkpoint if it has one. `folder` may be NULL. A tower
+// that cannot be used is an error only if the options require it.
+bool senses_detect(Model *model, const char *folder, const Json *config, Error *error);
+// For a model with back ends, before they reserve their workspaces.
+void senses_rehearse(Model *model, TowerLayout layout);
+// After that: what a tower and one item charge to each budget.
+PlannedTower senses_footprint(const Model *model, MediaKind kind);
+// Once the plan is final: drops the towers that it left out, and announces the others.
+void senses_settle(Model *model, const Log *log);
+bool senses_need_checkpoint(const Senses *senses);
+void senses_free(Senses *senses);
