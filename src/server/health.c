@@ -53,6 +53,7 @@ static void write_plan(JsonWriter *json, const Plan *plan) {
     write_size(json, "weights", plan->resident_weights);
     write_size(json, "state", plan->state);
     write_size(json, "scratch", plan->scratch);
+    write_size(json, "towers", plan->towers);
     write_size(json, "expert_cache", plan->expert_cache);
     write_size(json, "drafter", plan->drafter);
     write_size(json, "peak", plan->peak);
@@ -63,6 +64,7 @@ static void write_plan(JsonWriter *json, const Plan *plan) {
         write_size(json, "weights", plan->gpu.weights);
         write_size(json, "state", plan->gpu.state);
         write_size(json, "scratch", plan->gpu.scratch);
+        write_size(json, "towers", plan->gpu.towers);
         write_size(json, "peak", plan->gpu.peak);
         write_size(json, "limit", plan->gpu.limit);
         json_end_object(json);

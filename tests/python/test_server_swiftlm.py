@@ -161,6 +161,7 @@ def test_health_and_metrics_count_replies(server):
         "prompt_tokens": after["apus_prompt_tokens_total"],
         "cached_tokens": after["apus_cached_tokens_total"],
         "avg_tokens_per_sec": pytest.approx(after["swiftlm_tokens_per_second"], abs=0.01),
+        "media_encodes": 0,
         "draft_n": 0,
         "draft_n_accepted": 0,
     }

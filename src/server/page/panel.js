@@ -8,6 +8,7 @@ const PARTS = {
   state: "Full context",
   expert_cache: "Expert cache",
   drafter: "Draft model",
+  towers: "Towers",
   scratch: "Scratch",
   other: "The rest",
 };
