@@ -69,7 +69,25 @@ char *arena_printf(Arena *arena, Error *error, const char *format, ...) {
     return text;
 }
 
+struct ArenaDuty {
+    void (*release)(void *context);
+    void *context;
+    ArenaDuty *next;
+};
+
+bool arena_defer(Arena *arena, void (*release)(void *context), void *context, Error *error) {
+    ArenaDuty *duty = arena_alloc(arena, sizeof *duty, error);
+    if (duty) {
+        *duty = (ArenaDuty){release, context, arena->duties};
+        arena->duties = duty;
+    }
+    return duty != NULL;
+}
+
 void arena_free(Arena *arena) {
+    for (; arena->duties; arena->duties = arena->duties->next) {
+        arena->duties->release(arena->duties->context);
+    }
     while (arena->blocks) {
         ArenaBlock *next = arena->blocks->next;
         budget_free(arena->blocks);

@@ -33,6 +33,7 @@ struct Assistant {
     double guessed_speed;
     Drafting drafting;
     Engine *engine;
+    IntactFiles intact_files;
     pthread_mutex_t lexicon_lock;
     Lexicon *lexicon; // NULL until a reply is constrained.
 };
@@ -185,6 +186,7 @@ static Assistant *create(const AssistantOptions *options, Error *error) {
                 options->memory_limit ? options->memory_limit : assistant_default_memory_limit());
     assistant->budget = options->budget ? options->budget : &assistant->own_budget;
     pthread_mutex_init(&assistant->lexicon_lock, NULL);
+    pthread_mutex_init(&assistant->intact_files.lock, NULL);
     assistant->log = options->log;
     assistant->settings = options->settings;
     assistant->stop_tokens.budget = assistant->budget;
@@ -250,6 +252,7 @@ void assistant_close(Assistant *assistant) {
     drafting_free(&assistant->drafting);
     lexicon_free(assistant->lexicon);
     pthread_mutex_destroy(&assistant->lexicon_lock);
+    pthread_mutex_destroy(&assistant->intact_files.lock);
     model_free(assistant->model);
     token_list_free(&assistant->stop_tokens);
     chat_template_free(assistant->template);
@@ -301,6 +304,15 @@ const Settings *assistant_settings(const Assistant *assistant) {
 const int32_t *assistant_stop_tokens(const Assistant *assistant, size_t *count) {
     *count = assistant->stop_tokens.count;
     return assistant->stop_tokens.ids;
+}
+
+bool assistant_takes(const Assistant *assistant, MediaKind kind) {
+    const ModelInfo *model = assistant_model_info(assistant);
+    return kind == MEDIA_IMAGE ? model->image != NULL : model->audio != NULL;
+}
+
+IntactFiles *assistant_intact_files(Assistant *assistant) {
+    return &assistant->intact_files;
 }
 
 const TemplateTraits *assistant_traits(const Assistant *assistant) {

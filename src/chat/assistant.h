@@ -4,6 +4,7 @@
 
 #include "chat/chat_template.h"
 #include "chat/drafting.h"
+#include "chat/intact_files.h"
 #include "chat/settings.h"
 #include "chat/template_traits.h"
 #include "engine/engine.h"
@@ -63,6 +64,10 @@ const Settings *assistant_settings(const Assistant *assistant);
 const int32_t *assistant_stop_tokens(const Assistant *assistant, size_t *count);
 // Made when it is first asked for.
 const Lexicon *assistant_lexicon(Assistant *assistant, Error *error);
+
+// Whether it has a tower for that kind.
+bool assistant_takes(const Assistant *assistant, MediaKind kind);
+IntactFiles *assistant_intact_files(Assistant *assistant);
 
 const TemplateTraits *assistant_traits(const Assistant *assistant);
 // Logs, the first time, that the template has no syntax for tools.

@@ -1,6 +1,8 @@
 #include "chat/chat.h"
 
 #include "chat/conversation.h"
+#include "chat/placeholders.h"
+#include "chat/screening.h"
 #include "chat/steering.h"
 #include "chat/thinking.h"
 
@@ -17,7 +19,8 @@ static bool close_thought(ThoughtSyntax syntax, Arena *arena, Slice *prompt, Err
     return text != NULL;
 }
 
-bool chat_render(const Assistant *assistant, const ChatRequest *chat, Arena *arena,
+// Leaves `chat` as the template got it.
+static bool render(const Assistant *assistant, ChatRequest *chat, Arena *arena,
                  RenderedPrompt *prompt, Error *error) {
     const TemplateTraits *traits = assistant_traits(assistant);
     Conversation conversation;
@@ -28,6 +31,13 @@ bool chat_render(const Assistant *assistant, const ChatRequest *chat, Arena *are
     bool must_close = thinking_switch(chat, true) == THINKING_OFF &&
                       thinking_after(traits->thoughts, prompt->text) == THOUGHT_OPEN;
     return !must_close || close_thought(traits->thoughts, arena, &prompt->text, error);
+}
+
+bool chat_render(Assistant *assistant, const ChatRequest *chat, Arena *arena,
+                 RenderedPrompt *prompt, Error *error) {
+    ChatRequest shown = *chat;
+    return (chat->attachment_count == 0 || screening_run(assistant, &shown, arena, error)) &&
+           render(assistant, &shown, arena, prompt, error);
 }
 
 static bool encode(const Assistant *assistant, const RenderedPrompt *prompt, Arena *arena,
@@ -42,6 +52,19 @@ static bool encode(const Assistant *assistant, const RenderedPrompt *prompt, Are
     request->prompt_length = tokens.count;
     token_list_free(&tokens);
     return ids != NULL;
+}
+
+// The prompt's text lives in `scratch`.
+static bool write_prompt(Assistant *assistant, const ChatRequest *chat, Arena *scratch,
+                         RenderedPrompt *prompt, Arena *arena, ReplyRequest *request,
+                         Error *error) {
+    ChatRequest shown = *chat;
+    MediaItem *items = NULL;
+    return (chat->attachment_count == 0 ||
+            (items = screening_run(assistant, &shown, scratch, error))) &&
+           render(assistant, &shown, scratch, prompt, error) &&
+           encode(assistant, prompt, arena, request, error) &&
+           (!items || placeholders_expand(&shown, items, arena, request, error));
 }
 
 static bool check_choice(const ChatRequest *chat, Error *error) {
@@ -70,8 +93,7 @@ bool chat_prepare(Assistant *assistant, const ChatRequest *chat, Arena *arena,
     Arena scratch = {.budget = arena->budget};
     RenderedPrompt prompt;
     bool ok = syntax && check_choice(chat, error) &&
-              chat_render(assistant, chat, &scratch, &prompt, error) &&
-              encode(assistant, &prompt, arena, request, error);
+              write_prompt(assistant, chat, &scratch, &prompt, arena, request, error);
     PromptThought thought = ok ? thinking_after(traits->thoughts, prompt.text) : THOUGHT_CLOSED;
     arena_free(&scratch);
     if (!ok) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "chat/attachment.h"
 
 #define CHAT_MAX_TOOLS 4096
 
@@ -23,7 +24,7 @@ typedef struct {
 
 typedef struct {
     Role role;
-    Slice content;
+    Slice content; // It may hold the marks of attachments.
     Slice reasoning; // An assistant's, as are the calls.
     const PastCall *calls;
     size_t call_count;
@@ -76,6 +77,9 @@ typedef struct {
 typedef struct {
     const Message *messages;
     size_t message_count;
+    const Attachment *attachments; // Each is marked in one message.
+    size_t attachment_count;
+    bool forgives_missing_tower; // Even the newest message then gets a note, not an error.
     const Tool *tools;
     size_t tool_count;
     ToolChoice tool_choice;

@@ -17,7 +17,41 @@ static bool build_call(const PastCall *call, Arena *arena, Json *out, Error *err
            json_set(arena, out, "function", &function, error);
 }
 
-static bool build_message(const Message *message, Arena *arena, Json *out, Error *error) {
+static bool add_part(Buffer *parts, const char *type, const Slice *text, Arena *arena,
+                     Error *error) {
+    Json part = {.type = JSON_OBJECT};
+    const char *copy = text ? arena_copy(arena, text->bytes, text->length, error) : NULL;
+    bool ok = json_set_string(arena, &part, "type", slice_of(type), error) &&
+              (!text ||
+               (copy && json_set_string(arena, &part, "text", (Slice){copy, text->length}, error)));
+    buffer_append(parts, &part, sizeof part);
+    return ok && buffer_check(parts, error);
+}
+
+// A string, or with attachments a list of parts.
+static bool build_content(const ChatRequest *chat, Slice content, Arena *arena, Json *out,
+                          Error *error) {
+    *out = json_string(content);
+    if (!attachment_is_in(content)) {
+        return true;
+    }
+    Buffer parts = {.budget = arena->budget};
+    bool ok = true;
+    while (ok && content.length > 0) {
+        Slice text;
+        size_t index;
+        bool has_mark = attachment_split(&content, &text, &index);
+        ok = (text.length == 0 || add_part(&parts, "text", &text, arena, error)) &&
+             (!has_mark ||
+              add_part(&parts, attachment_noun(chat->attachments[index].kind), NULL, arena, error));
+    }
+    const void *items = ok ? arena_copy(arena, parts.bytes, parts.length, error) : NULL;
+    *out = json_array(items, parts.length / sizeof(Json));
+    buffer_free(&parts);
+    return items != NULL;
+}
+
+static bool build_message(const ChatRequest *chat, const Message *message, Arena *arena, Json *out, Error *error) {
     static const char *const roles[] = {"system", "user", "assistant", "tool"};
     Json *calls = arena_alloc(arena, size_mul(message->call_count, sizeof *calls), error);
     for (size_t i = 0; calls && i < message->call_count; i++) {
@@ -26,9 +60,11 @@ static bool build_message(const Message *message, Arena *arena, Json *out, Error
         }
     }
     Json list = json_array(calls, message->call_count);
+    Json content;
     *out = message->other ? *message->other : (Json){.type = JSON_OBJECT};
     return calls && json_set_string(arena, out, "role", slice_of(roles[message->role]), error) &&
-           json_set_string(arena, out, "content", message->content, error) &&
+           build_content(chat, message->content, arena, &content, error) &&
+ json_set(arena, out, "content", &content, error) &&
            json_set(arena, out, "tool_calls", list.count > 0 ? &list : NULL, error) &&
            (message->reasoning.length == 0 ||
             json_set_string(arena, out, "reasoning_content", message->reasoning, error)) &&
@@ -58,7 +94,7 @@ static bool build(const TemplateTraits *traits, const ChatRequest *chat, Arena *
     bool ok =
         trees && messages && tools && thinking_variables(traits, chat, arena, &trees[2], error);
     for (size_t i = 0; ok && i < chat->message_count; i++) {
-        ok = build_message(&chat->messages[i], arena, &messages[i], error);
+        ok = build_message(chat, &chat->messages[i], arena, &messages[i], error);
     }
     for (size_t i = 0; ok && i < chat->tool_count; i++) {
         ok = build_tool(&chat->tools[i], arena, &tools[i], error);
@@ -84,13 +120,12 @@ static bool has_calls(const ChatRequest *chat) {
     return false;
 }
 
-bool conversation_build(const TemplateTraits *traits, const ChatRequest *chat, Arena *arena,
+bool conversation_build(const TemplateTraits *traits, ChatRequest *chat, Arena *arena,
                         Conversation *conversation, Error *error) {
-    ChatRequest adapted = *chat;
     // An agent bars calls to get its last answer. Without the tools, none of its prompt is cached.
     if (chat->tool_choice == TOOL_CHOICE_NONE && !has_calls(chat)) {
-        adapted.tool_count = 0;
+        chat->tool_count = 0;
     }
-    return history_adapt(traits, &adapted, arena, error) &&
-           build(traits, &adapted, arena, conversation, error);
+    return history_adapt(traits, chat, arena, error) &&
+           build(traits, chat, arena, conversation, error);
 }

@@ -3,6 +3,7 @@
 
 #include "chat/template_traits.h"
 
-// The conversation lives in `arena`, and points into the request.
-bool conversation_build(const TemplateTraits *traits, const ChatRequest *chat, Arena *arena,
+// The conversation lives in `arena`, and points into the request, whose messages and tools are
+// replaced by those that it shows.
+bool conversation_build(const TemplateTraits *traits, ChatRequest *chat, Arena *arena,
                         Conversation *conversation, Error *error);

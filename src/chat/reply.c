@@ -34,6 +34,8 @@ static Job *submit(Assistant *assistant, const ReplyRequest *request, Error *err
     JobRequest job = {
         .prompt = request->prompt,
         .prompt_length = request->prompt_length,
+        .media = request->media,
+        .media_count = request->media_count,
         .max_tokens = settings_max_tokens(&settings),
         .choices = size_max(request->choices, 1),
         .kv_bits = request->kv_bits,

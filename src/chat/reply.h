@@ -12,6 +12,8 @@ typedef struct Reply Reply;
 typedef struct {
     const int32_t *prompt;
     size_t prompt_length;
+    PromptMedia *media; // As in JobRequest.
+    size_t media_count;
     bool raw;          // The reply continues the prompt's text, so a leading space is kept.
     Settings settings; // They beat the assistant's.
     const LogitBias *biases;

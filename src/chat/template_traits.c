@@ -6,6 +6,10 @@
 #define USER MESSAGE("user", "Quser") "}"
 #define ANSWER MESSAGE("assistant", "Qanswer") ",\"reasoning_content\":\"Qthought\"}"
 #define RESULT MESSAGE("tool", "Qresult") ",\"tool_call_id\":\"123456789\"}"
+#define RESULT_OF(parts) \
+    "{\"role\":\"tool\",\"tool_call_id\":\"123456789\",\"content\":[" parts "]}"
+#define TEXT_PART "{\"type\":\"text\",\"text\":\"Qresult\"}"
+#define IMAGE_PART "{\"type\":\"image\",\"Qunread\":0}"
 #define CALL                                                                        \
     "{\"id\":\"123456789\",\"type\":\"function\",\"function\":{\"name\":\"Qname\"," \
     "\"arguments\":{\"Qkey\":\"Qvalue\"}}}"
@@ -105,6 +109,15 @@ static Preamble find_preamble(Prober *prober) {
     return after(text, "Qanswer<|tool_call>") ? PREAMBLE_APART : PREAMBLE_IN_THOUGHT;
 }
 
+// Some drop an image, and some print the list of parts as data.
+static bool takes_media_in_results(Prober *prober) {
+    const char *without =
+        render(prober, PROBE(USER "," CALLING("", CALL) "," RESULT_OF(TEXT_PART), TOOLS));
+    const char *with = render(
+        prober, PROBE(USER "," CALLING("", CALL) "," RESULT_OF(TEXT_PART "," IMAGE_PART), TOOLS));
+    return strlen(with) > strlen(without) && !after(with, "Qunread");
+}
+
 static bool takes_effort(Prober *prober, ThinkingEffort effort) {
     const char *probe = arena_printf(&prober->arena, &prober->failure,
                                      PROBE(USER, THINKING("true,\"reasoning_effort\":\"%s\"")),
@@ -123,6 +136,7 @@ bool template_traits_find(const ChatTemplate *template, Budget *budget, Template
         .takes_system = after(render(&prober, PROBE(SYSTEM "," USER, "")), "Qsystem") != NULL,
         .takes_later_system = after(after(late, "Qanswer"), "Qsystem") != NULL,
         .takes_parallel_calls = after(after(render(&prober, twice), "Qvalue"), "Qvalue") != NULL,
+        .takes_media_in_results = takes_media_in_results(&prober),
         .needs_user = *render(&prober, PROBE(SYSTEM, "")) == '\0',
         .needs_user_for_tools = *render(&prober, PROBE(SYSTEM, TOOLS)) == '\0',
     };

@@ -18,6 +18,7 @@ typedef struct {
     bool takes_system;       // As the first message.
     bool takes_later_system; // In its place.
     bool takes_parallel_calls;
+    bool takes_media_in_results;
     bool needs_user; // It refuses a conversation in which the user says nothing.
     bool needs_user_for_tools;
     Preamble preamble;

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/file.h"
+#include "cli/attached_files.h"
 #include "cli/dialogue.h"
 
 #define FORMAT "apus-conversation"
@@ -15,12 +16,16 @@ static const char *const role_names[] = {
     [ROLE_ASSISTANT] = "assistant",
 };
 
-void dialogue_write_messages(JsonWriter *json, const Message *messages, size_t count) {
+void dialogue_write_messages(JsonWriter *json, const Message *messages, size_t count, const Attachment *attachments) {
     json_begin_array(json, "messages");
     for (size_t i = 0; i < count; i++) {
         json_begin_object(json, NULL);
         json_write_text(json, "role", role_names[messages[i].role]);
-        json_write_slice(json, "content", messages[i].content);
+if (attachments && attachment_is_in(messages[i].content)) {
+attached_files_write(json, attachments, messages[i].content);
+} else {
+json_write_slice(json, "content", messages[i].content);
+}
         if (messages[i].reasoning.length > 0) {
             json_write_slice(json, "reasoning_content", messages[i].reasoning);
         }
@@ -81,7 +86,7 @@ bool dialogue_save(const Dialogue *dialogue, const char *model, const char *path
     json_write_text(&json, "format", FORMAT);
     json_write_int(&json, "version", VERSION);
     json_write_text(&json, "model", model);
-    dialogue_write_messages(&json, dialogue_messages(dialogue), dialogue_count(dialogue));
+    dialogue_write_messages(&json, dialogue_messages(dialogue), dialogue_count(dialogue), NULL);
     json_end_object(&json);
     buffer_append_byte(&text, '\n');
     bool ok = buffer_check(&text, error) && file_write_atomically(path, buffer_slice(&text), error);

@@ -16,6 +16,8 @@ static bool reaches_a_server(FlagId id) {
         FLAG_URL,
         FLAG_URL_API_KEY,
         FLAG_SYSTEM,
+        FLAG_IMAGE,
+        FLAG_AUDIO,
         FLAG_RAW,
         FLAG_STOP,
         FLAG_NO_HISTORY,

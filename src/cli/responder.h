@@ -30,6 +30,9 @@ struct Responder {
     // Cancels what is left. It follows every start, even one that failed.
     void (*end)(Responder *self);
     void (*close)(Responder *self);
+    // What the messages' marks stand for. The caller sets them.
+    const Attachment *attachments;
+    size_t attachment_count;
 };
 
 Responder *responder_open_local(const Invocation *invocation, Error *error);

@@ -30,7 +30,7 @@ static bool start(Responder *self, const Message *messages, size_t count, Error 
         request.prompt = tokens.ids;
         request.prompt_length = tokens.count;
     } else {
-        ChatRequest chat = {.messages = messages, .message_count = count};
+        ChatRequest chat = {.messages = messages, .message_count = count, .attachments = self->attachments, .attachment_count = self->attachment_count};
         ok = chat_prepare(local->assistant, &chat, &local->arena, &request, error);
     }
     local->reply = ok ? reply_start(local->assistant, &request, error) : NULL;
@@ -81,7 +81,7 @@ Responder *responder_open_local(const Invocation *invocation, Error *error) {
     Budget *budget = assistant_budget(assistant);
     *local = (Local){
         .responder = {flag_text(invocation->flags, FLAG_MODEL), budget, start, next, prefill, usage,
-                      end, close_local},
+                      end, .close = close_local},
         .invocation = invocation,
         .assistant = assistant,
         .arena.budget = budget,

@@ -62,7 +62,7 @@ static bool start(Responder *self, const Message *messages, size_t count, Error 
     if (raw) {
         json_write_slice(&json, "prompt", messages[count - 1].content);
     } else {
-        dialogue_write_messages(&json, messages, count);
+        dialogue_write_messages(&json, messages, count, self->attachments);
     }
     write_settings(&json, &remote->settings);
     if (flag_given(remote->flags, FLAG_STOP)) {
@@ -166,7 +166,7 @@ Responder *responder_open_remote(const Invocation *invocation, Error *error) {
     }
     *remote = (Remote){
         .responder = {flag_text(flags, FLAG_MODEL), budget, start, next, prefill, usage, end,
-                      close_remote},
+                      .close = close_remote},
         .flags = flags,
         .server = {budget, flag_text(flags, FLAG_URL), flag_text(flags, FLAG_URL_API_KEY)},
         .names.budget = budget,

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/utf8.h"
+#include "cli/attached_files.h"
 #include "cli/chat_loop.h"
 #include "cli/reply_view.h"
 
@@ -58,11 +59,18 @@ static void warn_of_unread_input(const Invocation *invocation) {
     }
 }
 
+static bool has_files(const Flags *flags) {
+    return flag_given(flags, FLAG_IMAGE) || flag_given(flags, FLAG_AUDIO);
+}
+
 static bool check_flags(const Flags *flags, Error *error) {
     bool raw = flag_given(flags, FLAG_RAW);
     if (raw && (flag_given(flags, FLAG_SYSTEM) || flag_given(flags, FLAG_CHAT_TEMPLATE_FILE))) {
         return error_set(error, ERROR_INVALID,
                          "--raw uses no chat template, so no --system or --chat-template-file");
+    }
+    if (raw && has_files(flags)) {
+        return error_set(error, ERROR_INVALID, "--raw takes only text, so no --image or --audio");
     }
     const char *system = flag_text(flags, FLAG_SYSTEM);
     return !system || check_utf8(slice_of(system), "--system", error);
@@ -77,7 +85,7 @@ static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
         return false;
     }
     return buffer_check(prompt, error) && check_utf8(buffer_slice(prompt), "the prompt", error) &&
-           (prompt->length > 0 ||
+           (prompt->length > 0 || has_files(flags) ||
             error_set(error, ERROR_INVALID, "give a prompt as an argument or on standard input"));
 }
 
@@ -100,19 +108,23 @@ static bool answer(const Invocation *invocation, Responder *responder, Slice pro
 
 bool command_run(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
-    bool is_chat = !flags->argument && isatty(STDIN_FILENO) && !flag_given(flags, FLAG_RAW);
+    bool is_chat = !flags->argument && isatty(STDIN_FILENO) && !flag_given(flags, FLAG_RAW) && !has_files(flags);
+    AttachedFiles files = {.arena.budget = invocation->budget};
     Buffer prompt = {.budget = invocation->budget};
     Responder *responder = NULL;
-    if (check_flags(flags, error) && (is_chat || read_prompt(flags, &prompt, error))) {
+    if (check_flags(flags, error) && (is_chat || read_prompt(flags, &prompt, error)) && attached_files_read(&files, flags, &prompt, error)) {
         responder = flag_given(flags, FLAG_URL) ? responder_open_remote(invocation, error)
                                                 : responder_open_local(invocation, error);
     }
     bool ok = false;
     if (responder) {
+        responder->attachments = files.items;
+        responder->attachment_count = files.count;
         ok = is_chat ? chat_loop(flags, responder, error)
                      : answer(invocation, responder, buffer_slice(&prompt), error);
         responder->close(responder);
     }
     buffer_free(&prompt);
+    arena_free(&files.arena);
     return ok;
 }

@@ -8,6 +8,7 @@
 #include "cli/assistant_flags.h"
 #include "cli/flag_table.h"
 #include "cli/serve_events.h"
+#include "server/fetch.h"
 #include "server/listener.h"
 #include "server/server.h"
 
@@ -29,6 +30,7 @@ typedef struct {
     const Invocation *invocation;
     const char *hosts[FLAG_MAX_REPEATS + 1];
     const char *origins[FLAG_MAX_REPEATS];
+    const char *media_hosts[FLAG_MAX_REPEATS];
     PoolOptions pool;
     ServerOptions server;
     Listener listener;
@@ -87,6 +89,8 @@ static bool read_flags(Launch *launch, Error *error) {
         .access = {.key = flag_text(flags, FLAG_API_KEY),
                    .hosts = gather(flags, FLAG_ALLOW_HOST, launch->hosts),
                    .origins = gather(flags, FLAG_CORS, launch->origins)},
+        .media_hosts = gather(flags, FLAG_MEDIA_HOST, launch->media_hosts),
+        .fetch_seconds = flag_real(flags, FLAG_MEDIA_TIMEOUT),
         .max_prompt_tokens = flag_integer(flags, FLAG_MAX_PROMPT_TOKENS),
         .thinks = flag_given(flags, FLAG_THINKING),
         .thinking_budget = flag_integer(flags, FLAG_THINKING_BUDGET),
@@ -100,7 +104,7 @@ static bool read_flags(Launch *launch, Error *error) {
                          "--draft-model needs the --model that it drafts for");
     }
     AccessPolicy *access = &launch->server.access;
-    if (!access_check_policy(access, error)) {
+    if (!access_check_policy(access, error) || !fetch_check_hosts(launch->server.media_hosts, error)) {
         return false;
     }
     launch->hosts[access->hosts.count++] = flag_text(flags, FLAG_HOST);

@@ -49,9 +49,9 @@ static bool read_text(ChatBuilder *builder, const Field *block, Role role) {
 }
 
 static bool read_image(ChatBuilder *builder, const Field *block, Role role) {
-    (void)block;
-    builder_add_omission(builder, role, "image");
-    return true;
+    const Json *source = json_get(block->value, "source");
+    const char *key = json_is_text(json_get(source, "type"), "url") ? "url" : "data";
+    return builder_add_attachment(builder, role, block, MEDIA_IMAGE, json_get(source, key));
 }
 
 static bool add_member(ChatBuilder *builder, const Field *object, const char *key, Role role) {
@@ -74,7 +74,7 @@ static bool read_document(ChatBuilder *builder, const Field *block, Role role) {
     if (content.value) {
         return read_content(builder, &content, role);
     }
-    builder_add_omission(builder, role, "file");
+    builder_omit_file(builder, role);
     return true;
 }
 
@@ -225,6 +225,7 @@ static bool read_message(ChatBuilder *builder, const Field *message) {
     }
     Field content = field_get(message, "content");
     builder_end_message(builder);
+    builder->attacher.is_newest = message->index + 1 == field_count(message->parent);
     for (Role role = ROLE_SYSTEM; role <= ROLE_ASSISTANT; role++) {
         if (slice_is(name, role_names[role])) {
             return read_content(builder, &content, role);
@@ -249,7 +250,7 @@ bool anthropic_read_content(Call *call, ChatRequest *chat) {
     Field tools = field_get(&call->body, "tools");
     Field system = field_get(&call->body, "system");
     Field messages = field_get(&call->body, "messages");
-    ChatBuilder builder = builder_begin(call->arena);
+    ChatBuilder builder = builder_begin(call);
     bool ok = field_allow(&tools, JSON_ARRAY) && read_each(&builder, &tools, read_tool) &&
               (!system.value || read_content(&builder, &system, ROLE_SYSTEM)) &&
               field_expect(&messages, JSON_ARRAY) && read_each(&builder, &messages, read_message) &&

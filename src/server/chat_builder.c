@@ -1,10 +1,9 @@
 #include "server/chat_builder.h"
 
-#include <stdio.h>
-
-ChatBuilder builder_begin(Arena *arena) {
-    Buffer empty = {.budget = arena->budget};
-    return (ChatBuilder){.arena = arena,
+ChatBuilder builder_begin(Call *call) {
+    Buffer empty = {.budget = call->arena->budget};
+    return (ChatBuilder){.arena = call->arena,
+.attacher = attacher_begin(call),
                          .messages = empty,
                          .tools = empty,
                          .content = empty,
@@ -14,6 +13,7 @@ ChatBuilder builder_begin(Arena *arena) {
 }
 
 void builder_free(ChatBuilder *builder) {
+    attacher_free(&builder->attacher);
     buffer_free(&builder->messages);
     buffer_free(&builder->tools);
     buffer_free(&builder->content);
@@ -94,10 +94,18 @@ void builder_add_result(ChatBuilder *builder, Slice call_id) {
     builder->call_id = call_id;
 }
 
-void builder_add_omission(ChatBuilder *builder, Role role, const char *what) {
-    char note[96];
-    snprintf(note, sizeof note, "[%s left out: this model reads only text]", what);
-    builder_add_text(builder, role, slice_of(note));
+bool builder_add_attachment(ChatBuilder *builder, Role role, const Field *part, MediaKind kind,
+                            const Json *source) {
+    AttachmentMark mark;
+    if (!attacher_add(&builder->attacher, part, kind, source, &mark)) {
+        return false;
+    }
+    builder_add_text(builder, role, slice_of(mark.text));
+    return true;
+}
+
+void builder_omit_file(ChatBuilder *builder, Role role) {
+    builder_add_text(builder, role, slice_of("[file left out: this model reads no documents]"));
 }
 
 void builder_end_message(ChatBuilder *builder) {
@@ -116,5 +124,8 @@ bool builder_finish(ChatBuilder *builder, ChatRequest *chat, Error *error) {
         return error_set(error, ERROR_INVALID, "there are %zu tools, and the limit is %d",
                          chat->tool_count, CHAT_MAX_TOOLS);
     }
-    return !builder->failed || error_set(error, ERROR_MEMORY, "no memory is left for the messages");
+    // Agents send screenshots whatever the model is.
+    chat->forgives_missing_tower = true;
+    return builder->failed ? error_set(error, ERROR_MEMORY, "no memory is left for the messages")
+                           : attacher_finish(&builder->attacher, chat);
 }

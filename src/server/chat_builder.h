@@ -5,12 +5,14 @@
 
 #include "base/buffer.h"
 #include "chat/chat_request.h"
+#include "server/attacher.h"
 
 typedef struct {
     Arena *arena;
     bool failed;
     Buffer messages; // Of Message, without the open one.
     Buffer tools;    // Of Tool.
+    Attacher attacher;
     // The open message.
     bool is_open;
     Role role;
@@ -21,8 +23,8 @@ typedef struct {
     const char *separator; // What comes before more of its text.
 } ChatBuilder;
 
-ChatBuilder builder_begin(Arena *arena);
-// Puts the messages and tools into `chat`. They live in the arena.
+ChatBuilder builder_begin(Call *call);
+// Puts the messages, attachments and tools into `chat`. They live in the arena.
 bool builder_finish(ChatBuilder *builder, ChatRequest *chat, Error *error);
 void builder_free(ChatBuilder *builder);
 
@@ -33,8 +35,11 @@ void builder_add_reasoning(ChatBuilder *builder, Slice text);
 void builder_add_call(ChatBuilder *builder, PastCall call);
 // Opens a message of ROLE_TOOL, for builder_add_text to fill.
 void builder_add_result(ChatBuilder *builder, Slice call_id);
-// Tells the model that it cannot see something, such as an "image". A refusal instead would fail
-// every later turn, because clients keep such content in their history.
-void builder_add_omission(ChatBuilder *builder, Role role, const char *what);
+// As attacher_add.
+bool builder_add_attachment(ChatBuilder *builder, Role role, const Field *part, MediaKind kind,
+                            const Json *source);
+// Tells the model that it cannot see a document. A refusal instead would fail every later turn,
+// because clients keep such content in their history.
+void builder_omit_file(ChatBuilder *builder, Role role);
 // More text of the same role is set apart by an empty line, and not just by a newline.
 void builder_end_message(ChatBuilder *builder);

@@ -14,11 +14,23 @@ static ChatRequest with_defaults(const Call *call, const ChatRequest *given) {
     return chat;
 }
 
+// The attachment that the error is about, or else `fallback`.
+static const char *attachment_field(const ChatRequest *chat, const Error *error,
+                                    const char *fallback) {
+    Slice subject = {error->message, strcspn(error->message, ":")};
+    for (size_t i = 0; i < chat->attachment_count; i++) {
+        if (slice_is(subject, chat->attachments[i].name)) {
+            return chat->attachments[i].name;
+        }
+    }
+    return fallback;
+}
+
 bool call_render_chat(Call *call, const ChatRequest *chat, const char *field,
                       RenderedPrompt *prompt) {
     ChatRequest whole = with_defaults(call, chat);
     return chat_render(call->lease.assistant, &whole, call->arena, prompt, &call->failure.error) ||
-           failure_blame(&call->failure, field);
+           failure_blame(&call->failure, attachment_field(chat, &call->failure.error, field));
 }
 
 // Each dialect has its own name for the field that holds the answer's schema.
@@ -43,5 +55,5 @@ bool call_prepare_chat(Call *call, const ChatRequest *chat, const char *field,
     } else if (slice_starts_with(message, "cannot enforce")) {
         field = format_field(call->body.value, field);
     }
-    return failure_blame(&call->failure, field);
+    return failure_blame(&call->failure, attachment_field(chat, &call->failure.error, field));
 }

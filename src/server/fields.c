@@ -23,12 +23,12 @@ size_t field_count(const Field *field) {
 }
 
 // The depth is that of the calling code, not of the request.
-static void write_path(const Field *field, char *path, size_t size) {
+void field_write_path(const Field *field, char *path, size_t size) {
     if (!field->parent) {
         *path = '\0';
         return;
     }
-    write_path(field->parent, path, size);
+    field_write_path(field->parent, path, size);
     size_t used = strlen(path);
     if (field->key) {
         snprintf(path + used, size - used, "%s%s", used > 0 ? "." : "", field->key);
@@ -44,7 +44,7 @@ void field_format(const Field *field, ErrorCode code, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(complaint, sizeof complaint, format, arguments);
     va_end(arguments);
-    write_path(field, failure->field, sizeof failure->field);
+    field_write_path(field, failure->field, sizeof failure->field);
     error_format(&failure->error, code, "%s %s", field->parent ? failure->field : "the body",
                  complaint);
 }

@@ -21,6 +21,9 @@ Field field_item(const Field *array, size_t index);
 // How many items or members it has. 0 for any other type.
 size_t field_count(const Field *field);
 
+// As in "messages[2].content".
+void field_write_path(const Field *field, char *path, size_t size);
+
 PRINTF_LIKE(3) void field_format(const Field *field, ErrorCode code, const char *format, ...);
 // These are false, to be returned. The message follows the path: "must be an array".
 #define field_invalid(field, ...) (field_format(field, ERROR_INVALID, __VA_ARGS__), error_result())

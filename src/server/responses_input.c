@@ -1,6 +1,7 @@
 #include "server/responses_input.h"
 
 #include "chat/json_edit.h"
+#include "server/openai_messages.h"
 
 typedef struct {
     ChatBuilder builder;
@@ -10,8 +11,6 @@ typedef struct {
 static bool read_part(ChatBuilder *builder, const Field *part, Role role) {
     static const char *const texts[][2] = {
         {"input_text", "text"}, {"output_text", "text"}, {"text", "text"}, {"refusal", "refusal"}};
-    static const char *const media[][2] = {
-        {"input_image", "image"}, {"input_file", "file"}, {"input_audio", "audio"}};
     Slice name;
     if (!field_expect(part, JSON_OBJECT) || !field_require_text(part, "type", &name)) {
         return false;
@@ -24,11 +23,14 @@ static bool read_part(ChatBuilder *builder, const Field *part, Role role) {
             return ok;
         }
     }
-    for (size_t i = 0; i < COUNT_OF(media); i++) {
-        if (slice_is(name, media[i][0])) {
-            builder_add_omission(builder, role, media[i][1]);
-            return true;
-        }
+    MediaKind kind;
+    const Json *source;
+    if (openai_find_media(part->value, &kind, &source)) {
+        return builder_add_attachment(builder, role, part, kind, source);
+    }
+    if (slice_is(name, "input_file")) {
+        builder_omit_file(builder, role);
+        return true;
     }
     Field type = field_get(part, "type");
     return field_unsupported(&type, "'%.*s' is not supported", SLICE_ARGS(name));
@@ -215,6 +217,7 @@ static bool read_items(Reading *reading, const Field *body) {
         json_is(items.value, JSON_ARRAY) || field_mismatch(&items, "a string or an array of items");
     for (size_t i = 0; ok && i < field_count(&items); i++) {
         Field item = field_item(&items, i);
+        reading->builder.attacher.is_newest = i + 1 == field_count(&items);
         ok = read_item(reading, &item);
     }
     return ok;
@@ -223,7 +226,7 @@ static bool read_items(Reading *reading, const Field *body) {
 bool responses_read_input(Call *call, Toolset *tools, ChatRequest *chat) {
     const Field *body = &call->body;
     Field list = field_get(body, "tools");
-    Reading reading = {builder_begin(call->arena), tools};
+    Reading reading = {builder_begin(call), tools};
     bool ok = toolset_read(tools, &list) && read_items(&reading, body) &&
               toolset_offer(tools, body, &reading.builder, chat) &&
               builder_finish(&reading.builder, chat, &call->failure.error);
