@@ -5,7 +5,10 @@
 
 #include "base/checked.h"
 
-enum { FOREIGN = 64, IGNORED };
+enum {
+    FOREIGN = 64,
+    IGNORED
+};
 
 static void fill_values(uint8_t values[256]) {
     static const char alphabet[] =

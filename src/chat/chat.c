@@ -21,7 +21,7 @@ static bool close_thought(ThoughtSyntax syntax, Arena *arena, Slice *prompt, Err
 
 // Leaves `chat` as the template got it.
 static bool render(const Assistant *assistant, ChatRequest *chat, Arena *arena,
-                 RenderedPrompt *prompt, Error *error) {
+                   RenderedPrompt *prompt, Error *error) {
     const TemplateTraits *traits = assistant_traits(assistant);
     Conversation conversation;
     if (!conversation_build(traits, chat, arena, &conversation, error) ||

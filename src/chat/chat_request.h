@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     Role role;
-    Slice content; // It may hold the marks of attachments.
+    Slice content;   // It may hold the marks of attachments.
     Slice reasoning; // An assistant's, as are the calls.
     const PastCall *calls;
     size_t call_count;

@@ -51,7 +51,8 @@ static bool build_content(const ChatRequest *chat, Slice content, Arena *arena, 
     return items != NULL;
 }
 
-static bool build_message(const ChatRequest *chat, const Message *message, Arena *arena, Json *out, Error *error) {
+static bool build_message(const ChatRequest *chat, const Message *message, Arena *arena, Json *out,
+                          Error *error) {
     static const char *const roles[] = {"system", "user", "assistant", "tool"};
     Json *calls = arena_alloc(arena, size_mul(message->call_count, sizeof *calls), error);
     for (size_t i = 0; calls && i < message->call_count; i++) {
@@ -64,7 +65,7 @@ static bool build_message(const ChatRequest *chat, const Message *message, Arena
     *out = message->other ? *message->other : (Json){.type = JSON_OBJECT};
     return calls && json_set_string(arena, out, "role", slice_of(roles[message->role]), error) &&
            build_content(chat, message->content, arena, &content, error) &&
- json_set(arena, out, "content", &content, error) &&
+           json_set(arena, out, "content", &content, error) &&
            json_set(arena, out, "tool_calls", list.count > 0 ? &list : NULL, error) &&
            (message->reasoning.length == 0 ||
             json_set_string(arena, out, "reasoning_content", message->reasoning, error)) &&

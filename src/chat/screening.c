@@ -29,8 +29,8 @@ static bool leave_out(Screening *screening, size_t index) {
 static bool lack_tower(Screening *screening, size_t index) {
     const Attachment *attachment = &screening->chat->attachments[index];
     const ModelInfo *model = screening->model;
-    const char *lack =
-        attachment->kind == MEDIA_IMAGE ? "this model takes no images" : "this model takes no audio";
+    const char *lack = attachment->kind == MEDIA_IMAGE ? "this model takes no images"
+                                                       : "this model takes no audio";
     if (attachment->is_newest && !screening->chat->forgives_missing_tower) {
         const char *why = model->why_absent[attachment->kind];
         return error_set(screening->error, ERROR_UNSUPPORTED, "%s: %s: %s", attachment->name, lack,

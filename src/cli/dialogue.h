@@ -30,7 +30,8 @@ void dialogue_truncate(Dialogue *dialogue, size_t count);
 void dialogue_free(Dialogue *dialogue);
 
 // The member "messages", as OpenAI's API has it. Without marks, `attachments` may be NULL.
-void dialogue_write_messages(JsonWriter *json, const Message *messages, size_t count, const Attachment *attachments);
+void dialogue_write_messages(JsonWriter *json, const Message *messages, size_t count,
+                             const Attachment *attachments);
 // It replaces no file but another saved conversation.
 bool dialogue_save(const Dialogue *dialogue, const char *model, const char *path, Error *error);
 bool dialogue_load(Dialogue *dialogue, const char *path, Error *error);

@@ -16,16 +16,17 @@ static const char *const role_names[] = {
     [ROLE_ASSISTANT] = "assistant",
 };
 
-void dialogue_write_messages(JsonWriter *json, const Message *messages, size_t count, const Attachment *attachments) {
+void dialogue_write_messages(JsonWriter *json, const Message *messages, size_t count,
+                             const Attachment *attachments) {
     json_begin_array(json, "messages");
     for (size_t i = 0; i < count; i++) {
         json_begin_object(json, NULL);
         json_write_text(json, "role", role_names[messages[i].role]);
-if (attachments && attachment_is_in(messages[i].content)) {
-attached_files_write(json, attachments, messages[i].content);
-} else {
-json_write_slice(json, "content", messages[i].content);
-}
+        if (attachments && attachment_is_in(messages[i].content)) {
+            attached_files_write(json, attachments, messages[i].content);
+        } else {
+            json_write_slice(json, "content", messages[i].content);
+        }
         if (messages[i].reasoning.length > 0) {
             json_write_slice(json, "reasoning_content", messages[i].reasoning);
         }

@@ -30,7 +30,10 @@ static bool start(Responder *self, const Message *messages, size_t count, Error 
         request.prompt = tokens.ids;
         request.prompt_length = tokens.count;
     } else {
-        ChatRequest chat = {.messages = messages, .message_count = count, .attachments = self->attachments, .attachment_count = self->attachment_count};
+        ChatRequest chat = {.messages = messages,
+                            .message_count = count,
+                            .attachments = self->attachments,
+                            .attachment_count = self->attachment_count};
         ok = chat_prepare(local->assistant, &chat, &local->arena, &request, error);
     }
     local->reply = ok ? reply_start(local->assistant, &request, error) : NULL;

@@ -108,11 +108,13 @@ static bool answer(const Invocation *invocation, Responder *responder, Slice pro
 
 bool command_run(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
-    bool is_chat = !flags->argument && isatty(STDIN_FILENO) && !flag_given(flags, FLAG_RAW) && !has_files(flags);
+    bool is_chat = !flags->argument && isatty(STDIN_FILENO) && !flag_given(flags, FLAG_RAW) &&
+                   !has_files(flags);
     AttachedFiles files = {.arena.budget = invocation->budget};
     Buffer prompt = {.budget = invocation->budget};
     Responder *responder = NULL;
-    if (check_flags(flags, error) && (is_chat || read_prompt(flags, &prompt, error)) && attached_files_read(&files, flags, &prompt, error)) {
+    if (check_flags(flags, error) && (is_chat || read_prompt(flags, &prompt, error)) &&
+        attached_files_read(&files, flags, &prompt, error)) {
         responder = flag_given(flags, FLAG_URL) ? responder_open_remote(invocation, error)
                                                 : responder_open_local(invocation, error);
     }

@@ -104,7 +104,8 @@ static bool read_flags(Launch *launch, Error *error) {
                          "--draft-model needs the --model that it drafts for");
     }
     AccessPolicy *access = &launch->server.access;
-    if (!access_check_policy(access, error) || !fetch_check_hosts(launch->server.media_hosts, error)) {
+    if (!access_check_policy(access, error) ||
+        !fetch_check_hosts(launch->server.media_hosts, error)) {
         return false;
     }
     launch->hosts[access->hosts.count++] = flag_text(flags, FLAG_HOST);

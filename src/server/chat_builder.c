@@ -3,7 +3,7 @@
 ChatBuilder builder_begin(Call *call) {
     Buffer empty = {.budget = call->arena->budget};
     return (ChatBuilder){.arena = call->arena,
-.attacher = attacher_begin(call),
+                         .attacher = attacher_begin(call),
                          .messages = empty,
                          .tools = empty,
                          .content = empty,

@@ -86,8 +86,8 @@ static size_t receive(const char *bytes, size_t size, size_t count, void *contex
     return fetch->is_too_large || fetch->body.failed ? 0 : size * count;
 }
 
-static int watch_client(void *context, curl_off_t expected, curl_off_t received,
-                        curl_off_t to_send, curl_off_t sent) {
+static int watch_client(void *context, curl_off_t expected, curl_off_t received, curl_off_t to_send,
+                        curl_off_t sent) {
     (void)expected;
     (void)received;
     (void)to_send;

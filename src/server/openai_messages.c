@@ -39,7 +39,8 @@ bool openai_find_media(const Json *part, MediaKind *kind, const Json **source) {
         if (json_is_text(json_get(part, "type"), shapes[i].type)) {
             const Json *outer = json_get(part, shapes[i].outer);
             *kind = shapes[i].kind;
-            *source = json_is(outer, JSON_STRING) ? outer : json_get(outer ? outer : part, shapes[i].inner);
+            *source = json_is(outer, JSON_STRING) ? outer
+                                                  : json_get(outer ? outer : part, shapes[i].inner);
             return true;
         }
     }
@@ -61,7 +62,8 @@ static bool read_part(Attacher *attacher, const Field *part, Buffer *out) {
         return ok;
     }
     if (!json_is_text(type.value, "text") && !json_is_text(type.value, "refusal")) {
-        return field_unsupported(&type, "'%.*s' is not supported: content must be text, images or audio",
+        return field_unsupported(&type,
+                                 "'%.*s' is not supported: content must be text, images or audio",
                                  SLICE_ARGS(type.value->text));
     }
     Field text = field_get(part, type.value->text.bytes);
@@ -155,7 +157,8 @@ static bool read_message(Attacher *attacher, const Field *message, Message *out)
 static bool read_messages(Call *call, ChatRequest *chat) {
     Field list = field_get(&call->body, "messages");
     size_t count = field_count(&list);
-    Message *messages = arena_alloc(call->arena, size_mul(count, sizeof *messages), &list.failure->error);
+    Message *messages =
+        arena_alloc(call->arena, size_mul(count, sizeof *messages), &list.failure->error);
     Attacher attacher = attacher_begin(call);
     bool ok = messages && field_expect(&list, JSON_ARRAY);
     for (size_t i = 0; ok && i < count; i++) {
@@ -192,7 +195,7 @@ bool openai_read_conversation(Call *call, ChatRequest *chat) {
     bool ok = field_read_bool(body, "add_generation_prompt", &adds_generation_prompt);
     *chat = (ChatRequest){.variables = variables.value,
                           .omits_generation_prompt = !adds_generation_prompt};
-    return ok && read_messages(call, chat) &&
-           openai_read_tools(body, call->arena, chat) && field_allow(&variables, JSON_OBJECT) &&
-           openai_read_thinking(body, &chat->thinking) && refuse_unsupported(body);
+    return ok && read_messages(call, chat) && openai_read_tools(body, call->arena, chat) &&
+           field_allow(&variables, JSON_OBJECT) && openai_read_thinking(body, &chat->thinking) &&
+           refuse_unsupported(body);
 }

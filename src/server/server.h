@@ -10,8 +10,8 @@ typedef struct {
     int socket; // Listening already.
     unsigned idle_seconds;
     AccessPolicy access;
-    AllowList media_hosts; // Images and clips may be fetched from these.
-    double fetch_seconds; // For all of one request's.
+    AllowList media_hosts;    // Images and clips may be fetched from these.
+    double fetch_seconds;     // For all of one request's.
     size_t max_prompt_tokens; // 0 leaves only the context as a limit.
     bool thinks;              // Where a request is silent, in place of the template's choice.
     size_t thinking_budget;   // Likewise. 0 is none.

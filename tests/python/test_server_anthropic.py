@@ -208,7 +208,7 @@ def test_every_kind_of_block_in_a_history_is_served(server):
     prompt = prompt_of(server, messages=messages)
     assert (
         "Error:\n[image left out: this model reads only text]\nNotes\nBody\n"
-        "[file left out: this model reads only text]\nT\nS\nFound\nThe tool read is available."
+        "[file left out: this model reads no documents]\nT\nS\nFound\nThe tool read is available."
     ) in prompt
     assert '"name": "edit"' in prompt and "read is no longer available" in prompt
 

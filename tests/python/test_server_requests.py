@@ -167,7 +167,8 @@ BAD = [
     (CHAT, {"messages": [{"role": "user"}]}, "messages[0].content"),
     (CHAT, user(5), "messages[0].content"),
     (CHAT, user([{"type": "text"}]), "messages[0].content[0].text"),
-    (CHAT, user([{"type": "image_url", "image_url": {}}]), "messages[0].content[0].type"),
+    (CHAT, user([{"type": "image_url", "image_url": {}}]), "messages[0].content[0]"),
+    (CHAT, user([{"type": "video_url"}]), "messages[0].content[0].type"),
     (
         CHAT,
         {"messages": [{"role": "assistant", "tool_calls": [{"function": {}}]}]},
