@@ -38,7 +38,7 @@ pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET
 pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server|backend/cuda/runtime)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|cli/harness|server|backend/cuda/runtime)/[^/]*$")
 
 # Only the kernels are compiled for an instruction set. Which to run is decided at run time.
 set(AVX2_FLAGS -mavx2 -mfma -mf16c)
@@ -65,7 +65,7 @@ target_include_directories(apus_library PUBLIC include src)
 target_link_libraries(apus_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
 include(src/backend/cuda/cuda.cmake)
 
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/cli/harness/*.c src/server/*.c)
 add_library(apus_program OBJECT ${program_sources})
 target_link_libraries(apus_program PUBLIC apus_library PkgConfig::SERVER_DEPS)
 include(src/server/page.cmake)

@@ -108,9 +108,17 @@ static size_t room_under(size_t limit, size_t used, size_t page_cache) {
     return limit - size_min(limit, used - size_min(used, page_cache));
 }
 
+static size_t memory_limit_v2(const char *folder) {
+    return size_min(read_number(folder, "memory.max", "", SIZE_MAX),
+                    read_number(folder, "memory.high", "", SIZE_MAX));
+}
+
+static size_t memory_limit_v1(void) {
+    return read_number(CGROUP_ROOT "/memory", "memory.stat", "hierarchical_memory_limit ", SIZE_MAX);
+}
+
 static size_t memory_room_v2(const char *folder) {
-    size_t limit = size_min(read_number(folder, "memory.max", "", SIZE_MAX),
-                            read_number(folder, "memory.high", "", SIZE_MAX));
+    size_t limit = memory_limit_v2(folder);
     size_t page_cache = read_number(folder, "memory.stat", "active_file ", 0) +
                         read_number(folder, "memory.stat", "inactive_file ", 0);
     return room_under(limit, read_number(folder, "memory.current", "", 0), page_cache);
@@ -118,7 +126,7 @@ static size_t memory_room_v2(const char *folder) {
 
 static size_t memory_room_v1(void) {
     const char *folder = CGROUP_ROOT "/memory";
-    size_t limit = read_number(folder, "memory.stat", "hierarchical_memory_limit ", SIZE_MAX);
+    size_t limit = memory_limit_v1();
     size_t page_cache = read_number(folder, "memory.stat", "total_active_file ", 0) +
                         read_number(folder, "memory.stat", "total_inactive_file ", 0);
     return room_under(limit, read_number(folder, "memory.usage_in_bytes", "", 0), page_cache);
@@ -128,8 +136,18 @@ size_t system_resident_memory(void) {
     return read_number("/proc/self", "status", "VmRSS:", 0) * KIB;
 }
 
+size_t system_peak_memory_of(int process) {
+    char folder[32];
+    snprintf(folder, sizeof folder, "/proc/%d", process);
+    return read_number(folder, "status", "VmHWM:", 0) * KIB;
+}
+
 size_t system_total_memory(void) {
     return (size_t)sysconf(_SC_PHYS_PAGES) * system_page_size();
+}
+
+size_t system_usable_memory(void) {
+    return size_min(system_total_memory(), size_min(tightest_cgroup_limit(memory_limit_v2), memory_limit_v1()));
 }
 
 size_t system_swap_used(void) {

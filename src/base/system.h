@@ -18,7 +18,11 @@ void system_trim_heap(void);
 
 // Bytes of this process that are in RAM.
 size_t system_resident_memory(void);
+// The most that a process has had there.
+size_t system_peak_memory_of(int process);
 size_t system_total_memory(void);
+// The same, within the container's limit.
+size_t system_usable_memory(void);
 // Bytes of the whole machine that are swapped out.
 size_t system_swap_used(void);
 // Bytes that could be used without swapping, within the container's limit. Page cache counts as

@@ -240,6 +240,14 @@ bool assistant_sketch_plan(const AssistantOptions *options, Plan *plan, Error *e
     return ok;
 }
 
+bool assistant_sketch_ceilings(const AssistantOptions *options, Ceiling *ceilings, size_t count, Error *error) {
+    Assistant *assistant = create(options, error);
+    bool ok = assistant && sketch(assistant, options, options->name, 0, error) &&
+              plan_ceilings(assistant->model, ceilings, count, error);
+    assistant_close(assistant);
+    return ok;
+}
+
 void assistant_shut_down(Assistant *assistant) {
     engine_shut_down(assistant->engine);
 }

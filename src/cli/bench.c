@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "cli/harness/harness.h"
 #include "cli/model_flags.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
@@ -183,6 +184,9 @@ static ModelOptions options_for(const Flags *flags, const DraftOptions *drafts) 
 
 bool command_bench(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
+    if (harness_is_wanted(flags)) {
+        return harness_run(invocation, error);
+    }
     Path folder;
     if (!model_flags_resolve_to_run(invocation, flag_text(flags, FLAG_MODEL), &folder, error) ||
         !budget_charge_program(invocation->budget, error)) {

@@ -14,7 +14,7 @@
 #define FOR_SWIFTLM "Accepted for SwiftLM's scripts; it has no effect"
 
 const FlagSpec flag_table[FLAG_COUNT] = {
-    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT, .required = READERS & ~GENERATORS,
+    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT, .required = READERS & ~(GENERATORS | COMMAND_BENCH),
                     .help = "A checkpoint's folder, or a Hugging Face id as ORG/NAME[@REVISION]"},
 
     [FLAG_HOST] = {"--host", "ADDRESS", COMMAND_SERVE, VALUE_TEXT, .fallback = "127.0.0.1",
@@ -52,9 +52,9 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_INFO] = {"--info", "", COMMAND_SERVE, VALUE_NONE,
                    .help = "Print the plan, as 'apus plan' does, and exit"},
 
-    [FLAG_URL] = {"--url", "URL", COMMAND_RUN, VALUE_TEXT,
+    [FLAG_URL] = {"--url", "URL", COMMAND_RUN | COMMAND_BENCH, VALUE_TEXT,
                   .help = "Talk to a running server, and load no model"},
-    [FLAG_URL_API_KEY] = {"--api-key", "KEY", COMMAND_RUN, VALUE_TEXT,
+    [FLAG_URL_API_KEY] = {"--api-key", "KEY", COMMAND_RUN | COMMAND_BENCH, VALUE_TEXT,
                           .help = "The key that the server at --url asks for"},
     [FLAG_NO_HISTORY] = {"--no-history", "", COMMAND_RUN, VALUE_NONE,
                          .help = "Neither read nor write the file of typed messages"},
@@ -87,6 +87,20 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                       .help = "Sequences that decode together; rates are their total"},
     [FLAG_REPEAT] = {"--repeat", "N", COMMAND_BENCH, VALUE_INTEGER, 1, 1000, .fallback = "3",
                      .help = "Runs to time"},
+    [FLAG_CONFIG] = {"--config", "NAME[:FLAGS]", COMMAND_BENCH, VALUE_TEXTS,
+                     .help = "Measure a server that has these flags; may be repeated"},
+    [FLAG_LENGTHS] = {"--lengths", "N,N...", COMMAND_BENCH, VALUE_TEXT, .fallback = "512,2048,8192",
+                      .help = "Measure a server with prompts of so many tokens"},
+    [FLAG_RESULTS] = {"--results", "FILE", COMMAND_BENCH, VALUE_TEXT,
+                      .help = "Append a line of JSON for each of a server's runs"},
+    [FLAG_RANDOM_WEIGHTS] = {"--random-weights", "", COMMAND_BENCH, VALUE_NONE,
+                             .help = "Check no replies (default: only for what synth wrote)"},
+    [FLAG_MIN_FREE] = {"--min-free", "PERCENT", COMMAND_BENCH, VALUE_REAL, 0, 100, .fallback = "10",
+                       .help = "Stop a server when less memory is free"},
+    [FLAG_MAX_SWAP_GROWTH] = {"--max-swap-growth", "MIB", COMMAND_BENCH, VALUE_INTEGER, 1, MOST,
+                              .fallback = "2048", .help = "Stop a server when swap grows by this"},
+    [FLAG_TIMEOUT] = {"--timeout", "SECONDS", COMMAND_BENCH, VALUE_REAL, 0.1, MOST, .fallback = "3600",
+                      .help = "Give up on a server's start or reply after this"},
     [FLAG_PLAN_BITS] = {"--bits", "2|3|4|5|6|8", COMMAND_PLAN, VALUE_CHOICE,
                         .help = "Size the weights as if they were quantized to so many bits"},
     [FLAG_NAMES] = {"--names", "", COMMAND_LIST, VALUE_NONE,

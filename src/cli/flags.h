@@ -60,6 +60,13 @@ typedef enum {
     FLAG_DEPTH,
     FLAG_STREAMS,
     FLAG_REPEAT,
+    FLAG_CONFIG, // From here to FLAG_TIMEOUT, only for bench's harness.
+    FLAG_LENGTHS,
+    FLAG_RESULTS,
+    FLAG_RANDOM_WEIGHTS,
+    FLAG_MIN_FREE,
+    FLAG_MAX_SWAP_GROWTH,
+    FLAG_TIMEOUT,
     FLAG_PLAN_BITS,
     FLAG_NAMES,
     FLAG_JSON,

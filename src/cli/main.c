@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "cli/flag_table.h"
+#include "cli/harness/harness.h"
 #include "cli/help.h"
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
@@ -71,6 +72,9 @@ static bool check_argument(const Command *command, const Flags *flags, Error *er
     }
     if (flag_given(flags, FLAG_REQUIRE_VISION) && flag_given(flags, FLAG_NO_VISION)) {
         return error_set(error, ERROR_INVALID, "--vision and --no-vision contradict each other");
+    }
+    if (command->id == COMMAND_BENCH && !flag_given(flags, FLAG_HELP)) {
+        return harness_check_flags(flags, error);
     }
     if (command->id == COMMAND_RUN && !flag_given(flags, FLAG_HELP)) {
         return check_run_flags(flags, error);

@@ -10,6 +10,7 @@
 #include "convert/shards.h"
 #include "convert/synth_tokenizer.h"
 
+#define RANDOM_KEY "random_weights"
 #define SCALE_SPREAD 0.25F
 #define ATTENTION_DAMPING 0.0625F
 // Keeps each E4M3 element below 2, and so never a NaN.
@@ -220,6 +221,7 @@ static bool write_checkpoint(Arena *arena, const Json *original, const SynthOpti
     const Json *config = original;
     Inventory inventory;
     if (!adapt_config(arena, &config, synth, error) ||
+        !config_put_text(arena, &config, RANDOM_KEY, error, "true") ||
         !inventory_from_config(arena, config, &inventory, error)) {
         return false;
     }
@@ -244,4 +246,12 @@ bool synth_checkpoint(const char *config_path, const SynthOptions *synth,
     bool ok = config && write_checkpoint(&arena, config, synth, options, error);
     arena_free(&arena);
     return ok;
+}
+
+bool synth_wrote(Budget *budget, const char *folder) {
+    Arena arena = {.budget = budget};
+    Error ignored;
+    bool is_random = json_is_true(json_get(read_config(&arena, folder, &ignored), RANDOM_KEY));
+    arena_free(&arena);
+    return is_random;
 }

@@ -12,3 +12,5 @@ typedef struct {
 // `config_path` is a config.json, or a folder with one.
 bool synth_checkpoint(const char *config_path, const SynthOptions *synth,
                       const OutputOptions *options, Error *error);
+// Whether a folder holds such a checkpoint, or one that was quantized from it.
+bool synth_wrote(Budget *budget, const char *folder);

@@ -101,6 +101,41 @@ static bool estimate(Model *model, Forecast *forecast, Error *error) {
     return ok;
 }
 
+static void find_ceiling(Model *model, Layout layout, Roofline limits, Ceiling *ceiling) {
+    size_t tokens = size_min(ceiling->tokens, layout.context - 1);
+    Work prefill = {0};
+    for (size_t past = 0; past < tokens; past += layout.prefill_size) {
+        size_t rows = size_min(layout.prefill_size, tokens - past);
+        model_add_work(model, past, rows, past + rows == tokens, &prefill);
+    }
+    ceiling->prefill = (double)tokens / (prefill.main.integer_ops / limits.integer_ops +
+                                         prefill.main.float_ops / limits.float_ops);
+    Work decode = {0};
+    model_add_work(model, tokens, 1, 1, &decode);
+    ceiling->decode = limits.read_bytes / decode.main.bytes;
+}
+
+bool plan_ceilings(Model *model, Ceiling *ceilings, size_t count, Error *error) {
+    Plan plan;
+    if (!plan_choose(model, &plan, error)) {
+        return false;
+    }
+    if (!plan.fits) {
+        *error = plan.refusal;
+        return false;
+    }
+    bool has_gpu = plan.layout.split.gpu_layers > 0;
+    Roofline limits = gpu_limits(&model->gpu.card);
+    Budget budgets[SIDE_COUNT];
+    bool ok = (has_gpu || probe(model, &limits, error)) &&
+              placement_try(model, budgets, plan.layout, error);
+    for (size_t i = 0; ok && i < count; i++) {
+        find_ceiling(model, plan.layout, limits, &ceilings[i]);
+    }
+    placement_release(model);
+    return ok;
+}
+
 double plan_guess_decode_speed(Model *model) {
     double threads =
         (double)(model->options.threads ? model->options.threads : system_core_count());

@@ -98,6 +98,16 @@ bool plan_largest_context(Model *model, const Plan *plan, size_t *context, Error
 // Also times the processor and its memory, for a fraction of a second.
 bool plan_forecast(Model *model, Forecast *forecast, Error *error);
 
+// Tokens a second that the machine's limits allow one sequence. With a GPU, those of its part.
+typedef struct {
+    size_t tokens;
+    double prefill; // Of so many tokens, if only arithmetic counted.
+    double decode;  // After them, if only reading memory did.
+} Ceiling;
+
+// Fills in the rates for each one's tokens. It takes a model and times the machine as a forecast does.
+bool plan_ceilings(Model *model, Ceiling *ceilings, size_t count, Error *error);
+
 // The one that a finished model was loaded by.
 const Plan *model_plan(const Model *model);
 

@@ -37,15 +37,23 @@ class MockOpenAI:
     def messages(self):
         return [(message["role"], message["content"]) for message in self.bodies[-1]["messages"]]
 
+    def refuses(self, body):
+        return False
+
+    def stream_for(self, body):
+        return self.streams.pop(0) if self.streams else [delta(content="OK."), END]
+
     def answer(self, handler):
         if handler.command == "GET":
             found = self.routes.get(handler.path)
             return handler.reply(200 if found else 404, json.dumps(found).encode())
         self.bodies.append(json.loads(handler.rfile.read(int(handler.headers["Content-Length"]))))
+        if self.refuses(self.bodies[-1]):
+            return handler.reply(400, b'{"error": {"message": "unknown field"}}')
         handler.close_connection = True
         handler.send_response(200)
         handler.end_headers()
-        for piece in self.streams.pop(0) if self.streams else [delta(content="OK."), END]:
+        for piece in self.stream_for(self.bodies[-1]):
             if piece is HOLD:
                 handler.rfile.read()
                 self.hung_up.set()
