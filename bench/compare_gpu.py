@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from compare import run
 from gguf_twin import write_twin
+from ratios import OURS, Log, add_output_arguments
 
 PEER_FLAGS = ("-fa", 1, "-ub", 2048, "-b", 4096)
 DECODE_TOKENS = 128
@@ -40,16 +41,19 @@ def watch_memory(action: Callable[[], str]) -> tuple[str, int]:
         return output, max(map(int, watcher.communicate()[0].split()), default=0)
 
 
-def print_row(name: str, ours: float, theirs: float, note: str = "") -> None:
-    print(f"| {name} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} | {note} |", flush=True)
-
-
 class Comparison:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.args = args
         self.program = args.apus.absolute()
         self.model = folder / "model"
         self.twin = folder / "twin.gguf"
+        self.log = Log(args.results)
+
+    def report(self, case: str, ours: float, theirs: float, note: str = "") -> None:
+        print(f"| {case} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} | {note} |", flush=True)
+        model = self.args.config.absolute().parent.name
+        self.log.add(model, case, OURS, ours)
+        self.log.add(model, case, f"llama.cpp {note.partition(';')[0]}".strip(), theirs)
 
     def write_models(self) -> None:
         if not self.model.exists():
@@ -88,19 +92,19 @@ class Comparison:
         ours = self.apus(512, DECODE_TOKENS, 5)
         longer = self.apus(4096, 1, 3)
         theirs = self.peer("-p", "512,4096", "-n", DECODE_TOKENS, "-r", 3)
-        print_row("Prefill, 512 tokens", ours.prefill, theirs[0])
-        print_row("Prefill, 4,096 tokens", longer.prefill, theirs[1])
-        print_row("Decode", ours.decode, theirs[2])
+        self.report("Prefill, 512 tokens", ours.prefill, theirs[0])
+        self.report("Prefill, 4,096 tokens", longer.prefill, theirs[1])
+        self.report("Decode", ours.decode, theirs[2])
 
     def long(self) -> None:
         ours = self.apus(LONG_CONTEXT, DECODE_TOKENS, 1)
         theirs = self.peer("-p", 0, "-n", DECODE_TOKENS, "-d", LONG_CONTEXT, "-r", 3)
-        print_row("Decode at 32K", ours.decode, theirs[0])
+        self.report("Decode at 32K", ours.decode, theirs[0])
 
     def streams(self) -> None:
         ours = self.apus(512, 64, 1, "--streams", STREAMS)
         theirs = self.peer_streams(512, 64, STREAMS)
-        print_row(f"Decode, {STREAMS} streams", ours.decode, theirs.decode)
+        self.report(f"Decode, {STREAMS} streams", ours.decode, theirs.decode)
 
     def split(self, ours_flags: str, *peer_flags: str) -> None:
         sizes = (SPLIT_PROMPT, SPLIT_DECODE_TOKENS)
@@ -108,8 +112,8 @@ class Comparison:
         for flags in peer_flags:
             theirs = self.peer_streams(*sizes, 1, *shlex.split(flags))
             note = f"`{flags}`; {ours.mib} and {theirs.mib} MiB"
-            print_row(f"Prefill, `{ours_flags}`", ours.prefill, theirs.prefill, note)
-            print_row(f"Decode, `{ours_flags}`", ours.decode, theirs.decode, note)
+            self.report(f"Prefill, `{ours_flags}`", ours.prefill, theirs.prefill, note)
+            self.report(f"Decode, `{ours_flags}`", ours.decode, theirs.decode, note)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -127,6 +131,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="'OURS; THEIRS[; THEIRS...]'",
         help=f"also time a {SPLIT_PROMPT}-token prompt and its reply with these flags",
     )
+    add_output_arguments(parser)
     return parser.parse_args()
 
 
@@ -141,6 +146,7 @@ def main() -> None:
             getattr(comparison, case)()
         for split in args.split:
             comparison.split(*(flags.strip() for flags in split.split(";")))
+    comparison.log.draw(args.chart)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ class MockOpenAI:
             return handler.reply(200 if found else 404, json.dumps(found).encode())
         self.bodies.append(json.loads(handler.rfile.read(int(handler.headers["Content-Length"]))))
         if self.refuses(self.bodies[-1]):
-            return handler.reply(400, b'{"error": {"message": "unknown field"}}')
+            return handler.reply(400)
         handler.close_connection = True
         handler.send_response(200)
         handler.end_headers()
