@@ -37,9 +37,9 @@ def run(*command: object) -> str:
     return run_whole(*command).stdout
 
 
-def run_whole(*command: object) -> subprocess.CompletedProcess[str]:
+def run_whole(*command: object, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, errors="replace")
+    result = subprocess.run(words, cwd=folder, capture_output=True, text=True, errors="replace")
     if result.returncode != 0:
         raise ProgramFailed(f"{' '.join(words)} failed:\n{result.stderr[-2000:]}")
     return result
@@ -79,7 +79,9 @@ class Apus:
         setup = ("--device", "cpu", "--threads", self.args.threads, "--isa", self.args.isa)
         sizes = ("--prompt-tokens", prompt, "--decode-tokens", decode, "--streams", streams)
         room = ("--ctx-size", prompt + decode, "--repeat", repeat, "--json")
-        report = json.loads(run(self.args.apus, "bench", "--model", self.folder, *setup, *sizes, *room))
+        report = json.loads(
+            run(self.args.apus, "bench", "--model", self.folder, *setup, *sizes, *room)
+        )
         return Rates(report["prefill"]["tokens_per_second"], report["decode"]["tokens_per_second"])
 
     def short(self) -> Rates:
@@ -101,7 +103,8 @@ class LlamaCpp:
 
     def __init__(self, args: argparse.Namespace, program: Path, twin: Path) -> None:
         self.args = args
-        self.program = program
+        self.program = program.absolute()
+        self.twin = twin
         self.setup: tuple[object, ...] = ("-m", twin, "-t", args.threads, "-fa", 1)
 
     def bench(self, *flags: object) -> list[float]:
@@ -116,7 +119,8 @@ class LlamaCpp:
         sizes = ("-npp", STREAM_PROMPT_TOKENS, "-ntg", decode, "-npl", f"{streams},{streams}")
         context = ("-c", streams * (STREAM_PROMPT_TOKENS + decode))
         program = self.program.with_name("llama-batched-bench")
-        result = run_whole(program, *self.setup, *context, *sizes, *flags)
+        # ik_llama.cpp leaves a log where it runs.
+        result = run_whole(program, *self.setup, *context, *sizes, *flags, folder=self.twin.parent)
         rows = [line.split("|") for line in (result.stdout + result.stderr).splitlines()]
         rows = [row for row in rows if len(row) == 12 and row[1].strip().isdigit()]
         if not rows:
@@ -125,7 +129,9 @@ class LlamaCpp:
 
     def short(self) -> Rates:
         args = self.args
-        return Rates(*self.bench("-p", args.prompt_tokens, "-n", args.decode_tokens, "-r", args.repeat))
+        return Rates(
+            *self.bench("-p", args.prompt_tokens, "-n", args.decode_tokens, "-r", args.repeat)
+        )
 
     def long(self) -> Rates:
         tokens, once = self.args.long_tokens, ("-r", 1, "--no-warmup")
@@ -152,7 +158,7 @@ class IkLlamaCpp(LlamaCpp):
         return Rates(*self.bench("-p", tokens, "-n", 0, *after, "-r", 1))
 
     def streams(self) -> Rates:
-        return self.bench_batched("--log-disable", *(["-rtr"] if self.repacks else []))
+        return self.bench_batched(*(["-rtr"] if self.repacks else []))
 
 
 def fits(size: int) -> bool:
@@ -265,7 +271,9 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{program} is not a file")
     if any(model.checkpoint and model.layers for model in args.models):
         parser.error("a model with real weights keeps all its layers")
-    args.models = [m if m.checkpoint else m._replace(layers=m.layers or args.layers) for m in args.models]
+    args.models = [
+        m if m.checkpoint else m._replace(layers=m.layers or args.layers) for m in args.models
+    ]
     return args
 
 

@@ -128,7 +128,9 @@ def chart(cells: Cells) -> str:
             y += BAR
     height = y + GAP + 2 * LINE
     size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
     back = [f"<title>{title}</title>", box(0, 0, WIDTH, height, "#fff"), *grid(most, top, y + GAP)]
     return "\n".join([head, *back, *shapes, "</svg>\n"])
 
@@ -145,7 +147,9 @@ class Log:
         self.samples.append(sample)
         if self.path:
             with self.path.open("a") as file:
-                print(json.dumps({"format": FORMAT, "version": VERSION} | sample._asdict()), file=file)
+                print(
+                    json.dumps({"format": FORMAT, "version": VERSION} | sample._asdict()), file=file
+                )
 
     def read(self, path: Path) -> None:
         for number, line in enumerate(path.read_text().splitlines(), 1):

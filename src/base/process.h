@@ -13,7 +13,8 @@ typedef struct {
 
 // Starts this same program. `words` follow its name and end with NULL. Its log is discarded.
 bool process_start_self(Process *process, Budget *budget, char *const *words, Error *error);
-// Appends what it writes within `seconds`, unless `out` is NULL. False once it has closed its output.
+// Appends what it writes within `seconds`, unless `out` is NULL. False once it has closed its
+// output.
 bool process_read(Process *process, double seconds, Buffer *out);
 // The most bytes that it has had in RAM.
 size_t process_peak_memory(const Process *process);

@@ -114,7 +114,8 @@ static size_t memory_limit_v2(const char *folder) {
 }
 
 static size_t memory_limit_v1(void) {
-    return read_number(CGROUP_ROOT "/memory", "memory.stat", "hierarchical_memory_limit ", SIZE_MAX);
+    return read_number(CGROUP_ROOT "/memory", "memory.stat", "hierarchical_memory_limit ",
+                       SIZE_MAX);
 }
 
 static size_t memory_room_v2(const char *folder) {
@@ -147,7 +148,8 @@ size_t system_total_memory(void) {
 }
 
 size_t system_usable_memory(void) {
-    return size_min(system_total_memory(), size_min(tightest_cgroup_limit(memory_limit_v2), memory_limit_v1()));
+    return size_min(system_total_memory(),
+                    size_min(tightest_cgroup_limit(memory_limit_v2), memory_limit_v1()));
 }
 
 size_t system_swap_used(void) {

@@ -240,7 +240,8 @@ bool assistant_sketch_plan(const AssistantOptions *options, Plan *plan, Error *e
     return ok;
 }
 
-bool assistant_sketch_ceilings(const AssistantOptions *options, Ceiling *ceilings, size_t count, Error *error) {
+bool assistant_sketch_ceilings(const AssistantOptions *options, Ceiling *ceilings, size_t count,
+                               Error *error) {
     Assistant *assistant = create(options, error);
     bool ok = assistant && sketch(assistant, options, options->name, 0, error) &&
               plan_ceilings(assistant->model, ceilings, count, error);

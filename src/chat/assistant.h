@@ -41,7 +41,8 @@ bool assistant_forecast(const AssistantOptions *options, size_t bits, Forecast *
 // The plan alone, at little cost, from the config.json of the folder that `name` must be.
 bool assistant_sketch_plan(const AssistantOptions *options, Plan *plan, Error *error);
 // From the same, as plan_ceilings.
-bool assistant_sketch_ceilings(const AssistantOptions *options, Ceiling *ceilings, size_t count, Error *error);
+bool assistant_sketch_ceilings(const AssistantOptions *options, Ceiling *ceilings, size_t count,
+                               Error *error);
 // Fails every live and later reply with ERROR_CANCELLED.
 void assistant_shut_down(Assistant *assistant);
 // Its replies, and all else taken from its budget, must be freed first. NULL is accepted.

@@ -14,7 +14,8 @@
 #define FOR_SWIFTLM "Accepted for SwiftLM's scripts; it has no effect"
 
 const FlagSpec flag_table[FLAG_COUNT] = {
-    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT, .required = READERS & ~(GENERATORS | COMMAND_BENCH),
+    [FLAG_MODEL] = {"--model", "MODEL", READERS, VALUE_TEXT,
+                    .required = READERS & ~(GENERATORS | COMMAND_BENCH),
                     .help = "A checkpoint's folder, or a Hugging Face id as ORG/NAME[@REVISION]"},
 
     [FLAG_HOST] = {"--host", "ADDRESS", COMMAND_SERVE, VALUE_TEXT, .fallback = "127.0.0.1",
@@ -99,7 +100,8 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                        .help = "Stop a server when less memory is free"},
     [FLAG_MAX_SWAP_GROWTH] = {"--max-swap-growth", "MIB", COMMAND_BENCH, VALUE_INTEGER, 1, MOST,
                               .fallback = "2048", .help = "Stop a server when swap grows by this"},
-    [FLAG_TIMEOUT] = {"--timeout", "SECONDS", COMMAND_BENCH, VALUE_REAL, 0.1, MOST, .fallback = "3600",
+    [FLAG_TIMEOUT] = {"--timeout", "SECONDS", COMMAND_BENCH, VALUE_REAL, 0.1, MOST,
+                      .fallback = "3600",
                       .help = "Give up on a server's start or reply after this"},
     [FLAG_PLAN_BITS] = {"--bits", "2|3|4|5|6|8", COMMAND_PLAN, VALUE_CHOICE,
                         .help = "Size the weights as if they were quantized to so many bits"},

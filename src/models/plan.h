@@ -105,7 +105,8 @@ typedef struct {
     double decode;  // After them, if only reading memory did.
 } Ceiling;
 
-// Fills in the rates for each one's tokens. It takes a model and times the machine as a forecast does.
+// Fills in the rates for each one's tokens. It takes a model and times the machine as a forecast
+// does.
 bool plan_ceilings(Model *model, Ceiling *ceilings, size_t count, Error *error);
 
 // The one that a finished model was loaded by.

@@ -56,13 +56,17 @@ def mock():
     mock.close()
 
 
-def test_each_configuration_gets_a_server_and_the_table_sums_up_its_lines(apus, byte_model, tmp_path):
+def test_each_configuration_gets_a_server_and_the_table_sums_up_its_lines(
+    apus, byte_model, tmp_path
+):
     results = tmp_path / "results.jsonl"
     results.write_text('{"earlier": true}\n')
     configurations = ["short: --ctx-size '1200'", "broken: --isa none", "keyed: --api-key 'a b'"]
     words = [f"--config={text}" for text in configurations] + ["--results", results, *UNGUARDED]
     sizes = ["--lengths", "600,1500", "--decode-tokens", 20, "--threads", 1]
-    table, verdicts = succeed(apus, "bench", "--model", byte_model, *sizes, *words).stdout.split("\n\n")
+    table, verdicts = succeed(apus, "bench", "--model", byte_model, *sizes, *words).stdout.split(
+        "\n\n"
+    )
 
     earlier, *runs = map(json.loads, results.read_text().splitlines())
     assert earlier == {"earlier": True}
@@ -78,7 +82,11 @@ def test_each_configuration_gets_a_server_and_the_table_sums_up_its_lines(apus, 
     rates = [run["prefill_tokens_per_second"] for run in runs[-3:]]
     median = statistics.median(rates)
     row = cells(table)[-1]
-    assert row[:3] == ["keyed", "1500", f"{median:.1f} ±{50 * (max(rates) - min(rates)) / median:.0f}%"]
+    assert row[:3] == [
+        "keyed",
+        "1500",
+        f"{median:.1f} ±{50 * (max(rates) - min(rates)) / median:.0f}%",
+    ]
     assert row[-3:] == ["n/a", "n/a", "OK"]
     short, broken, keyed = cells(verdicts)
     assert short[1] == "600" and "too long" in short[2]

@@ -14,7 +14,8 @@ static bool add_word(Configuration *configuration, const char *word, Error *erro
         return false;
     }
     if (configuration->word_count == CONFIGURATION_MOST_WORDS) {
-        return error_set(error, ERROR_INVALID, "it has more than %d words", CONFIGURATION_MOST_WORDS);
+        return error_set(error, ERROR_INVALID, "it has more than %d words",
+                         CONFIGURATION_MOST_WORDS);
     }
     configuration->words[configuration->word_count++] = (char *)word;
     return true;
@@ -36,9 +37,10 @@ static bool add_common(Configuration *configuration, Arena *arena, const Flags *
         if (!flag_given(common, id) || !(spec->commands & COMMAND_SERVE) || id == FLAG_JSON) {
             continue;
         }
-        const char *word = spec->type == VALUE_NONE
-                               ? spec->name
-                               : arena_printf(arena, error, "%s=%s", spec->name, flag_text(common, id));
+        const char *word =
+            spec->type == VALUE_NONE
+                ? spec->name
+                : arena_printf(arena, error, "%s=%s", spec->name, flag_text(common, id));
         if (!add_word(configuration, word, error)) {
             return false;
         }
@@ -82,7 +84,8 @@ static bool parse_words(Configuration *configuration, Error *error) {
     }
     for (size_t i = 0; i < COUNT_OF(refused); i++) {
         if (flag_given(flags, refused[i])) {
-            return error_set(error, ERROR_INVALID, "%s has no place here", flag_table[refused[i]].name);
+            return error_set(error, ERROR_INVALID, "%s has no place here",
+                             flag_table[refused[i]].name);
         }
     }
     if (flags->argument) {

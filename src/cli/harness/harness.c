@@ -59,7 +59,8 @@ static bool add_configuration(Harness *harness, const char *text, Error *error) 
         configuration_parse(&harness->arena, harness->flags, text, guard_room(&guard), error);
     for (size_t i = 0; added && i < harness->configuration_count; i++) {
         if (strcmp(harness->configurations[i]->name, added->name) == 0) {
-            return error_set(error, ERROR_INVALID, "two configurations are named '%s'", added->name);
+            return error_set(error, ERROR_INVALID, "two configurations are named '%s'",
+                             added->name);
         }
     }
     harness->configurations[harness->configuration_count++] = added;
@@ -101,7 +102,8 @@ static Run blank_run(const char *name, const Subject *subject, size_t length, si
 }
 
 // Each line goes out at once, so an interrupted harness loses only the run under way.
-static bool record(Harness *harness, const Subject *subject, Run *run, bool has_reply, Error *error) {
+static bool record(Harness *harness, const Subject *subject, Run *run, bool has_reply,
+                   Error *error) {
     run->peak_memory = subject->peak_memory;
     run->peak_gpu_memory = subject->peak_gpu_memory;
     if (!has_reply) {
@@ -180,9 +182,9 @@ static bool measure(Harness *harness, const Configuration *configuration, Error 
     Survey survey = {0};
     Error why;
     log_printf(&harness->invocation->log, LOG_PROGRESS, "%s: starting", name);
-    bool is_up = configuration
-                     ? start_own(harness, configuration, &trial, &survey, &why)
-                     : subject_attach(&subject, flag_text(flags, FLAG_MODEL), &harness->arena, &why);
+    bool is_up = configuration ? start_own(harness, configuration, &trial, &survey, &why)
+                               : subject_attach(&subject, flag_text(flags, FLAG_MODEL),
+                                                &harness->arena, &why);
     bool ok;
     if (is_up && check_reply_length(&trial, &why) && trial_warm_up(&trial, &why)) {
         ok = run_lengths(harness, name, &trial, &survey, error);

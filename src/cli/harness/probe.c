@@ -14,13 +14,14 @@
 #define FILLER_SEED 1
 
 static const char *const BIRDS[] = {"KESTREL", "HERON", "PLOVER", "OSPREY", "CURLEW", "MARTIN"};
-static const char *const SUBJECTS[] = {"The keeper", "A surveyor",  "The ferry's crew", "Our cook",
-                                       "The miller", "A young clerk", "The night watch"};
+static const char *const SUBJECTS[] = {"The keeper",     "A surveyor", "The ferry's crew",
+                                       "Our cook",       "The miller", "A young clerk",
+                                       "The night watch"};
 static const char *const VERBS[] = {"inspected", "repaired", "measured", "painted",
                                     "described", "moved",    "sketched"};
 static const char *const OBJECTS[] = {"the northern gate", "a crate of lamps",  "the old bridge",
                                       "two empty barrels", "the harbour's map", "a broken wheel"};
-static const char *const TIMES[] = {"before dawn",    "after the storm", "in late autumn",
+static const char *const TIMES[] = {"before dawn", "after the storm", "in late autumn",
                                     "during the fair", "at low tide"};
 
 #define PICK(words, number) (words)[(number) % COUNT_OF(words)]
@@ -30,7 +31,8 @@ Probe probe_create(size_t reply_tokens) {
     uint64_t secret = system_entropy();
     snprintf(probe.code_word, sizeof probe.code_word, "%s-%u", PICK(BIRDS, secret >> 32),
              1000 + (unsigned)secret % 9000);
-    probe.lines = (size_max(reply_tokens, PROBE_LEAST_REPLY_TOKENS) - CODE_WORD_TOKENS) / LINE_TOKENS;
+    probe.lines =
+        (size_max(reply_tokens, PROBE_LEAST_REPLY_TOKENS) - CODE_WORD_TOKENS) / LINE_TOKENS;
     return probe;
 }
 

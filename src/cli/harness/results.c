@@ -153,7 +153,8 @@ static void add_row(Buffer *table, Group group) {
     add_figure(table, group, offsetof(Run, decode_rate), 1);
     add_figure(table, group, offsetof(Run, first_token_seconds), 2);
     buffer_printf(table, last->peak_memory ? " %zu" : " -", size_div_up(last->peak_memory, MIB));
-    buffer_printf(table, last->peak_gpu_memory ? " + %zu GPU |" : " |", last->peak_gpu_memory / MIB);
+    buffer_printf(table, last->peak_gpu_memory ? " + %zu GPU |" : " |",
+                  last->peak_gpu_memory / MIB);
     add_share(table, group, offsetof(Run, share_of_compute));
     add_share(table, group, offsetof(Run, share_of_bandwidth));
     add_checks(table, group);

@@ -16,10 +16,12 @@ static size_t read_mib(const Json *memory, const char *key) {
 static bool ask_for_memory(Subject *subject, size_t *swap) {
     Arena arena = {.budget = subject->server.budget};
     Error ignored;
-    const Json *health = client_get(&subject->server, "/health", QUESTION_SECONDS, &arena, &ignored);
+    const Json *health =
+        client_get(&subject->server, "/health", QUESTION_SECONDS, &arena, &ignored);
     const Json *memory = json_get(health, "memory");
     subject->peak_memory = size_max(subject->peak_memory, read_mib(memory, "resident_mb"));
-    subject->peak_gpu_memory = size_max(subject->peak_gpu_memory, read_mib(memory, "gpu_active_mb"));
+    subject->peak_gpu_memory =
+        size_max(subject->peak_gpu_memory, read_mib(memory, "gpu_active_mb"));
     *swap = read_mib(memory, "swap_used_mb");
     subject->next_question = system_seconds() + QUESTION_SECONDS;
     arena_free(&arena);
@@ -29,7 +31,8 @@ static bool ask_for_memory(Subject *subject, size_t *swap) {
 static bool check(Subject *subject, bool asks, Error *error) {
     subject->next_look = system_seconds() + LOOK_SECONDS;
     if (subject->process.id) {
-        subject->peak_memory = size_max(subject->peak_memory, process_peak_memory(&subject->process));
+        subject->peak_memory =
+            size_max(subject->peak_memory, process_peak_memory(&subject->process));
     }
     size_t swap;
     bool knows_swap = asks && subject->reports_memory && ask_for_memory(subject, &swap);
@@ -84,8 +87,8 @@ static bool wait_until_ready(Subject *subject, double timeout, Error *error) {
             ok = false;
         } else if (!process_read(&subject->process, LOOK_SECONDS, &output)) {
             int signal = process_stop(&subject->process, STOP_SECONDS);
-            ok = error_set(error, ERROR_IO, "the server ended as it started%s%s", signal ? ": " : "",
-                           signal ? strsignal(signal) : "");
+            ok = error_set(error, ERROR_IO, "the server ended as it started%s%s",
+                           signal ? ": " : "", signal ? strsignal(signal) : "");
         } else if (system_seconds() > deadline) {
             ok = error_set(error, ERROR_IO, "the server was not ready within %g s", timeout);
         } else {

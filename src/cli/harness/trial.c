@@ -93,8 +93,8 @@ static bool converse(const Trial *trial, Exchange *exchange, Error *error) {
     buffer_free(&prompt);
     return ok && subject_take_stock(trial->subject, error) &&
            (exchange->stats.prompt_tokens > 0 ||
-            error_set(error, ERROR_UNSUPPORTED, "%s gives no usage in a stream, so nothing can be counted",
-                      server->url));
+            error_set(error, ERROR_UNSUPPORTED,
+                      "%s gives no usage in a stream, so nothing can be counted", server->url));
 }
 
 // Each prompt improves the estimate for the next.
