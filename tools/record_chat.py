@@ -90,7 +90,7 @@ def animate(frames: list[Frame]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
-    parser.add_argument("--out", type=Path, default=ROOT / "docs/images/chat.svg")
+    parser.add_argument("--out", type=Path, default=ROOT / "docs/chat.svg")
     args = parser.parse_args()
     path = f"{args.build.absolute()}:{os.environ['PATH']}"
     # With no place for it, the chat leaves the user's history alone.
@@ -101,7 +101,6 @@ def main() -> None:
         recorder.watch(PAUSE_SECONDS)
         for keys in [COMMAND, *MESSAGES]:
             recorder.enter(keys)
-    args.out.parent.mkdir(exist_ok=True)
     args.out.write_text(animate(recorder.frames), encoding="utf-8")
 
 
