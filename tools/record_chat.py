@@ -73,14 +73,15 @@ def animate(frames: list[Frame]) -> str:
         f'<rect width="{width}" height="{height}" rx="8" fill="#151b23"/>',
     ]
     for row in range(rows):
-        states = [next(run) for _, run in itertools.groupby(frames, lambda frame: frame[1][row])]
+        history = [(start, lines[row]) for start, lines in frames]
+        states = [next(run) for _, run in itertools.groupby(history, lambda state: state[1])]
         ends = [start for start, _ in states[1:]] + [total]
-        for (start, lines), end in zip(states, ends, strict=True):
-            if lines[row]:
+        for (start, line), end in zip(states, ends, strict=True):
+            if line:
                 # A viewer that does not animate shows the last frame.
                 parts.append(
                     f'<text x="{MARGIN}" y="{MARGIN + 13 + row * LINE_HEIGHT}" '
-                    f'opacity="{int(end == total)}">{lines[row]}<animate attributeName="opacity" '
+                    f'opacity="{int(end == total)}">{line}<animate attributeName="opacity" '
                     f'values="0;1;0" keyTimes="0;{start / total:.4f};{end / total:.4f}" '
                     f'calcMode="discrete" dur="{total:.1f}s" repeatCount="indefinite"/></text>'
                 )
