@@ -286,6 +286,22 @@ NOINLINE void add_affine_staged(const AffineProduct *product, StagedChunk *stage
     }
 }
 
+INLINE void add_passes_in_place(const AffineProduct *product, size_t most_rows) {
+    AffineProduct pass = *product;
+    for (size_t row = 0; row < product->rows; row += pass.rows) {
+        pass.rows = next_tile_rows(product->rows - row, most_rows);
+        pass.input = product->input + row;
+        pass.sums = product->sums + row * STRIP;
+        if (pass.rows == 1) {
+            add_one_in_place(&pass);
+        } else if (product->format.bits == 4) {
+            add_nibbles_in_place(&pass);
+        } else {
+            add_bytes_in_place(&pass);
+        }
+    }
+}
+
 static void multiply_affine(const AffineProduct *product, void *stage) {
     // Only the two common formats get code for each number of rows, which is slow to compile.
     WeightFormat format = product->format;
@@ -294,17 +310,19 @@ static void multiply_affine(const AffineProduct *product, void *stage) {
         add_affine_staged(product, stage);
         return;
     }
-    AffineProduct pass = *product;
-    for (size_t row = 0; row < product->rows; row += pass.rows) {
-        pass.rows = next_tile_rows(product->rows - row, common ? IN_PLACE_ROWS : 1);
-        pass.input = product->input + row;
-        pass.sums = product->sums + row * STRIP;
-        if (pass.rows == 1) {
-            add_one_in_place(&pass);
-        } else if (format.bits == 4) {
-            add_nibbles_in_place(&pass);
-        } else {
-            add_bytes_in_place(&pass);
-        }
+    size_t most_rows = common ? IN_PLACE_ROWS : 1;
+    if (product->rows <= most_rows) {
+        add_passes_in_place(product, most_rows);
+        return;
+    }
+    // Several passes take turns a chunk at a time, so that memory is not idle during the later
+    // ones.
+    size_t chunk_size = CHUNK_COLUMNS / format.group * strip_group_size(format);
+    AffineProduct chunk = *product;
+    for (size_t column = 0; column < product->columns; column += CHUNK_COLUMNS) {
+        chunk.strip = product->strip + column / CHUNK_COLUMNS * chunk_size;
+        chunk.input = product->input + column / CHUNK_COLUMNS * product->chunk_stride;
+        chunk.columns = size_min(CHUNK_COLUMNS, product->columns - column);
+        add_passes_in_place(&chunk, most_rows);
     }
 }

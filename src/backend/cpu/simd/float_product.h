@@ -176,16 +176,30 @@ NOINLINE void multiply_mxfp8(const FloatProduct *product, float *stage) {
     }
 }
 
+// The first half of the rows computes while the weights arrive, which staging would only wait for.
+INLINE void add_halves_in_place(FloatProduct pass) {
+    FloatProduct first = pass;
+    first.rows = size_div_up(pass.rows, 2);
+    add_floats_in_place(&first);
+    pass.rows -= first.rows;
+    pass.input += first.rows * pass.input_stride;
+    pass.sums += first.rows * pass.sums_stride;
+    add_floats_in_place(&pass);
+}
+
 static void multiply_float(const FloatProduct *product, void *stage) {
     if (product->mxfp8) {
         multiply_mxfp8(product, stage);
         return;
     }
     size_t column_size = float_column_size(product);
+    bool is_cheap = !product->levels && product->scalar == SCALAR_BF16; // To widen: one shift.
     for (size_t column = 0; column < product->columns; column += FLOAT_PASS_COLUMNS) {
         FloatProduct pass = float_pass(product, column, column_size);
         if (product->rows <= MAX_TILE_ROWS) {
             add_floats_in_place(&pass);
+        } else if (is_cheap && product->rows <= 2 * MAX_TILE_ROWS) {
+            add_halves_in_place(pass);
         } else {
             stage_floats(stage, &pass);
             add_floats_staged(&pass, stage, pass.columns * column_size);
