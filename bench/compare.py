@@ -262,6 +262,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--repeat", type=int, default=3, help="runs in a turn with a short prompt")
     add_output_arguments(parser)
     args = parser.parse_args()
+    args.apus = args.apus.absolute()
     peers = [peer for peer in (args.llama_cpp, args.ik_llama_cpp) if peer]
     if not peers:
         parser.error("name at least one peer")

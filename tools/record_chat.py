@@ -4,6 +4,7 @@ import argparse
 import itertools
 import os
 import sys
+import termios
 import time
 from html import escape
 from pathlib import Path
@@ -12,10 +13,11 @@ import pyte
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests/python"))
-from pseudo_terminal import COLUMNS, PROMPT, ROWS, Terminal, on_terminal  # noqa: E402
+from pseudo_terminal import PROMPT, Terminal, on_terminal  # noqa: E402
 
 COMMAND = "apus run --model HuggingFaceTB/SmolLM2-135M-Instruct --temp 0"
 MESSAGES = ["What is the capital of France?", "Describe it in one sentence."]
+ROWS, COLUMNS = 24, 100
 KEY_SECONDS, PAUSE_SECONDS, LAST_SECONDS = 0.04, 0.8, 4.0
 CELL_WIDTH, LINE_HEIGHT, MARGIN = 8.4, 18, 14
 # The emulator has no attribute for dim text, so a colour stands in.
@@ -98,6 +100,7 @@ def main() -> None:
     settings = {"PATH": path, "PS1": "$ ", "TERM": "xterm", "XDG_STATE_HOME": os.devnull}
     environment = {key: value for key, value in os.environ.items() if key != "NO_COLOR"} | settings
     with on_terminal(["sh"], environment) as terminal:
+        termios.tcsetwinsize(terminal.master, (ROWS, COLUMNS))
         recorder = Recorder(terminal)
         recorder.watch(PAUSE_SECONDS)
         for keys in [COMMAND, *MESSAGES]:
