@@ -34,7 +34,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET
                   libpcre2-8 libutf8proc libcurl libcrypto libxxhash
-                  libjpeg libpng libwebp libwebpdemux sndfile soxr)
+                  libjpeg libpng libwebp libwebpdemux sndfile ogg soxr)
 pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)

@@ -4,7 +4,7 @@ set -eu
 
 build="gcc make libc6-dev cmake ninja-build pkgconf ca-certificates libcurl4-openssl-dev libssl-dev
        libmicrohttpd-dev libedit-dev libpcre2-dev libutf8proc-dev libxxhash-dev
-       libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libsoxr-dev"
+       libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libogg-dev libsoxr-dev"
 test="g++ libcmocka-dev libsimde-dev python3-venv locales openssl zsh fish groff-base
       chromium chromium-driver"
 lint="clang-format clang-tidy"

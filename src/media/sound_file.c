@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "media/file_type.h"
+#include "media/ogg_pages.h"
 
 #define BLOCK_VALUES 4096 // libsndfile takes at most 1024 channels.
 #define MIN_RATE 1000
@@ -90,6 +91,11 @@ static bool open_sound(Budget *budget, Slice file, Sound *sound, Error *error) {
     *sound = (Sound){.file = file, .name = type.name};
     if (type.format != FILE_SOUND) {
         file_type_refuse(file, "WAV, FLAC, Ogg or MP3", error);
+        return false;
+    }
+    const char *fault = slice_starts_with(file, "OggS") ? ogg_pages_fault(file) : NULL;
+    if (fault) {
+        damaged(sound, fault, error);
         return false;
     }
     if (!budget_charge(budget, LIBRARIES_SIZE, error)) {

@@ -201,7 +201,9 @@ def test_cut_files_are_damaged(preprocess, tmp_path, images):
         assert "file is damaged" in result.error
     flac = sound(seconds=2, kind="FLAC")
     not_a_number = sound(subtype="FLOAT")[:-4] + struct.pack("<f", float("nan"))
-    for result in preprocess("audio", flac[: len(flac) // 2], sound()[:30], not_a_number):
+    ogg = sound(seconds=2, kind="OGG")
+    oggs = [ogg[:58], ogg[:1000], ogg[:-9], ogg[:-99] + bytes(99)]
+    for result in preprocess("audio", flac[: len(flac) // 2], sound()[:30], not_a_number, *oggs):
         assert "file is damaged" in result.error
 
 
