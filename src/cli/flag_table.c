@@ -123,6 +123,8 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                      .help = "Write N layers in place of the config's number"},
     [FLAG_SYNTH_SEED] = {"--seed", "N", COMMAND_SYNTH, VALUE_INTEGER, 0, LARGEST_SEED,
                          .fallback = "0", .help = "The seed of the weights"},
+    [FLAG_TOWERS] = {"--towers", "", COMMAND_SYNTH, VALUE_NONE,
+                     .help = "Write the config's vision and audio towers too"},
 
     [FLAG_CHAT_TEMPLATE_FILE] = {"--chat-template-file", "FILE", GENERATORS, VALUE_TEXT,
                                  .help = "A Jinja template to use in place of the model's"},

@@ -12,6 +12,7 @@ bool command_synth(const Invocation *invocation, Error *error) {
         .type = flag_integer(flags, FLAG_SYNTH_BITS) == 32 ? SCALAR_F32 : SCALAR_BF16,
         .layers = flag_integer(flags, FLAG_LAYERS),
         .seed = flag_integer(flags, FLAG_SYNTH_SEED),
+        .with_towers = flag_given(flags, FLAG_TOWERS),
     };
     OutputOptions options = output_flags_options(invocation, format);
     return synth_checkpoint(flags->argument, &synth, &options, error);

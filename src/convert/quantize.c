@@ -3,9 +3,8 @@
 #include <math.h>
 
 #include "convert/affine.h"
-#include "convert/config_edit.h"
 #include "convert/float_modes.h"
-#include "convert/shards.h"
+#include "convert/towers.h"
 #include "models/tied_head.h"
 
 #define LARGEST_COMPANION (256 * MIB)
@@ -23,6 +22,9 @@ static const char *const COMPANIONS[] = {
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
     "LICENSE",
 };
 
@@ -31,7 +33,8 @@ typedef struct {
     Checkpoint *checkpoint;
     Inventory inventory;
     const Binding *bindings; // One for each weight of the inventory.
-    void *room;              // For one piece.
+    Towers towers;
+    void *room; // For one piece, or one row of a convolution.
 } Source;
 
 static bool check_not_quantized(const Checkpoint *checkpoint, Error *error) {
@@ -46,7 +49,7 @@ static bool check_not_quantized(const Checkpoint *checkpoint, Error *error) {
 }
 
 // Binding checks the tensors as loading does, so what cannot be served is not quantized either.
-static bool open_source(Source *source, const char *folder, Error *error) {
+static bool open_source(Source *source, const char *folder, const Log *log, Error *error) {
     Arena *arena = &source->arena;
     source->checkpoint = checkpoint_open(arena->budget, folder, error);
     if (!source->checkpoint || !check_not_quantized(source->checkpoint, error)) {
@@ -63,13 +66,29 @@ static bool open_source(Source *source, const char *folder, Error *error) {
         !tied_head_check(&network, source->bindings, source->checkpoint, error)) {
         return false;
     }
-    source->room = arena_alloc(arena, PIECE_ELEMENTS * sizeof(float), error);
+    return towers_bind(&source->towers, arena->budget, source->checkpoint, log, error);
+}
+
+static bool moves_channels(const WeightSpec *spec) {
+    return spec->shape && spec->shape->channels_first;
+}
+
+static bool take_room(Source *source, Inventory written, Error *error) {
+    size_t count = PIECE_ELEMENTS;
+    for (size_t i = 0; i < written.count; i++) {
+        count = size_max(count, moves_channels(&written.specs[i]) ? written.specs[i].columns : 0);
+    }
+    source->room = arena_alloc(&source->arena, count * sizeof(float), error);
     return source->room != NULL;
 }
 
+static const Binding *binding_at(const Source *source, size_t index) {
+    size_t own = source->inventory.count;
+    return index < own ? &source->bindings[index] : towers_binding(&source->towers, index - own);
+}
+
 static ScalarType source_type(void *context, size_t index) {
-    const Source *source = context;
-    return (ScalarType)source->bindings[index].stored->values->type;
+    return (ScalarType)binding_at(context, index)->stored->values->type;
 }
 
 // False if a value is not finite.
@@ -97,11 +116,34 @@ static bool quantize_group(const void *floats, const Piece *piece, size_t group)
     return true;
 }
 
+// In each row of a convolution, Hugging Face has the channels first, and MLX has them last.
+static bool move_channels(const Source *source, const Tensor *tensor, const Piece *piece,
+                          Error *error) {
+    const WeightShape *shape = piece->spec->shape;
+    size_t channels = shape->sizes[shape->rank - 1];
+    size_t columns = piece->spec->columns;
+    size_t scalar = scalar_size(piece->type);
+    for (size_t i = 0; i < piece->count; i++) {
+        size_t column = (piece->first + i) % columns;
+        size_t start = (piece->first + i - column) * scalar;
+        if ((i == 0 || column == 0) &&
+            !tensor_read(tensor, start, columns * scalar, source->room, error)) {
+            return false;
+        }
+        size_t stored = column % channels * (columns / channels) + column / channels;
+        memcpy((char *)piece->values + i * scalar, (char *)source->room + stored * scalar, scalar);
+    }
+    return true;
+}
+
 static bool fill_piece(void *context, const Piece *piece, Error *error) {
     const Source *source = context;
-    const Binding *binding = &source->bindings[piece->index];
+    const Binding *binding = binding_at(source, piece->index);
     const StoredMatrix *stored = &binding->stored[piece->expert];
     const Tensor *tensor = stored->values;
+    if (moves_channels(piece->spec)) {
+        return move_channels(source, tensor, piece, error);
+    }
     size_t first = stored->first_row * piece->spec->columns + piece->first;
     size_t scalar = scalar_size(piece->type);
     void *floats = piece->format.bits ? source->room : piece->values;
@@ -141,11 +183,13 @@ static bool write_checkpoint(Source *source, const OutputOptions *options, Error
     Arena *arena = &source->arena;
     Inventory inventory = source->inventory;
     const WeightFormat *formats = recipe_choose(arena, config, inventory, options->format, error);
+    WeightSource weights = {inventory, formats, source, source_type, fill_piece};
     if (!formats || !recipe_describe(arena, &config, inventory, options->format, formats, error) ||
-        !config_put(arena, &config, "vision_config", NULL, error)) {
+        !towers_trim_config(&source->towers, arena, &config, error) ||
+        !towers_append(&source->towers, arena, &weights, error) ||
+        !take_room(source, weights.inventory, error)) {
         return false;
     }
-    WeightSource weights = {inventory, formats, source, source_type, fill_piece};
     Output output;
     bool ok = output_open(&output, options, error) &&
               copy_companions(checkpoint_folder(source->checkpoint), &output, error) &&
@@ -156,8 +200,9 @@ static bool write_checkpoint(Source *source, const OutputOptions *options, Error
 
 bool quantize_checkpoint(const char *source_folder, const OutputOptions *options, Error *error) {
     Source source = {.arena.budget = options->budget};
-    bool ok =
-        open_source(&source, source_folder, error) && write_checkpoint(&source, options, error);
+    bool ok = open_source(&source, source_folder, &options->log, error) &&
+              write_checkpoint(&source, options, error);
+    towers_free(&source.towers);
     checkpoint_close(source.checkpoint);
     arena_free(&source.arena);
     return ok;

@@ -46,6 +46,14 @@ static ShardName shard_name(const Job *job, size_t shard) {
     return name;
 }
 
+static TensorDeclaration shape_of_tensor(const WeightShape *shape) {
+    TensorDeclaration tensor = {.rank = shape->rank};
+    for (size_t axis = 0; axis < shape->rank; axis++) {
+        tensor.shape[axis] = shape->sizes[axis];
+    }
+    return tensor;
+}
+
 // `columns` differs from the weight's own for codes and scales.
 static TensorDeclaration shape_of(const WeightSpec *spec, size_t columns) {
     switch (spec->role) {
@@ -56,13 +64,15 @@ static TensorDeclaration shape_of(const WeightSpec *spec, size_t columns) {
         return (TensorDeclaration){.rank = 3, .shape = {spec->stack, spec->rows, columns}};
     case WEIGHT_CONVOLUTION:
         return (TensorDeclaration){.rank = 3, .shape = {spec->rows, columns, 1}};
+    case WEIGHT_TENSOR:
+        return shape_of_tensor(spec->shape);
     default:
         return (TensorDeclaration){.rank = 1, .shape = {columns}};
     }
 }
 
 static const char *suffix_of(const WeightSpec *spec) {
-    if (spec->role == WEIGHT_PARAMETER) {
+    if (spec->role == WEIGHT_PARAMETER || spec->role == WEIGHT_TENSOR) {
         return "";
     }
     return spec->role == WEIGHT_BIAS ? ".bias" : ".weight";

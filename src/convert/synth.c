@@ -7,8 +7,8 @@
 #include "convert/config_edit.h"
 #include "convert/float_modes.h"
 #include "convert/layer_count.h"
-#include "convert/shards.h"
 #include "convert/synth_tokenizer.h"
+#include "convert/towers.h"
 
 #define RANDOM_KEY "random_weights"
 #define SCALE_SPREAD 0.25F
@@ -47,6 +47,10 @@ static Range range_of(const WeightSpec *spec, float deviation) {
     }
     if (slice_ends_with(module, ".dt_bias")) {
         return (Range){-3, 2};
+    }
+    // A tower's clamps cut off only outliers.
+    if (spec->shape && spec->shape->rank == 0) {
+        return (Range){slice_ends_with(module, "_min") ? -6.0F : 6.0F, 1};
     }
     switch (spec->role) {
     case WEIGHT_NORM:
@@ -166,7 +170,7 @@ static bool adapt_level(Arena *arena, const Json **config, const SynthOptions *s
            config_put_quantization(arena, config, NULL, error);
 }
 
-// A model with towers keeps its text model's settings in text_config. The towers are left out.
+// A model with towers keeps its text model's settings in text_config.
 static bool adapt_config(Arena *arena, const Json **config, const SynthOptions *synth,
                          Error *error) {
     const Json *nested = json_get(*config, "text_config");
@@ -177,9 +181,15 @@ static bool adapt_config(Arena *arena, const Json **config, const SynthOptions *
         return false;
     }
     return !is_nested || (adapt_level(arena, config, synth, error) &&
-                          config_put(arena, config, "text_config", nested, error) &&
-                          config_put(arena, config, "vision_config", NULL, error) &&
-                          config_put(arena, config, "audio_config", NULL, error));
+                          config_put(arena, config, "text_config", nested, error));
+}
+
+static bool add_towers(Arena *arena, const Json **config, Towers *towers, Error *error) {
+    if (!tower_is_described(*config, MEDIA_IMAGE) && !tower_is_described(*config, MEDIA_AUDIO)) {
+        return error_set(error, ERROR_INVALID, "config.json describes no tower that Apus runs");
+    }
+    return towers_declare(towers, arena->budget, *config, error) &&
+           synth_tokenizer_put_media_ids(arena, config, error);
 }
 
 static const Json *read_config(Arena *arena, const char *config_path, Error *error) {
@@ -217,12 +227,14 @@ static bool has_experts(Inventory inventory) {
 }
 
 static bool write_checkpoint(Arena *arena, const Json *original, const SynthOptions *synth,
-                             const OutputOptions *options, Error *error) {
+                             Towers *towers, const OutputOptions *options, Error *error) {
     const Json *config = original;
     Inventory inventory;
     if (!adapt_config(arena, &config, synth, error) ||
         !config_put_text(arena, &config, RANDOM_KEY, error, "true") ||
-        !inventory_from_config(arena, config, &inventory, error)) {
+        !inventory_from_config(arena, config, &inventory, error) ||
+        (synth->with_towers && !add_towers(arena, &config, towers, error)) ||
+        !towers_trim_config(towers, arena, &config, error)) {
         return false;
     }
     const WeightFormat *formats = recipe_choose(arena, original, inventory, options->format, error);
@@ -231,9 +243,12 @@ static bool write_checkpoint(Arena *arena, const Json *original, const SynthOpti
     }
     Synth context = {*synth, has_experts(inventory)};
     WeightSource weights = {inventory, formats, &context, weight_type, fill_piece};
+    if (!towers_append(towers, arena, &weights, error)) {
+        return false;
+    }
     Output output;
     bool ok = output_open(&output, options, error) &&
-              synth_tokenizer_write(&output, vocabulary_of(inventory), error) &&
+              synth_tokenizer_write(&output, vocabulary_of(inventory), synth->with_towers, error) &&
               shards_write(&output, &weights, error) && output_finish(&output, config, error);
     output_close(&output);
     return ok;
@@ -243,7 +258,9 @@ bool synth_checkpoint(const char *config_path, const SynthOptions *synth,
                       const OutputOptions *options, Error *error) {
     Arena arena = {.budget = options->budget};
     const Json *config = read_config(&arena, config_path, error);
-    bool ok = config && write_checkpoint(&arena, config, synth, options, error);
+    Towers towers = {0};
+    bool ok = config && write_checkpoint(&arena, config, synth, &towers, options, error);
+    towers_free(&towers);
     arena_free(&arena);
     return ok;
 }

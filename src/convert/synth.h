@@ -7,6 +7,7 @@ typedef struct {
     ScalarType type; // Of whatever is not packed: float matrices, scales, norms.
     size_t layers;   // 0 keeps the config's number.
     uint64_t seed;
+    bool with_towers;
 } SynthOptions;
 
 // `config_path` is a config.json, or a folder with one.

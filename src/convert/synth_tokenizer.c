@@ -8,10 +8,17 @@ enum {
     END_OF_TEXT = 256,
     START_OF_TURN,
     END_OF_TURN,
-    FIRST_WORD,
+    // Without towers, words start here.
+    IMAGE,
+    AUDIO,
+    START_OF_MEDIA,
+    END_OF_MEDIA,
+    MOST_BEFORE_WORDS,
 };
 
-static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>"};
+static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>",
+                                             "<|image|>",     "<|audio|>",    "<|media_start|>",
+                                             "<|media_end|>"};
 
 static const char CHAT_TEMPLATE[] =
     "{%- for message in messages %}\n"
@@ -20,6 +27,24 @@ static const char CHAT_TEMPLATE[] =
     "{%- if add_generation_prompt %}\n"
     "    {{- '<|im_start|>assistant\\n' }}\n"
     "{%- endif %}\n";
+
+static const char MEDIA_TEMPLATE[] = "{%- for message in messages %}\n"
+                                     "    {{- '<|im_start|>' + message.role + '\\n' }}\n"
+                                     "    {%- if message.content is string %}\n"
+                                     "        {{- message.content }}\n"
+                                     "    {%- else %}\n"
+                                     "        {%- for part in message.content or [] %}\n"
+                                     "            {%- if part.type == 'text' %}{{ part.text }}\n"
+                                     "            {%- elif 'audio' in part.type %}<|audio|>\n"
+                                     "            {%- else %}<|image|>\n"
+                                     "            {%- endif %}\n"
+                                     "        {%- endfor %}\n"
+                                     "    {%- endif %}\n"
+                                     "    {{- '<|im_end|>\\n' }}\n"
+                                     "{%- endfor %}\n"
+                                     "{%- if add_generation_prompt %}\n"
+                                     "    {{- '<|im_start|>assistant\\n' }}\n"
+                                     "{%- endif %}\n";
 
 static const char TOKENIZER_CONFIG[] = "{\n"
                                        "  \"tokenizer_class\": \"PreTrainedTokenizerFast\",\n"
@@ -60,17 +85,17 @@ static size_t spell_word(size_t number, char *text) {
     return length;
 }
 
-static void write_vocabulary(JsonWriter *json, size_t vocabulary) {
+static void write_vocabulary(JsonWriter *json, size_t vocabulary, size_t first_word) {
     json_begin_object(json, "vocab");
     for (size_t id = 0; id < vocabulary && !json->out->failed; id++) {
         char text[32];
         Slice token = {text, 0};
         if (id < END_OF_TEXT) {
             token.length = utf8_encode(byte_spelling((int32_t)id), text);
-        } else if (id < FIRST_WORD) {
+        } else if (id < first_word) {
             token = slice_of(SPECIAL_TOKENS[id - END_OF_TEXT]);
         } else {
-            token.length = spell_word(id - FIRST_WORD, text);
+            token.length = spell_word(id - first_word, text);
         }
         json_write_key(json, token);
         json_write_int(json, NULL, (int64_t)id);
@@ -78,11 +103,11 @@ static void write_vocabulary(JsonWriter *json, size_t vocabulary) {
     json_end_object(json);
 }
 
-static void write_added_tokens(JsonWriter *json) {
+static void write_added_tokens(JsonWriter *json, size_t first_word) {
     json_begin_array(json, "added_tokens");
-    for (int id = END_OF_TEXT; id < FIRST_WORD; id++) {
+    for (size_t id = END_OF_TEXT; id < first_word; id++) {
         json_begin_object(json, NULL);
-        json_write_int(json, "id", id);
+        json_write_int(json, "id", (int64_t)id);
         json_write_text(json, "content", SPECIAL_TOKENS[id - END_OF_TEXT]);
         json_write_bool(json, "single_word", false);
         json_write_bool(json, "lstrip", false);
@@ -103,17 +128,17 @@ static void write_byte_level(JsonWriter *json, const char *key) {
     json_end_object(json);
 }
 
-static bool write_tokenizer(Output *output, size_t vocabulary, Error *error) {
+static bool write_tokenizer(Output *output, size_t vocabulary, size_t first_word, Error *error) {
     Buffer text = {.budget = output->options->budget};
     JsonWriter json = {.out = &text};
     json_begin_object(&json, NULL);
     json_write_text(&json, "version", "1.0");
-    write_added_tokens(&json);
+    write_added_tokens(&json, first_word);
     write_byte_level(&json, "pre_tokenizer");
     write_byte_level(&json, "decoder");
     json_begin_object(&json, "model");
     json_write_text(&json, "type", "BPE");
-    write_vocabulary(&json, vocabulary);
+    write_vocabulary(&json, vocabulary, first_word);
     json_begin_array(&json, "merges");
     json_end_array(&json);
     json_end_object(&json);
@@ -135,14 +160,30 @@ bool synth_tokenizer_put_ids(Arena *arena, const Json **config, Error *error) {
            config_put(arena, config, "pad_token_id", NULL, error);
 }
 
-bool synth_tokenizer_write(Output *output, size_t vocabulary, Error *error) {
-    if (vocabulary < FIRST_WORD) {
-        return error_set(error, ERROR_INVALID,
-                         "vocab_size is %zu, and the byte tokenizer needs at least %d", vocabulary,
-                         FIRST_WORD);
+bool synth_tokenizer_put_media_ids(Arena *arena, const Json **config, Error *error) {
+    static const struct {
+        const char *key;
+        int id;
+    } ids[] = {{"image_token_id", IMAGE},        {"boi_token_id", START_OF_MEDIA},
+               {"eoi_token_id", END_OF_MEDIA},   {"audio_token_id", AUDIO},
+               {"boa_token_id", START_OF_MEDIA}, {"eoa_token_id", END_OF_MEDIA}};
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(ids); i++) {
+        ok = config_put_text(arena, config, ids[i].key, error, "%d", ids[i].id);
     }
-    return write_tokenizer(output, vocabulary, error) &&
+    return ok;
+}
+
+bool synth_tokenizer_write(Output *output, size_t vocabulary, bool with_media, Error *error) {
+    size_t first_word = with_media ? MOST_BEFORE_WORDS : IMAGE;
+    if (vocabulary < first_word) {
+        return error_set(error, ERROR_INVALID,
+                         "vocab_size is %zu, and the byte tokenizer needs at least %zu", vocabulary,
+                         first_word);
+    }
+    return write_tokenizer(output, vocabulary, first_word, error) &&
            write_text(output, "tokenizer_config.json", TOKENIZER_CONFIG, error) &&
-           write_text(output, "chat_template.jinja", CHAT_TEMPLATE, error) &&
+           write_text(output, "chat_template.jinja", with_media ? MEDIA_TEMPLATE : CHAT_TEMPLATE,
+                      error) &&
            write_text(output, "generation_config.json", GENERATION_CONFIG, error);
 }

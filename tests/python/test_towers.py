@@ -9,11 +9,13 @@ import pytest
 import tiny_towers
 from tensor_files import SINGLE, Tensor, read_file
 from test_published_tensors import LISTED, read_list, write_hollow_file
+from tiny_audio import audio_shapes
 from tiny_models import write_checkpoint
-from tiny_towers import BY_NAME, EMBEDDINGS, config_of, tower_as_mlx, tower_weights
+from tiny_towers import BY_NAME, EMBEDDINGS, config_of, gemma_shapes, qwen_shapes, tower_as_mlx, tower_weights
 
 # Of the largest error, for embeddings whose deviation is near 1.
 FLOAT32_BOUND = 5e-5
+DRIVER = "tests/tower_driver"
 each_case = pytest.mark.parametrize("case", BY_NAME.values(), ids=list(BY_NAME))
 
 
@@ -23,7 +25,7 @@ def cases(*names):
 
 @pytest.fixture(scope="session")
 def driver(build):
-    return build / "tests/tower_driver"
+    return build / DRIVER
 
 
 def kind_of(case):
@@ -105,7 +107,7 @@ def test_a_bf16_tower_errs_less_than_in_transformers(driver, tmp_path, case):
 def test_on_a_gpu(gpu_apus, build, tmp_path, case):
     """Its products are in BF16. The cases take turns with the two namings."""
     is_emulated = gpu_apus.name == "apus_emulated"
-    driver = build / ("tests/gpu/tower_driver_emulated" if is_emulated else "tests/tower_driver")
+    driver = build / ("tests/gpu/tower_driver_emulated" if is_emulated else DRIVER)
     tensors = tower_weights(case, case.dtype)
     write_tower(tmp_path, case, tower_as_mlx(tensors) if case.dtype == "F32" else tensors)
     sizes = sizes_of(case)[:2] if is_emulated else sizes_of(case)
@@ -231,4 +233,41 @@ def test_published_towers_bind(driver, configs, tmp_path, name):
         lost = next(n for n in tensors if kind[:3] in n and ".11." in n)
         write_hollow_file(tmp_path / SINGLE, {n: t for n, t in tensors.items() if n != lost})
         assert_mismatch(bind(driver, tmp_path, kind), lost)
+    (tmp_path / SINGLE).unlink()
+
+
+def packed_shapes(shapes):
+    """In 4 bits, wherever groups of 64 fit."""
+    tensors = {name: ("BF16", shape) for name, shape in shapes.items()}
+    for name, shape in shapes.items():
+        if len(shape) == 2 and shape[1] % 64 == 0:
+            tensors[name] = "U32", (shape[0], shape[1] // 8)
+            for part in ("scales", "biases"):
+                tensors[name.replace(".weight", f".{part}")] = "BF16", (shape[0], shape[1] // 64)
+    return tensors
+
+
+def published_shapes(config, by_mlx):
+    width, vision = config["text_config"]["hidden_size"], config["vision_config"]
+    shapes = (qwen_shapes if "depth" in vision else gemma_shapes)(vision, width)
+    shapes |= audio_shapes(config["audio_config"], width) if config.get("audio_config") else {}
+    hollow = {name: Tensor("F32", np.broadcast_to(0, shape)) for name, shape in shapes.items()}
+    return {n: t.stored.shape for n, t in (tower_as_mlx(hollow) if by_mlx else hollow).items()}
+
+
+@pytest.mark.parametrize("by_mlx", [False, True], ids=["hf", "mlx"])
+@pytest.mark.parametrize("is_packed", [False, True], ids=["float", "quantized"])
+def test_the_towers_of_every_published_config_bind(driver, configs, tmp_path, by_mlx, is_packed):
+    published = {path: json.loads(path.read_text()) for path in configs.glob("*/config*.json")}
+    with_towers = {path: c for path, c in published.items() if c.get("vision_config")}
+    assert with_towers
+    for path, config in with_towers.items():
+        shapes = published_shapes(config, by_mlx)
+        floats = {name: ("BF16", shape) for name, shape in shapes.items()}
+        write_hollow_file(tmp_path / SINGLE, packed_shapes(shapes) if is_packed else floats)
+        usual = {"quantization": {"bits": 4, "group_size": 64}} if is_packed else {}
+        (tmp_path / "config.json").write_text(json.dumps(usual | config))
+        for kind in ["vision", "audio"] if config.get("audio_config") else ["vision"]:
+            result = bind(driver, tmp_path, kind)
+            assert result.returncode == 0, (path, result.stderr)
     (tmp_path / SINGLE).unlink()

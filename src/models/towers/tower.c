@@ -93,6 +93,14 @@ size_t tower_output_width(const Tower *tower) {
     return tower->output_width;
 }
 
+const Network *tower_network(const Tower *tower) {
+    return &tower->network;
+}
+
+const Binding *tower_bindings(const Tower *tower) {
+    return tower->bindings;
+}
+
 void *room_take(Room *room, size_t count, size_t size) {
     void *part = room->memory ? room->memory + room->used : NULL;
     room->used = size_add(room->used, size_round_up(size_mul(count, size), room->alignment));

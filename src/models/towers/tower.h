@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "checkpoint/checkpoint.h"
 #include "media/media.h"
+#include "models/binding.h"
 #include "models/split.h"
 
 typedef struct Tower Tower;
@@ -37,6 +38,10 @@ void tower_free(Tower *tower);
 
 // The text model's hidden size.
 size_t tower_output_width(const Tower *tower);
+
+// For converters: its weights under MLX's names, and once it is bound, a binding for each.
+const Network *tower_network(const Tower *tower);
+const Binding *tower_bindings(const Tower *tower);
 
 // Where a tower runs, and for what.
 typedef struct {
