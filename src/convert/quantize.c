@@ -183,7 +183,7 @@ static bool write_checkpoint(Source *source, const OutputOptions *options, Error
     Arena *arena = &source->arena;
     Inventory inventory = source->inventory;
     const WeightFormat *formats = recipe_choose(arena, config, inventory, options->format, error);
-    WeightSource weights = {inventory, formats, source, source_type, fill_piece};
+    WeightSource weights = {inventory, formats, source, source_type, .fill = fill_piece};
     if (!formats || !recipe_describe(arena, &config, inventory, options->format, formats, error) ||
         !towers_trim_config(&source->towers, arena, &config, error) ||
         !towers_append(&source->towers, arena, &weights, error) ||

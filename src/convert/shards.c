@@ -276,8 +276,9 @@ static bool write_index(const Job *job, Error *error) {
 
 static void report_float_matrices(const Job *job) {
     const OutputOptions *options = job->output->options;
+    size_t text_weights = job->source->inventory.count - job->source->tower_weights;
     size_t count = 0;
-    for (size_t i = 0; options->format.bits && i < job->source->inventory.count; i++) {
+    for (size_t i = 0; options->format.bits && i < text_weights; i++) {
         const WeightSpec *spec = &job->source->inventory.specs[i];
         count += is_quantizable(spec) && !job->source->formats[i].bits &&
                  spec->columns % options->format.group != 0;

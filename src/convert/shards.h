@@ -29,6 +29,7 @@ typedef struct {
     void *context;
     ScalarType (*type_of)(void *context, size_t index);
     bool (*fill)(void *context, const Piece *piece, Error *error);
+    size_t tower_weights; // The last so many, which are meant to stay float.
 } WeightSource;
 
 bool shards_write(Output *output, const WeightSource *source, Error *error);

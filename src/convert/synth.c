@@ -242,7 +242,7 @@ static bool write_checkpoint(Arena *arena, const Json *original, const SynthOpti
         return false;
     }
     Synth context = {*synth, has_experts(inventory)};
-    WeightSource weights = {inventory, formats, &context, weight_type, fill_piece};
+    WeightSource weights = {inventory, formats, &context, weight_type, .fill = fill_piece};
     if (!towers_append(towers, arena, &weights, error)) {
         return false;
     }

@@ -1,5 +1,6 @@
 #include "convert/synth_tokenizer.h"
 
+#include "base/checked.h"
 #include "base/json_writer.h"
 #include "base/utf8.h"
 #include "convert/config_edit.h"

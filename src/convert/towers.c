@@ -60,6 +60,7 @@ bool towers_append(const Towers *towers, Arena *arena, WeightSource *source, Err
     memcpy(formats, source->formats, own * sizeof *formats);
     source->inventory = (Inventory){specs, count};
     source->formats = formats;
+    source->tower_weights = count - own;
     for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
         const Tower *tower = towers->of[kind];
         for (const DeclaredWeight *weight = tower ? tower_network(tower)->weights : NULL; weight;

@@ -33,7 +33,7 @@ def test_quantize_keeps_towers(apus, tmp_path, case, by_mlx):
     files = ["processor_config.json", "preprocessor_config.json"]
     for name in files:
         (source / name).write_text(json.dumps({"name": name}))
-    assert "tower" not in quantize(apus, source).stderr
+    assert "left out" not in quantize(apus, source).stderr
 
     expected, found = tower_as_mlx(tower_weights(case)), towers_in(out)
     assert digest(found) == digest(expected)

@@ -5,6 +5,9 @@
 #include "models/towers/tensors.h"
 #include "models/weights.h"
 
+// A GPU's back end keeps a record in host memory for each of the two blocks that it gives.
+#define BLOCK_RECORDS_SIZE KIB
+
 typedef struct {
     const char *model_type;
     MediaKind kind;
@@ -133,7 +136,7 @@ TowerSizes tower_rehearse(Tower *tower, TowerPlace place) {
     }
     return (TowerSizes){.weights = place.backend->cost(sizes.weights, 1),
                         .buffers = place.backend->cost(sizes.buffers, 1),
-                        .host = budget_cost(sizes.host),
+                        .host = budget_cost(sizes.host) + (place.side == SIDE_GPU ? BLOCK_RECORDS_SIZE : 0),
                         .staging = weights_staging_size(&tower->network)};
 }
 
