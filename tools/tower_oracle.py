@@ -72,7 +72,7 @@ def embed_all(case: TowerCase, dtype: Any) -> dict[str, NDArray[np.float32]]:
 
 def main() -> None:
     torch.set_grad_enabled(False)
-    records = {}
+    records: dict[str, NDArray[np.float32]] = {}
     for case in tiny_towers.BY_NAME.values():
         exact = embed_all(case, torch.float32)
         records |= exact

@@ -14,7 +14,9 @@ from tiny_towers import BY_NAME, TowerCase, config_of, qwen_vision, tower_as_mlx
 
 QWEN = BY_NAME["qwen"]
 # The rows of its patches' projection straddle the pieces in which weights are written.
-WIDE_PATCHES = TowerCase("wide", QWEN.text, qwen_vision(QWEN.text, 200, 8, 2, patch_size=16), "F16", ())
+WIDE_PATCHES = TowerCase(
+    "wide", QWEN.text, qwen_vision(QWEN.text, 200, 8, 2, patch_size=16), "F16", ()
+)
 
 
 def towers_in(folder):
@@ -47,7 +49,10 @@ def test_quantize_leaves_out_a_tower_that_cannot_run(apus, tmp_path):
     del tensors["model.audio_tower.output_proj.bias"]
     result = quantize(apus, write_checkpoint(tmp_path / "source", config_of(case), tensors))
     assert "left out" in result.stderr and "output_proj.bias is missing" in result.stderr
-    assert {name.split(".")[0] for name in towers_in(tmp_path / "out")} == {"vision_tower", "embed_vision"}
+    assert {name.split(".")[0] for name in towers_in(tmp_path / "out")} == {
+        "vision_tower",
+        "embed_vision",
+    }
     assert "audio_config" not in read_config(tmp_path / "out")
     assert read_config(tmp_path / "out")["vision_config"] == case.vision
 
@@ -56,7 +61,9 @@ def test_quantize_leaves_out_a_tower_that_cannot_run(apus, tmp_path):
 def test_synth_writes_towers(apus, build, tmp_path, case):
     out = synth(apus, tmp_path, config_of(case), "--towers")
     expected = tower_as_mlx(tower_weights(case, "BF16"))
-    layouts = [{n: (t.dtype, t.stored.shape) for n, t in ts.items()} for ts in (towers_in(out), expected)]
+    layouts = [
+        {n: (t.dtype, t.stored.shape) for n, t in ts.items()} for ts in (towers_in(out), expected)
+    ]
     assert layouts[0] == layouts[1]
     embeddings = embed(build / DRIVER, out, case, sizes_of(case)[1:2])
     assert 0.3 < embeddings.std() < 3 and len(np.unique(embeddings, axis=0)) == len(embeddings)

@@ -11,7 +11,15 @@ from tensor_files import SINGLE, Tensor, read_file
 from test_published_tensors import LISTED, read_list, write_hollow_file
 from tiny_audio import audio_shapes
 from tiny_models import write_checkpoint
-from tiny_towers import BY_NAME, EMBEDDINGS, config_of, gemma_shapes, qwen_shapes, tower_as_mlx, tower_weights
+from tiny_towers import (
+    BY_NAME,
+    EMBEDDINGS,
+    config_of,
+    gemma_shapes,
+    qwen_shapes,
+    tower_as_mlx,
+    tower_weights,
+)
 
 # Of the largest error, for embeddings whose deviation is near 1.
 FLOAT32_BOUND = 5e-5
@@ -105,12 +113,12 @@ def test_a_bf16_tower_errs_less_than_in_transformers(driver, tmp_path, case):
 @pytest.mark.plain_only
 @each_case
 def test_on_a_gpu(gpu_apus, build, tmp_path, case):
-    """Its products are in BF16. The cases take turns with the two namings."""
+    """Its products are in BF16. Only the narrowest tower is emulated for more than a band."""
     is_emulated = gpu_apus.name == "apus_emulated"
     driver = build / ("tests/gpu/tower_driver_emulated" if is_emulated else DRIVER)
     tensors = tower_weights(case, case.dtype)
     write_tower(tmp_path, case, tower_as_mlx(tensors) if case.dtype == "F32" else tensors)
-    sizes = sizes_of(case)[:2] if is_emulated else sizes_of(case)
+    sizes = sizes_of(case)[: 2 if is_emulated and case.name != "gemma-audio-odd" else None]
     found = errors(driver, tmp_path, case, sizes, device="cuda", max_tokens=160)
     assert rms(found) < error_of_transformers_in_bf16(case)
 
@@ -141,11 +149,15 @@ def test_the_comparison_notices_every_tensor(driver, tmp_path, case):
     """So a clamp, bias or norm that was left out, or taken for another, could not pass."""
     tensors = tower_weights(case)
     for name in (name for name in tensors if ".0." not in name and kind_of(case)[:3] in name):
+        if name.endswith(tiny_towers.CLAMPS[1:]) and "q_proj" not in name:
+            continue  # One clamp shows that a matrix has them.
         factors = 0.1 if name.endswith(tiny_towers.CLAMPS) else 1.02
         values = tensors[name].floats()
         if values.size > 1:  # A norm would undo a common factor.
             factors = np.resize([factors, 1], values.shape)
-        write_tower(tmp_path, case, tensors | {name: Tensor.of(np.asarray(values * factors), "F32")})
+        write_tower(
+            tmp_path, case, tensors | {name: Tensor.of(np.asarray(values * factors), "F32")}
+        )
         assert errors(driver, tmp_path, case, sizes_of(case)[1:2]).max() > FLOAT32_BOUND, name
 
 

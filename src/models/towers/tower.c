@@ -136,7 +136,8 @@ TowerSizes tower_rehearse(Tower *tower, TowerPlace place) {
     }
     return (TowerSizes){.weights = place.backend->cost(sizes.weights, 1),
                         .buffers = place.backend->cost(sizes.buffers, 1),
-                        .host = budget_cost(sizes.host) + (place.side == SIDE_GPU ? BLOCK_RECORDS_SIZE : 0),
+                        .host = budget_cost(sizes.host) +
+                                (place.side == SIDE_GPU ? BLOCK_RECORDS_SIZE : 0),
                         .staging = weights_staging_size(&tower->network)};
 }
 

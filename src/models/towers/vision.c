@@ -97,7 +97,7 @@ static bool check_item(const Tower *tower, const MediaItem *item, Error *error) 
 static Cell cell_of(const Vision *vision, const MediaItem *item, size_t patch) {
     size_t side = vision->family->layout == IMAGE_LAYOUT_QWEN ? vision->merge : 1;
     size_t block = patch / (side * side);
-    size_t across = item->grid_width / side;
+    size_t across = size_max(item->grid_width / side, 1);
     return (Cell){block % across * side + patch % side,
                   block / across * side + patch / side % side};
 }
