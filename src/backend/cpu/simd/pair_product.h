@@ -41,6 +41,15 @@ INLINE void stage_input_pairs(PairStage *stage, FloatProduct tile) {
     }
 }
 
+// Asks for one line of the inputs that follow a tile's. They need not exist.
+INLINE void fetch_next_inputs(FloatProduct tile, size_t rows, size_t line) {
+    size_t lines_a_row = 2 * PASS_PAIRS * sizeof(float) / CACHE_LINE;
+    size_t row = rows + line / lines_a_row;
+    size_t ahead = row * tile.input_stride * sizeof(float) + line % lines_a_row * CACHE_LINE;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+    __builtin_prefetch((const void *)((uintptr_t)tile.input + ahead));
+}
+
 INLINE void add_pair_tile(FloatProduct tile, const PairStage *stage, size_t rows) {
     Floats sums[MAX_TILE_ROWS][STRIP_VECTORS];
     UNROLL
@@ -50,6 +59,7 @@ INLINE void add_pair_tile(FloatProduct tile, const PairStage *stage, size_t rows
         sums[row][v] = floats_load(tile.sums + row * tile.sums_stride + v * LANES);
     }
     for (size_t pair = 0; pair < tile.columns / 2; pair++) {
+        fetch_next_inputs(tile, rows, pair);
         Ints weights[STRIP_VECTORS];
         UNROLL
         for (size_t v = 0; v < STRIP_VECTORS; v++) {
