@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tiny_towers
 from commands import assert_refused, attempt, succeed
+from media_files import picture
 from tensor_files import digest, read_folder
 from test_convert import SMALL, read_config, synth, write_config
 from test_towers import DRIVER, cases, embed, sizes_of
@@ -71,6 +72,19 @@ def test_synth_writes_towers(apus, build, tmp_path, case):
     plain = synth(apus, tmp_path, config_of(case), name="plain")
     assert digest(read_folder(plain) | towers_in(out)) == digest(read_folder(out))
     assert not towers_in(plain) and "vision_config" not in read_config(plain)
+
+
+@cases("gemma-audio", "qwen")
+def test_a_synthetic_checkpoint_takes_an_image(apus, tmp_path, case):
+    out = synth(apus, tmp_path, config_of(case), "--towers")
+    replies = []
+    for seed in (0, 1):
+        picture(seed=seed).save(tmp_path / "image.png")
+        flags = ["--image", tmp_path / "image.png", "--image-tokens", 9, "--temp", 0]
+        replies.append(
+            succeed(apus, "run", "--model", out, *flags, "--max-tokens", 20, "Hi").stdout
+        )
+    assert replies[0] != replies[1]
 
 
 def test_synth_refuses_towers_that_it_cannot_write(apus, tmp_path):
