@@ -112,3 +112,7 @@ typedef struct {
     size_t head_size;
     KvCoding coding;
 } KvFormat;
+
+static inline bool kv_is_compressed(KvFormat format) {
+    return format.coding != KV_PLAIN;
+}

@@ -16,6 +16,10 @@
 
 #define KV_LEAST_WIDTH 64
 #define KV_MAGNITUDES 8
+// The Lloyd-Max quantizer of a Gaussian, rounded: 6, 18, 31, 44, 58, 75, 96 and 127.
+#define KV_MAGNITUDE_BYTES UINT64_C(0x7F604B3A2C1F1206)
+// Of a four-bit code, whose other bits index the magnitudes.
+#define KV_SIGN_BIT 8U
 // Of levels, for numbers whose root mean square is 1.
 #define KV_LEVELS_A_DEVIATION 46.476F
 
@@ -44,9 +48,8 @@ static inline ALSO_ON_GPU uint32_t kv_signs(uint32_t word) {
     return bits ^ bits >> 16;
 }
 
-// The Lloyd-Max quantizer of a Gaussian, rounded: 6, 18, 31, 44, 58, 75, 96 and 127.
 static inline ALSO_ON_GPU int32_t kv_magnitude(uint32_t index) {
-    return (int32_t)(UINT64_C(0x7F604B3A2C1F1206) >> 8 * index & 0xFF);
+    return (int32_t)(KV_MAGNITUDE_BYTES >> 8 * index & 0xFF);
 }
 
 // The index of the nearest, for a magnitude in levels.

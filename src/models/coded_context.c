@@ -21,9 +21,6 @@ static bool pages_fit(const Model *model, KvCoding coding, size_t pages) {
 }
 
 size_t coded_context(const Model *model, KvCoding coding) {
-    if (coding != KV_PLAIN && model->info.gpu_layers > 0) {
-        return 0;
-    }
     size_t pages = size_div_up(model->info.context, KV_PAGE_TOKENS);
     while (pages > 0 && !pages_fit(model, coding, pages)) {
         pages--;

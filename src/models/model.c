@@ -185,9 +185,6 @@ bool model_finish(Model *model, const Log *log, Error *error) {
     for (KvCoding coding = 0; coding < KV_CODINGS; coding++) {
         model->info.coded_contexts[coding] = coded_context(model, coding);
     }
-    if (model->info.coded_contexts[model->info.kv_coding] == 0) {
-        return error_set(error, ERROR_UNSUPPORTED, "compressed KV needs --device cpu");
-    }
     model->info.gpu_memory_peak = plan.gpu.peak;
     model->info.gpu_memory_limit = plan.gpu.limit;
     model->info.gpu_name = model->info.gpu_layers > 0 ? model->gpu.card.name : NULL;

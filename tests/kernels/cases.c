@@ -145,6 +145,7 @@ static void draw_attention(Trial *trial, const KernelCase *self) {
                                   .levels = trial->levels};
     trial->tile.head =
         draw_kv_head(trial, format, (SlotRange){visible[0].first, visible[count - 1].end});
+    trial->tile.next_head = trial->tile.head;
     trial->tile.queries = draw_floats(trial, count * kv_key_width(format), 0.3F);
     trial->tile.sums = draw_floats(trial, count * kv_value_width(format), 1);
     trial->work = 4.0 * (double)(count * format.head_size * KV_PAGE_TOKENS);

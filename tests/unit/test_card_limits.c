@@ -66,7 +66,7 @@ void driver_launch(Driver *driver, const Launch *first, size_t count) {
     for (const Launch *launch = first; count-- > 0; launch = launch_after(launch)) {
         Grid grid = launch->grid;
         bool has_static =
-            launch->kernel < KERNEL_attend_many_64 || launch->kernel > KERNEL_attend_many_512;
+            launch->kernel < KERNEL_attend_many_64 || launch->kernel > KERNEL_attend_many_codes_512;
         assert_in_range(grid.shared_size, 0, SHARED_SIZE - has_static * MOST_STATIC_SIZE);
         assert_in_range(grid.blocks[0], 1, INT32_MAX);
         assert_in_range(grid.blocks[1], 1, MOST_BLOCKS_DOWN);

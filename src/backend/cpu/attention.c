@@ -168,7 +168,7 @@ static size_t list_visible(const Work *work, size_t page, size_t *first) {
 static const uint8_t *head_after(const Work *work, size_t page) {
     const KvAccess *cache = work->attention->cache;
     bool is_seen = (page + 1) * KV_PAGE_TOKENS < slots_seen(cache, work->block.first).end;
-    return is_seen ? kv_head_at(cache, work->block.first, page + 1, work->kv_head) : NULL;
+    return kv_head_at(cache, work->block.first, page + is_seen, work->kv_head);
 }
 
 static void attend_segment(const Work *work, size_t segment, Partials out) {

@@ -22,7 +22,7 @@ typedef struct {
 // One page of one KV head, met by several queries.
 typedef struct {
     const uint8_t *head;
-    const uint8_t *next_head; // Worth fetching meanwhile, or NULL.
+    const uint8_t *next_head; // Worth fetching meanwhile. After the last page, `head` again.
     KvFormat format;
     size_t count;
     const float *queries;     // [count][key width], scaled so that scores are in units of log2.

@@ -13,17 +13,10 @@
 
 _Static_assert(KV_PAGE_TOKENS == STRIP, "a page's keys are one strip");
 
-// Of a four-bit code, whose other bits index the magnitudes.
-#define KV_SIGN_BIT 8U
-
 typedef enum {
     KV_KEYS,
     KV_VALUES,
 } KvHalf;
-
-static inline bool kv_is_compressed(KvFormat format) {
-    return format.coding != KV_PLAIN;
-}
 
 static inline size_t kv_bits(KvFormat format, KvHalf half) {
     if (!kv_is_compressed(format)) {

@@ -19,6 +19,9 @@ typedef struct {
     bool mxfp8;    // The strip is in that format, and `scalar` does not count.
     bool levels;   // The same for int8, as in compressed KV.
     bool all_bf16; // The strip is BF16, and the input has been rounded to that.
+    // Levels have been fetched. Each of their columns asks for so many bytes of what comes next.
+    const uint8_t *upcoming;
+    size_t upcoming_stride;
 } FloatProduct;
 
 // Unless it is mxfp8.

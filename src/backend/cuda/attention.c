@@ -55,7 +55,8 @@ static bool next_block(Walk *walk) {
             return false;
         }
         walk->run_end = run_end(cache, row);
-        if (has_few_queries(walk->attention, walk->run_end - row) != walk->few) {
+        if (!kv_takes_row(cache, row) ||
+            has_few_queries(walk->attention, walk->run_end - row) != walk->few) {
             first = walk->run_end * group;
         }
     }
@@ -69,11 +70,14 @@ static bool next_block(Walk *walk) {
 // The `few` kernel's blocks are at the list's start. The others are at its end, and backwards, so
 // that those with the most keys start first.
 static const QueryBlock *list_blocks(const Attention *attention, size_t capacity) {
-    static const char kind = 0;
+    static const char kinds[KV_CODINGS] = {0};
     const KvAccess *cache = attention->cache;
     size_t variant = cache->row_count << 40 | (size_t)attention->task.group << 24 |
                      cache->format.heads << 8 | attention->many_queries;
-    StepList list = step_list(attention->cuda, (ListKey){cache->rows, &kind, variant},
+    // A window takes the rows of every coding.
+    variant |= (size_t)(cache->kind == STATE_WINDOW) << 63;
+    ListKey key = {cache->rows, &kinds[cache->format.coding], variant};
+    StepList list = step_list(attention->cuda, key,
                               capacity * sizeof(QueryBlock));
     QueryBlock *front = list.unfilled;
     if (front) {
@@ -88,10 +92,25 @@ static const QueryBlock *list_blocks(const Attention *attention, size_t capacity
     return list.device;
 }
 
+// Hopper's kernel copies panels as they are stored, so it cannot take codes.
+static bool uses_hopper(const Attention *attention) {
+    return cuda_uses_hopper(attention->cuda) && !kv_is_compressed(attention->cache->format);
+}
+
+static KernelName kernel_of(const Attention *attention, bool few) {
+    KernelName narrowest = few ? KERNEL_attend_few_64 : KERNEL_attend_many_64;
+    if (kv_is_compressed(attention->cache->format)) {
+        narrowest = few ? KERNEL_attend_few_codes_64 : KERNEL_attend_many_codes_64;
+    } else if (!few && uses_hopper(attention)) {
+        narrowest = KERNEL_attend_hopper_64;
+    }
+    return narrowest + attention->width_class;
+}
+
 // Of the `many` kernel or Hopper's, with so many queries in a block.
 static Grid many_grid(const Attention *attention, size_t queries) {
     const CacheView *cache = &attention->task.store.cache;
-    if (cuda_uses_hopper(attention->cuda)) {
+    if (uses_hopper(attention)) {
         return (Grid){{cache->heads, 0, 1}, HOPPER_THREADS, HOPPER_SHARED_SIZE(cache->width)};
     }
     uint32_t warps = MANY_TEAM_WARPS(cache->width);
@@ -106,7 +125,7 @@ static size_t choose_many_queries(const Attention *attention) {
     const Card *card = &attention->cuda->options.card;
     const CacheView *cache = &attention->task.store.cache;
     size_t all = attention->cache->row_count * attention->task.group;
-    size_t fewest = cuda_uses_hopper(attention->cuda) ? HOPPER_TEAM_QUERIES : MANY_TEAM_QUERIES;
+    size_t fewest = uses_hopper(attention) ? HOPPER_TEAM_QUERIES : MANY_TEAM_QUERIES;
     size_t queries = MANY_MOST_QUERIES(cache->width);
     while (queries > fewest &&
            (many_grid(attention, queries).shared_size > card->shared_size ||
@@ -123,12 +142,10 @@ static void launch_many(const Attention *attention, const QueryBlock *end) {
     }
     AttendTask task = attention->task;
     Grid grid = many_grid(attention, attention->many_queries);
-    KernelName narrowest =
-        cuda_uses_hopper(attention->cuda) ? KERNEL_attend_hopper_64 : KERNEL_attend_many_64;
     for (; count > 0; count -= grid.blocks[1]) {
         grid.blocks[1] = (uint32_t)size_min(count, MOST_BLOCKS_DOWN);
         task.blocks = end - count;
-        launches_add(attention->cuda, narrowest + attention->width_class, grid, &task, sizeof task);
+        launches_add(attention->cuda, kernel_of(attention, false), grid, &task, sizeof task);
     }
 }
 
@@ -224,7 +241,7 @@ static void launch_wave(Attention *attention, Wave wave) {
     Grid grid = {{cache->heads, (uint32_t)wave.blocks, shares},
                  FEW_TEAM_WARPS * WARP_LANES,
                  few_shared_size(attention)};
-    launches_add(attention->cuda, KERNEL_attend_few_64 + attention->width_class, grid, &task,
+    launches_add(attention->cuda, kernel_of(attention, true), grid, &task,
                  sizeof task);
     if (shares > 1) {
         launch_folds(attention->cuda, wave, &task);
@@ -274,7 +291,7 @@ static void take_over_store(Attention *attention) {
 }
 
 // Room for a full block, or a row of each sequence, at the longest context.
-static void carve_partials(Attention *attention) {
+static void carve_partials(Attention *attention, Carver *carver) {
     StepLimits limits = attention->cuda->options.limits;
     uint32_t window = attention->task.store.cache.window;
     size_t span = window ? size_min(window, limits.context) : limits.context;
@@ -283,8 +300,70 @@ static void carve_partials(Attention *attention) {
                     .queries = size_max(FEW_TEAM_QUERIES, limits.sequences * attention->task.group),
                     .segments = bucket_of(attention->cache, segments)};
     attention->partials_room = size_min(partials_size(attention, largest), MOST_PARTIALS_SIZE);
-    attention->partials =
-        carve(&(Carver){attention->cuda, AREA_SCRATCH, 0}, attention->partials_room);
+    attention->partials = carve(carver, attention->partials_room);
+}
+
+static void launch_exact(Cuda *cuda, const KvAccess *cache, const AttendTask *whole) {
+    size_t heads = whole->group * cache->format.heads;
+    for (RowRange rows = {0}; cuda_next_rows(cache, &whole->store.cache, &rows);) {
+        AttendTask task = *whole;
+        task.store.cache = cache_view_from(task.store.cache, rows.first);
+        task.queries = heads_from(task.queries, rows.first * heads);
+        task.out += rows.first * heads * cache->format.head_size;
+        launch_attend_exact(cuda, grid_of(rows.count, heads, EXACT_THREADS), &task);
+    }
+}
+
+static void attend_in_tiles(Carver *carver, const KvAccess *cache, const AttendTask *task) {
+    Attention attention = {.cuda = carver->cuda, .cache = cache, .task = *task};
+    while ((uint32_t)STRIP_COLUMNS << attention.width_class < task->store.cache.width) {
+        attention.width_class++;
+    }
+    attention.many_queries = choose_many_queries(&attention);
+    carve_partials(&attention, carver);
+    size_t capacity = cache->row_count * size_div_up(task->group, FEW_TEAM_QUERIES);
+    attention.task.blocks = list_blocks(&attention, capacity);
+    if (attention.task.blocks && attention.partials) {
+        take_over_store(&attention);
+        launch_many(&attention, attention.task.blocks + capacity);
+        launch_few(&attention);
+    }
+}
+
+static void launch_mixing(Cuda *cuda, KernelName kernel, const KvAccess *cache,
+                          const MixTask *whole) {
+    for (RowRange rows = {0}; whole->mixed && cuda_next_rows(cache, &whole->cache, &rows);) {
+        size_t before = rows.first * whole->heads;
+        MixTask task = {.cache = cache_view_from(whole->cache, rows.first),
+                        .queries = heads_from(whole->queries, before),
+                        .mixed = whole->mixed + before * whole->cache.width,
+                        .out = whole->out + before * whole->cache.head_size,
+                        .heads = whole->heads,
+                        .row_count = (uint32_t)rows.count};
+        launches_add(cuda, kernel, heads_grid(rows.count * task.heads), &task, sizeof task);
+    }
+}
+
+// To the kernels between the mixing and its undoing, heads are as wide as they are stored and have
+// no norm, rotation or gate. A block has read its queries before their results replace them.
+static void attend_to_codes(Carver *carver, const KvAccess *cache, AttendTask task) {
+    CacheView *view = &task.store.cache;
+    MixTask mixing = {.cache = *view,
+                      .queries = task.queries,
+                      .mixed = task.out,
+                      .out = task.out,
+                      .heads = task.group * view->heads};
+    if (view->width > view->head_size) {
+        mixing.mixed = carve(carver, cache->row_count * mixing.heads * view->width * sizeof(float));
+    }
+    view->head_size = view->width;
+    view->pairs = 0;
+    task.queries = (NormedHeads){.values = mixing.mixed, .stride = view->width};
+    task.out = mixing.mixed;
+    task.bits = code_bits(cache->format.coding);
+    launch_mixing(carver->cuda, KERNEL_mix_queries, cache, &mixing);
+    attend_in_tiles(carver, cache, &task);
+    launch_mixing(carver->cuda, KERNEL_unmix_results, cache, &mixing);
 }
 
 void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries, float *out) {
@@ -295,21 +374,12 @@ void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries
                        .out = out,
                        .scale = queries->scale * LOG2_E,
                        .group = (uint32_t)(queries->heads / cache->format.heads)};
-    if (cache->format.scalar == SCALAR_F32) {
-        launch_attend_exact(cuda, grid_of(cache->row_count, queries->heads, EXACT_THREADS), &task);
-        return;
-    }
-    Attention attention = {.cuda = cuda, .cache = cache, .task = task};
-    while ((uint32_t)STRIP_COLUMNS << attention.width_class < task.store.cache.width) {
-        attention.width_class++;
-    }
-    attention.many_queries = choose_many_queries(&attention);
-    carve_partials(&attention);
-    size_t capacity = cache->row_count * size_div_up(task.group, FEW_TEAM_QUERIES);
-    attention.task.blocks = list_blocks(&attention, capacity);
-    if (attention.task.blocks && attention.partials) {
-        take_over_store(&attention);
-        launch_many(&attention, attention.task.blocks + capacity);
-        launch_few(&attention);
+    Carver carver = {cuda, AREA_SCRATCH, 0};
+    if (kv_is_compressed(cache->format)) {
+        attend_to_codes(&carver, cache, task);
+    } else if (kv_is_exact(cache->format)) {
+        launch_exact(cuda, cache, &task);
+    } else {
+        attend_in_tiles(&carver, cache, &task);
     }
 }

@@ -2,17 +2,17 @@
 #include "backend/cuda/heads.h"
 
 _Static_assert(PAGE_SLOTS == KV_PAGE_TOKENS, "kernels know the size of a page");
+_Static_assert(STRIP_COLUMNS == KV_LEAST_WIDTH, "F16 heads are padded as compressed ones are");
 _Static_assert(WIDEST_HEAD == KV_MAX_HEAD_SIZE, "kernels take every head");
 
 static size_t kv_width(KvFormat format) {
-    size_t width = STRIP_COLUMNS;
-    while (width < format.head_size) {
-        width *= 2;
-    }
-    return format.scalar == SCALAR_F32 ? format.head_size : width;
+    return kv_is_exact(format) ? format.head_size : kv_mixed_width(format.head_size);
 }
 
 size_t cuda_kv_page_size(KvFormat format) {
+    if (kv_is_compressed(format)) {
+        return format.heads * coded_head_size(code_bits(format.coding), (uint32_t)kv_width(format));
+    }
     return format.heads * 2 * KV_PAGE_TOKENS * kv_width(format) * scalar_size(format.scalar);
 }
 
@@ -59,14 +59,35 @@ void cuda_prepare_rotary(Backend *backend, const Rotary *rotary, const Row *rows
     launch_prepare_rotary(cuda, grid_of(count, 1, HEADS_THREADS), &task);
 }
 
+bool cuda_next_rows(const KvAccess *cache, const CacheView *view, RowRange *rows) {
+    size_t first = rows->first + rows->count;
+    while (first < cache->row_count && !kv_takes_row(cache, first)) {
+        first++;
+    }
+    size_t end = first;
+    while (end < cache->row_count && kv_takes_row(cache, end)) {
+        end++;
+    }
+    *rows = (RowRange){first, end - first};
+    return view->rows && end > first;
+}
+
 void cuda_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads values) {
     Cuda *cuda = cuda_of(backend);
     KvFormat format = cache->format;
-    StoreTask task = {
-        .cache = cuda_cache_view(cuda, cache),
-        .heads = {normed_heads(keys, format.head_size), normed_heads(values, format.head_size)},
-        .row_count = (uint32_t)cache->row_count,
-        .exact = format.scalar == SCALAR_F32};
-    size_t blocks = size_div_up(cache->row_count * format.heads * 2, HEADS_THREADS / WARP_LANES);
-    launch_store_kv(cuda, grid_of(blocks, 1, HEADS_THREADS), &task);
+    CacheView view = cuda_cache_view(cuda, cache);
+    for (RowRange rows = {0}; cuda_next_rows(cache, &view, &rows);) {
+        size_t before = rows.first * format.heads;
+        StoreTask task = {.cache = cache_view_from(view, rows.first),
+                          .heads = {heads_from(normed_heads(keys, format.head_size), before),
+                                    heads_from(normed_heads(values, format.head_size), before)},
+                          .row_count = (uint32_t)rows.count,
+                          .exact = kv_is_exact(format)};
+        Grid grid = heads_grid(rows.count * format.heads * 2);
+        if (kv_is_compressed(format)) {
+            launch_compress_kv(cuda, grid, &(CompressTask){task, code_bits(format.coding)});
+        } else {
+            launch_store_kv(cuda, grid, &task);
+        }
+    }
 }

@@ -39,6 +39,16 @@ INLINE void update_softmax(Softmax *softmax, float *scores, SlotRange visible, f
     *softmax = (Softmax){largest, fmaf(softmax->total, factor, floats_sum(totals))};
 }
 
+// Pages lie apart, so the two products fetch the next page's codes at an even pace. `line` counts
+// those of the keys and then those of the values.
+static void fetch_codes_meanwhile(FloatProduct *product, const AttentionTile *tile, size_t line) {
+    if (product->levels) {
+        size_t bits = kv_bits(tile->format, KV_KEYS) + kv_bits(tile->format, KV_VALUES);
+        product->upcoming_stride = STRIP * bits / 16;
+        product->upcoming = tile->next_head + line * product->upcoming_stride;
+    }
+}
+
 // Adds the weighted values of the slots from `first` up to `end`, for `count` queries.
 static void add_values(const AttentionTile *tile, const uint8_t *values, size_t query, size_t count,
                        size_t first, size_t end, void *stage) {
@@ -56,6 +66,7 @@ static void add_values(const AttentionTile *tile, const uint8_t *values, size_t 
     for (size_t dimension = 0; dimension < width; dimension += STRIP) {
         product.strip = values + kv_value_line(first, dimension) * float_column_size(&product);
         product.sums = tile->sums + query * width + dimension;
+        fetch_codes_meanwhile(&product, tile, width + kv_value_line(first, dimension));
         multiply_float(&product, stage);
     }
 }
@@ -115,6 +126,7 @@ static void apply_scales(const AttentionTile *tile, KvHalf half) {
         return;
     }
     const float *scales = tile_scales(tile, half);
+    prefetch(tile->next_head, kv_scales_offset(tile->format, half), KV_PAGE_TOKENS * sizeof *scales);
     for (size_t i = 0, count = tile->count * KV_PAGE_TOKENS; i < count; i += LANES) {
         Floats scores = floats_load(tile->scores + i);
         floats_store(tile->scores + i,
@@ -125,7 +137,7 @@ static void apply_scales(const AttentionTile *tile, KvHalf half) {
 static void attend(const AttentionTile *tile, void *stage) {
     KvFormat format = tile->format;
     memset(tile->scores, 0, tile->count * KV_PAGE_TOKENS * sizeof(float));
-    multiply_float(&(FloatProduct){.strip = unpacked(tile, KV_KEYS),
+    FloatProduct keys = {.strip = unpacked(tile, KV_KEYS),
                                    .scalar = format.scalar,
                                    .levels = kv_is_compressed(format),
                                    .columns = kv_key_width(format),
@@ -133,8 +145,9 @@ static void attend(const AttentionTile *tile, void *stage) {
                                    .input_stride = kv_key_width(format),
                                    .rows = tile->count,
                                    .sums = tile->scores,
-                                   .sums_stride = KV_PAGE_TOKENS},
-                   stage);
+                                   .sums_stride = KV_PAGE_TOKENS};
+    fetch_codes_meanwhile(&keys, tile, 0);
+    multiply_float(&keys, stage);
     apply_scales(tile, KV_KEYS);
     size_t width = kv_value_width(format);
     for (size_t query = 0; query < tile->count; query++) {

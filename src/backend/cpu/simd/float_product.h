@@ -13,7 +13,7 @@ _Static_assert(FLOAT_PASS_COLUMNS *STRIP * sizeof(float) <= STAGE_SIZE, "a pass 
 typedef enum {
     FROM_MEMORY,
     FROM_STAGE,
-    FROM_LEVELS, // Which the caller has fetched.
+    FROM_LEVELS,
 } StripSource;
 
 // Adds up the `width` vectors from lane `first` on.
@@ -33,6 +33,8 @@ INLINE void add_float_tile(const FloatProduct *product, ScalarType scalar, Strip
         const uint8_t *stored = (const uint8_t *)product->strip + column * column_size;
         if (source == FROM_MEMORY && first == 0) {
             prefetch(stored, PREFETCH_DISTANCE, column_size);
+        } else if (source == FROM_LEVELS && first == 0) {
+            prefetch(product->upcoming, column * product->upcoming_stride, CACHE_LINE);
         }
         Floats weights[STRIP_VECTORS];
         UNROLL
@@ -87,8 +89,8 @@ NOINLINE void add_floats_in_place(const FloatProduct *pass) {
 
 // `size` is that of the stored weights that the stage was filled from.
 NOINLINE void add_floats_staged(const FloatProduct *pass, const float *stage, size_t size) {
-    Lookahead next_pass =
-        lookahead_after(pass->strip, size, size_max(1, pass->rows / MAX_TILE_ROWS));
+    size_t steps = size_max(1, pass->rows / MAX_TILE_ROWS);
+    Lookahead next_pass = pass->levels ? lookahead_at(pass->upcoming, pass->columns * pass->upcoming_stride, steps) : lookahead_after(pass->strip, size, steps);
     FloatProduct tile = *pass;
     tile.strip = stage;
     for (size_t row = 0; row < pass->rows; row += tile.rows) {
@@ -104,6 +106,9 @@ INLINE FloatProduct float_pass(const FloatProduct *product, size_t column, size_
     FloatProduct pass = *product;
     pass.strip = (const uint8_t *)product->strip + column * column_size;
     pass.input = product->input + column;
+    if (product->levels) {
+        pass.upcoming += column * product->upcoming_stride;
+    }
     pass.columns = size_min(FLOAT_PASS_COLUMNS, product->columns - column);
     return pass;
 }

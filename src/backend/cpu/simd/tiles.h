@@ -80,6 +80,11 @@ INLINE Lookahead lookahead_after(const void *memory, size_t size, size_t steps) 
     return (Lookahead){memory, size, 2 * size, size_round_up(size / steps, CACHE_LINE)};
 }
 
+// For those bytes themselves.
+INLINE Lookahead lookahead_at(const void *memory, size_t size, size_t steps) {
+    return (Lookahead){memory, 0, size, size_round_up(size / steps, CACHE_LINE)};
+}
+
 INLINE void lookahead_advance(Lookahead *lookahead) {
     size_t size = size_min(lookahead->share, lookahead->end - lookahead->ahead);
     prefetch(lookahead->memory, lookahead->ahead, size);

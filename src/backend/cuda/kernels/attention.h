@@ -1,7 +1,7 @@
 // Kernels that attend. docs/gpu-kernels.md explains their arithmetic.
 #pragma once
 
-#include "backend/cuda/kernels/heads.h"
+#include "backend/cuda/kernels/compression.h"
 
 ON_BOTH_SIDES uint32_t first_visible(uint32_t window, uint32_t slot) {
     return window && slot >= window ? slot + 1 - window : 0;
@@ -101,6 +101,7 @@ typedef struct {
     uint32_t group;            // Query heads for each KV head.
     uint32_t block_queries;
     uint32_t segments; // That a query block spans, or more.
+    CodeBits bits;     // For the `codes` kernels, whose queries and results are mixed.
 } AttendTask;
 
 // In `fold_segments` a block has a query, and a thread two columns and so many segments at a time.
@@ -121,6 +122,14 @@ typedef struct {
     X(attend_many_128, AttendTask)    \
     X(attend_many_256, AttendTask)    \
     X(attend_many_512, AttendTask)    \
+    X(attend_many_codes_64, AttendTask) \
+    X(attend_many_codes_128, AttendTask) \
+    X(attend_many_codes_256, AttendTask) \
+    X(attend_many_codes_512, AttendTask) \
+    X(attend_few_codes_64, AttendTask) \
+    X(attend_few_codes_128, AttendTask) \
+    X(attend_few_codes_256, AttendTask) \
+    X(attend_few_codes_512, AttendTask) \
     X(attend_hopper_64, AttendTask)   \
     X(attend_hopper_128, AttendTask)  \
     X(attend_hopper_256, AttendTask)  \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/compression.h"
 #include "backend/cuda/kernels/delta_rule.h"
 #include "backend/cuda/kernels/host_weights.h"
 #include "backend/cuda/kernels/picking.h"
@@ -14,6 +15,7 @@
 // clang-format off
 #define ALL_KERNELS(X) \
     ATTENTION_KERNELS(X) \
+    COMPRESSION_KERNELS(X) \
     DELTA_KERNELS(X) \
     PICKING_KERNELS(X) \
     PROBE_KERNELS(X) \
