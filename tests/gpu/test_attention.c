@@ -27,6 +27,7 @@ typedef struct {
     bool exact;       // F32 keys and values.
     float swell;      // Unless 0, multiplies queries and values, and divides the scale.
     bool ends_in_nan; // In one column of the last row's key and value.
+    KvCoding coding;
 } Case;
 
 // Consecutive slots of a sequence.
@@ -123,7 +124,7 @@ static void run_operations(Side *side, const void *context) {
 static void rehearse(Scene *scene, size_t rows) {
     uint32_t last = (uint32_t)(scene->shape.past + scene->shape.rows - 1);
     for (size_t i = 0; i < rows; i++) {
-        scene->rows[i] = (Row){.slot = last, .last_visible = last};
+        scene->rows[i] = (Row){.slot = last, .last_visible = last, .coding = scene->shape.coding};
     }
     scene->row_count = rows;
     scene->output_count = rows;
@@ -141,11 +142,11 @@ static Scene *open_scene(SideKind kind, Case shape) {
     scene->shape = shape;
     scene->side = side;
     scene->rotary = make_rotary(side, shape.pairs, rows);
-    scene->cache = (KvAccess){
-        .rotary = &scene->rotary,
-        .kind = shape.window ? STATE_WINDOW : STATE_FULL,
-        .window = shape.window,
-        .format = {shape.exact ? SCALAR_F32 : SCALAR_F16, shape.kv_heads, shape.size, KV_PLAIN}};
+    scene->cache = (KvAccess){.rotary = &scene->rotary,
+                              .kind = shape.window ? STATE_WINDOW : STATE_FULL,
+                              .window = shape.window,
+                              .format = {shape.exact ? SCALAR_F32 : SCALAR_F16, shape.kv_heads,
+                                         shape.size, shape.coding}};
     scene->keys = (Heads){side_alloc(side, kv_size), draw_norm(scene, 1)};
     scene->values = (Heads){side_alloc(side, kv_size), {.epsilon = shape.bare ? 0 : 1e-6F}};
     scene->queries = (Queries){{side_alloc(side, 2 * out_size), draw_norm(scene, 2)},
@@ -209,7 +210,8 @@ static void add_piece(Scene *scene, Piece piece, uint32_t number, size_t every) 
                    .sequence = number,
                    .position = (uint32_t)(slot + 100000 * piece.sequence),
                    .slot = (uint32_t)slot,
-                   .last_visible = (uint32_t)(scene->shape.two_way ? end - 1 : slot)};
+                   .last_visible = (uint32_t)(scene->shape.two_way ? end - 1 : slot),
+                   .coding = scene->shape.coding};
         row.pages[scene->cache.kind] = scene->pages[piece.sequence];
         scene->rows[scene->row_count++] = row;
         if (slot >= past_of(&scene->shape, piece.sequence) && (end - 1 - slot) % every == 0) {
@@ -284,19 +286,30 @@ static double tolerance_of(const Case *shape) {
     return largest * unit * (2 + SHARPNESS);
 }
 
-static void check_case(Case shape) {
+static void compare_with_cpu(const Scene *whole) {
+    Case shape = whole->shape;
     Scene *cpu = open_scene(SIDE_CPU, shape);
-    Scene *whole = open_scene(SIDE_GPU, shape);
-    Scene *cut = open_scene(SIDE_GPU_GENERAL, shape);
     size_t count = result_count(&shape);
     store_past(cpu);
-    store_past(whole);
-    store_past(cut);
-    run_at_once(whole, 1);
     // The portable kernels are slow, so with many rows they take only some.
     memcpy(cpu->results, whole->results, count * sizeof(float));
     run_at_once(cpu, 1 + shape.rows * shape.heads * (1 + shape.past / 1000) / 150);
     assert_near(whole->results, cpu->results, count, tolerance_of(&shape));
+    side_close(cpu->side);
+}
+
+static void check_case(Case shape) {
+    Scene *whole = open_scene(SIDE_GPU, shape);
+    Scene *cut = open_scene(SIDE_GPU_GENERAL, shape);
+    size_t count = result_count(&shape);
+    store_past(whole);
+    store_past(cut);
+    run_at_once(whole, 1);
+    if (shape.coding == KV_PLAIN) {
+        compare_with_cpu(whole);
+    } else { // test_compressed_attention.c has their oracle. This only finds a NaN.
+        assert_near(whole->results, whole->results, count, 0);
+    }
     run_in_pieces(cut);
     assert_same_bits(cut->results, whole->results, count);
     // Rows that are only a step's outputs have gaps between them.
@@ -304,7 +317,6 @@ static void check_case(Case shape) {
     assert_same_bits(cut->results, whole->results, count);
     side_close(cut->side);
     side_close(whole->side);
-    side_close(cpu->side);
 }
 
 // An emulated card has few multiprocessors, so fewer rows take the same paths.
@@ -355,6 +367,15 @@ static void long_contexts_fold_alike(void **state) {
     }
 }
 
+static void codes_keep_their_bits(void **state) {
+    (void)state;
+    size_t past = gpu_is_slow() ? 60 : 17000;
+    check_case((Case){6, 2, 80, 13, .past = past, .rows = enough_rows(6), .coding = KV_K4V4});
+    check_case((Case){8, 1, 512, 64, .past = past, .rows = enough_rows(8), .coding = KV_K8V4});
+    check_case((Case){2, 1, 64, 32, .past = 200, .rows = 20, .bare = true, .swell = 1e5F,
+                      .coding = KV_K8V8});
+}
+
 static void spans_see_both_ways(void **state) {
     (void)state;
     check_case((Case){2, 1, 64, 32, .window = 40, .past = 120, .rows = 70, .two_way = true});
@@ -372,9 +393,8 @@ static void float32_is_nearly_exact(void **state) {
     check_case((Case){2, 1, 512, 256, .past = 60, .rows = 6, .two_way = true, .exact = true});
 }
 
-static void a_nan_reaches_only_the_rows_that_see_it(void **state) {
-    (void)state;
-    Case shape = {2, 1, 64, 32, .past = 10, .rows = 30, .bare = true};
+static void check_nan(KvCoding coding) {
+    Case shape = {2, 1, 64, 32, .past = 10, .rows = 30, .bare = true, .coding = coding};
     Scene *clean = open_scene(SIDE_GPU, shape);
     shape.ends_in_nan = true;
     Scene *spoiled = open_scene(SIDE_GPU, shape);
@@ -387,6 +407,13 @@ static void a_nan_reaches_only_the_rows_that_see_it(void **state) {
     assert_true(isnan(spoiled->results[before_last]));
     side_close(spoiled->side);
     side_close(clean->side);
+}
+
+static void a_nan_reaches_only_the_rows_that_see_it(void **state) {
+    (void)state;
+    check_nan(KV_PLAIN);
+    check_nan(KV_K8V8);
+    check_nan(KV_K4V4);
 }
 
 #define FAR_PAIRS ((size_t)150)
@@ -425,6 +452,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(angles_are_accurate_at_far_positions),
         cmocka_unit_test(every_shape_of_head_matches),
+        cmocka_unit_test(codes_keep_their_bits),
         cmocka_unit_test(spans_see_both_ways),
         cmocka_unit_test(large_queries_fit_and_large_values_saturate),
         cmocka_unit_test(float32_is_nearly_exact),

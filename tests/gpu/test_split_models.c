@@ -55,6 +55,20 @@ static void test_weights_on_the_host(void **state) {
     }
 }
 
+// Sequences of several codings share steps: across both sides, beside float32, and beside a window.
+static void test_compressed_kv(void **state) {
+    (void)state;
+    static const KvCoding codings[SUBJECT_SEQUENCES] = {KV_K8V4, KV_PLAIN, KV_K8V4};
+    static const size_t variants[] = {0, 1, 3};
+    static Subject subject;
+    for (size_t i = 0; i < COUNT_OF(variants); i++) {
+        ModelOptions options = split_options(i == 0, 0);
+        subject_create_coded(&subject, &VARIANTS[variants[i]], codings, options, LENGTH);
+        subject_share_steps(&subject, options, &(Random){.seed = 5});
+        subject_remove(&subject);
+    }
+}
+
 static void fill_context(Model *model) {
     static const int32_t tokens[256];
     const ModelInfo *info = model_info(model);
@@ -151,10 +165,15 @@ static void test_the_library_takes_a_placement(void **state) {
     tiny_checkpoint_remove(&tiny);
 }
 
-int main(void) {
+// An argument picks tests by a pattern of their names.
+int main(int argc, char **argv) {
     gpu_require_card();
+    if (argc > 1) {
+        cmocka_set_test_filter(argv[1]);
+    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_first_layers_on_the_cpu),
+        cmocka_unit_test(test_compressed_kv),
         cmocka_unit_test(test_the_plan_is_the_peak),
         cmocka_unit_test(test_a_step_has_no_more_sequences_than_planned),
         cmocka_unit_test(test_weights_on_the_host),

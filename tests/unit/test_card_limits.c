@@ -157,7 +157,8 @@ static void try_model(const char *config, size_t bits, size_t prefill_size) {
     Sequence *sequences[SEQUENCES];
     for (size_t i = 0; i < SEQUENCES; i++) {
         Error error;
-        sequences[i] = sequence_create(model, &error);
+        KvCoding coding = (KvCoding)DRAW(KV_PLAIN, KV_PLAIN, KV_K8V4, KV_K4V4);
+        sequences[i] = sequence_create_coded(model, coding, &error);
         assert_ok(sequences[i], &error);
     }
     for (size_t i = 0; i < STEPS; i++) {

@@ -77,8 +77,7 @@ static const QueryBlock *list_blocks(const Attention *attention, size_t capacity
     // A window takes the rows of every coding.
     variant |= (size_t)(cache->kind == STATE_WINDOW) << 63;
     ListKey key = {cache->rows, &kinds[cache->format.coding], variant};
-    StepList list = step_list(attention->cuda, key,
-                              capacity * sizeof(QueryBlock));
+    StepList list = step_list(attention->cuda, key, capacity * sizeof(QueryBlock));
     QueryBlock *front = list.unfilled;
     if (front) {
         QueryBlock *back = front + capacity;
@@ -241,8 +240,7 @@ static void launch_wave(Attention *attention, Wave wave) {
     Grid grid = {{cache->heads, (uint32_t)wave.blocks, shares},
                  FEW_TEAM_WARPS * WARP_LANES,
                  few_shared_size(attention)};
-    launches_add(attention->cuda, kernel_of(attention, true), grid, &task,
-                 sizeof task);
+    launches_add(attention->cuda, kernel_of(attention, true), grid, &task, sizeof task);
     if (shares > 1) {
         launch_folds(attention->cuda, wave, &task);
     }
@@ -331,15 +329,15 @@ static void attend_in_tiles(Carver *carver, const KvAccess *cache, const AttendT
 }
 
 static void launch_mixing(Cuda *cuda, KernelName kernel, const KvAccess *cache,
-                          const MixTask *whole) {
+                          const HeadMixTask *whole) {
     for (RowRange rows = {0}; whole->mixed && cuda_next_rows(cache, &whole->cache, &rows);) {
         size_t before = rows.first * whole->heads;
-        MixTask task = {.cache = cache_view_from(whole->cache, rows.first),
-                        .queries = heads_from(whole->queries, before),
-                        .mixed = whole->mixed + before * whole->cache.width,
-                        .out = whole->out + before * whole->cache.head_size,
-                        .heads = whole->heads,
-                        .row_count = (uint32_t)rows.count};
+        HeadMixTask task = {.cache = cache_view_from(whole->cache, rows.first),
+                            .queries = heads_from(whole->queries, before),
+                            .mixed = whole->mixed + before * whole->cache.width,
+                            .out = whole->out + before * whole->cache.head_size,
+                            .heads = whole->heads,
+                            .row_count = (uint32_t)rows.count};
         launches_add(cuda, kernel, heads_grid(rows.count * task.heads), &task, sizeof task);
     }
 }
@@ -348,11 +346,11 @@ static void launch_mixing(Cuda *cuda, KernelName kernel, const KvAccess *cache,
 // no norm, rotation or gate. A block has read its queries before their results replace them.
 static void attend_to_codes(Carver *carver, const KvAccess *cache, AttendTask task) {
     CacheView *view = &task.store.cache;
-    MixTask mixing = {.cache = *view,
-                      .queries = task.queries,
-                      .mixed = task.out,
-                      .out = task.out,
-                      .heads = task.group * view->heads};
+    HeadMixTask mixing = {.cache = *view,
+                          .queries = task.queries,
+                          .mixed = task.out,
+                          .out = task.out,
+                          .heads = task.group * view->heads};
     if (view->width > view->head_size) {
         mixing.mixed = carve(carver, cache->row_count * mixing.heads * view->width * sizeof(float));
     }

@@ -126,7 +126,8 @@ static void apply_scales(const AttentionTile *tile, KvHalf half) {
         return;
     }
     const float *scales = tile_scales(tile, half);
-    prefetch(tile->next_head, kv_scales_offset(tile->format, half), KV_PAGE_TOKENS * sizeof *scales);
+    prefetch(tile->next_head, kv_scales_offset(tile->format, half),
+             KV_PAGE_TOKENS * sizeof *scales);
     for (size_t i = 0, count = tile->count * KV_PAGE_TOKENS; i < count; i += LANES) {
         Floats scores = floats_load(tile->scores + i);
         floats_store(tile->scores + i,
@@ -138,14 +139,14 @@ static void attend(const AttentionTile *tile, void *stage) {
     KvFormat format = tile->format;
     memset(tile->scores, 0, tile->count * KV_PAGE_TOKENS * sizeof(float));
     FloatProduct keys = {.strip = unpacked(tile, KV_KEYS),
-                                   .scalar = format.scalar,
-                                   .levels = kv_is_compressed(format),
-                                   .columns = kv_key_width(format),
-                                   .input = tile->queries,
-                                   .input_stride = kv_key_width(format),
-                                   .rows = tile->count,
-                                   .sums = tile->scores,
-                                   .sums_stride = KV_PAGE_TOKENS};
+                         .scalar = format.scalar,
+                         .levels = kv_is_compressed(format),
+                         .columns = kv_key_width(format),
+                         .input = tile->queries,
+                         .input_stride = kv_key_width(format),
+                         .rows = tile->count,
+                         .sums = tile->scores,
+                         .sums_stride = KV_PAGE_TOKENS};
     fetch_codes_meanwhile(&keys, tile, 0);
     multiply_float(&keys, stage);
     apply_scales(tile, KV_KEYS);

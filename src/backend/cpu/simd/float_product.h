@@ -90,7 +90,9 @@ NOINLINE void add_floats_in_place(const FloatProduct *pass) {
 // `size` is that of the stored weights that the stage was filled from.
 NOINLINE void add_floats_staged(const FloatProduct *pass, const float *stage, size_t size) {
     size_t steps = size_max(1, pass->rows / MAX_TILE_ROWS);
-    Lookahead next_pass = pass->levels ? lookahead_at(pass->upcoming, pass->columns * pass->upcoming_stride, steps) : lookahead_after(pass->strip, size, steps);
+    Lookahead next_pass =
+        pass->levels ? lookahead_at(pass->upcoming, pass->columns * pass->upcoming_stride, steps)
+                     : lookahead_after(pass->strip, size, steps);
     FloatProduct tile = *pass;
     tile.strip = stage;
     for (size_t row = 0; row < pass->rows; row += tile.rows) {

@@ -74,7 +74,8 @@ struct Attention {
         if (member() < KEY_WARPS) {
             Queries(task, block, team()).template prepare<FEW ? 2 : 4>(own().queries, own().notes);
         } else if (stores && tile < tiles.end && member() < KEY_WARPS + 2) {
-            uint32_t in_ring = min(tile - tiles.first, (uint32_t)FEW_STAGES) * PageWalk<WIDTH>::HEAD_BYTES;
+            uint32_t in_ring =
+                min(tile - tiles.first, (uint32_t)FEW_STAGES) * PageWalk<WIDTH>::HEAD_BYTES;
             NewHead<WIDTH, VECTOR_RUN> head(task.store, block.first / task.group, blockIdx.x,
                                             member() % 2);
             head.write_f16(WIDTH, shared_memory() + in_ring, (int32_t)(Ring::BYTES - in_ring));
@@ -267,12 +268,12 @@ struct Attention {
 };
 
 // `Ring` is a template of a width, a number of stages and a block's threads, like PanelRing.
-#define DEFINE_ATTENTION(few, many, Ring, width)                                    \
-    KERNEL(few##_##width, AttendTask, ATTENTION_THREADS, FEW_RESIDENT_BLOCKS) {     \
-        using Few = Ring<width, FEW_STAGES, ATTENTION_THREADS>;                     \
-        Attention<width, FEW_TEAM_QUERIES, FEW_TEAM_WARPS, Few>(task).run();        \
-    }                                                                               \
-    KERNEL(many##_##width, AttendTask, ATTENTION_THREADS, width > 64 ? 1 : 2) {     \
-        using Many = Ring<width, MANY_STAGES, 0>;                                   \
+#define DEFINE_ATTENTION(few, many, Ring, width)                                       \
+    KERNEL(few##_##width, AttendTask, ATTENTION_THREADS, FEW_RESIDENT_BLOCKS) {        \
+        using Few = Ring<width, FEW_STAGES, ATTENTION_THREADS>;                        \
+        Attention<width, FEW_TEAM_QUERIES, FEW_TEAM_WARPS, Few>(task).run();           \
+    }                                                                                  \
+    KERNEL(many##_##width, AttendTask, ATTENTION_THREADS, width > 64 ? 1 : 2) {        \
+        using Many = Ring<width, MANY_STAGES, 0>;                                      \
         Attention<width, MANY_TEAM_QUERIES, MANY_TEAM_WARPS(width), Many>(task).run(); \
     }

@@ -113,27 +113,27 @@ typedef struct {
 // For F32, a block for each query head of each row.
 #define EXACT_THREADS 256
 
-#define ATTENTION_KERNELS(X)          \
-    X(attend_few_64, AttendTask)      \
-    X(attend_few_128, AttendTask)     \
-    X(attend_few_256, AttendTask)     \
-    X(attend_few_512, AttendTask)     \
-    X(attend_many_64, AttendTask)     \
-    X(attend_many_128, AttendTask)    \
-    X(attend_many_256, AttendTask)    \
-    X(attend_many_512, AttendTask)    \
-    X(attend_many_codes_64, AttendTask) \
+#define ATTENTION_KERNELS(X)             \
+    X(attend_few_64, AttendTask)         \
+    X(attend_few_128, AttendTask)        \
+    X(attend_few_256, AttendTask)        \
+    X(attend_few_512, AttendTask)        \
+    X(attend_many_64, AttendTask)        \
+    X(attend_many_128, AttendTask)       \
+    X(attend_many_256, AttendTask)       \
+    X(attend_many_512, AttendTask)       \
+    X(attend_many_codes_64, AttendTask)  \
     X(attend_many_codes_128, AttendTask) \
     X(attend_many_codes_256, AttendTask) \
     X(attend_many_codes_512, AttendTask) \
-    X(attend_few_codes_64, AttendTask) \
-    X(attend_few_codes_128, AttendTask) \
-    X(attend_few_codes_256, AttendTask) \
-    X(attend_few_codes_512, AttendTask) \
-    X(attend_hopper_64, AttendTask)   \
-    X(attend_hopper_128, AttendTask)  \
-    X(attend_hopper_256, AttendTask)  \
-    X(attend_hopper_512, AttendTask)  \
-    X(fold_many_segments, AttendTask) \
-    X(fold_segments, AttendTask)      \
+    X(attend_few_codes_64, AttendTask)   \
+    X(attend_few_codes_128, AttendTask)  \
+    X(attend_few_codes_256, AttendTask)  \
+    X(attend_few_codes_512, AttendTask)  \
+    X(attend_hopper_64, AttendTask)      \
+    X(attend_hopper_128, AttendTask)     \
+    X(attend_hopper_256, AttendTask)     \
+    X(attend_hopper_512, AttendTask)     \
+    X(fold_many_segments, AttendTask)    \
+    X(fold_segments, AttendTask)         \
     X(attend_exact, AttendTask)

@@ -151,7 +151,7 @@ KERNEL(compress_kv, CompressTask, HEADS_THREADS, 4) {
     }
 }
 
-KERNEL(mix_queries, MixTask, HEADS_THREADS, 4) {
+KERNEL(mix_queries, HeadMixTask, HEADS_THREADS, 4) {
     release_next();
     await_inputs();
     const CacheView &cache = task.cache;
@@ -170,7 +170,7 @@ KERNEL(mix_queries, MixTask, HEADS_THREADS, 4) {
 }
 
 // In place too: a lane writes only the columns that it has read.
-KERNEL(unmix_results, MixTask, HEADS_THREADS, 4) {
+KERNEL(unmix_results, HeadMixTask, HEADS_THREADS, 4) {
     release_next();
     await_inputs();
     size_t index = head_index();

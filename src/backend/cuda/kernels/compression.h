@@ -29,9 +29,9 @@ typedef struct {
     float *out;   // May be the same.
     uint32_t heads;
     uint32_t row_count;
-} MixTask;
+} HeadMixTask;
 
 #define COMPRESSION_KERNELS(X)   \
     X(compress_kv, CompressTask) \
-    X(mix_queries, MixTask)      \
-    X(unmix_results, MixTask)
+    X(mix_queries, HeadMixTask)  \
+    X(unmix_results, HeadMixTask)
