@@ -112,7 +112,3 @@ typedef struct {
     size_t head_size;
     KvCoding coding;
 } KvFormat;
-
-static inline bool kv_is_compressed(KvFormat format) {
-    return format.coding != KV_PLAIN;
-}

@@ -18,6 +18,10 @@ typedef enum {
     KV_VALUES,
 } KvHalf;
 
+static inline bool kv_is_compressed(KvFormat format) {
+    return format.coding != KV_PLAIN;
+}
+
 static inline size_t kv_bits(KvFormat format, KvHalf half) {
     if (!kv_is_compressed(format)) {
         return 8 * scalar_size(format.scalar);

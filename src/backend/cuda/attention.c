@@ -93,12 +93,12 @@ static const QueryBlock *list_blocks(const Attention *attention, size_t capacity
 
 // Hopper's kernel copies panels as they are stored, so it cannot take codes.
 static bool uses_hopper(const Attention *attention) {
-    return cuda_uses_hopper(attention->cuda) && !kv_is_compressed(attention->cache->format);
+    return cuda_uses_hopper(attention->cuda) && !has_codes(attention->cache->format);
 }
 
 static KernelName kernel_of(const Attention *attention, bool few) {
     KernelName narrowest = few ? KERNEL_attend_few_64 : KERNEL_attend_many_64;
-    if (kv_is_compressed(attention->cache->format)) {
+    if (has_codes(attention->cache->format)) {
         narrowest = few ? KERNEL_attend_few_codes_64 : KERNEL_attend_many_codes_64;
     } else if (!few && uses_hopper(attention)) {
         narrowest = KERNEL_attend_hopper_64;
@@ -373,9 +373,9 @@ void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries
                        .scale = queries->scale * LOG2_E,
                        .group = (uint32_t)(queries->heads / cache->format.heads)};
     Carver carver = {cuda, AREA_SCRATCH, 0};
-    if (kv_is_compressed(cache->format)) {
+    if (has_codes(cache->format)) {
         attend_to_codes(&carver, cache, task);
-    } else if (kv_is_exact(cache->format)) {
+    } else if (is_exact(cache->format)) {
         launch_exact(cuda, cache, &task);
     } else {
         attend_in_tiles(&carver, cache, &task);

@@ -6,11 +6,11 @@ _Static_assert(STRIP_COLUMNS == KV_LEAST_WIDTH, "F16 heads are padded as compres
 _Static_assert(WIDEST_HEAD == KV_MAX_HEAD_SIZE, "kernels take every head");
 
 static size_t kv_width(KvFormat format) {
-    return kv_is_exact(format) ? format.head_size : kv_mixed_width(format.head_size);
+    return is_exact(format) ? format.head_size : kv_mixed_width(format.head_size);
 }
 
 size_t cuda_kv_page_size(KvFormat format) {
-    if (kv_is_compressed(format)) {
+    if (has_codes(format)) {
         return format.heads * coded_head_size(code_bits(format.coding), (uint32_t)kv_width(format));
     }
     return format.heads * 2 * KV_PAGE_TOKENS * kv_width(format) * scalar_size(format.scalar);
@@ -82,9 +82,9 @@ void cuda_store_kv(Backend *backend, const KvAccess *cache, Heads keys, Heads va
                           .heads = {heads_from(normed_heads(keys, format.head_size), before),
                                     heads_from(normed_heads(values, format.head_size), before)},
                           .row_count = (uint32_t)rows.count,
-                          .exact = kv_is_exact(format)};
+                          .exact = is_exact(format)};
         Grid grid = heads_grid(rows.count * format.heads * 2);
-        if (kv_is_compressed(format)) {
+        if (has_codes(format)) {
             launch_compress_kv(cuda, grid, &(CompressTask){task, code_bits(format.coding)});
         } else {
             launch_store_kv(cuda, grid, &task);

@@ -32,8 +32,12 @@ static inline Grid heads_grid(size_t heads) {
     return grid_of(size_div_up(heads, HEADS_THREADS / WARP_LANES), 1, HEADS_THREADS);
 }
 
-static inline bool kv_is_exact(KvFormat format) {
-    return format.scalar == SCALAR_F32 && !kv_is_compressed(format);
+static inline bool has_codes(KvFormat format) {
+    return format.coding != KV_PLAIN;
+}
+
+static inline bool is_exact(KvFormat format) {
+    return format.scalar == SCALAR_F32 && !has_codes(format);
 }
 
 static inline CodeBits code_bits(KvCoding coding) {

@@ -3,9 +3,8 @@
 #include "backend/cuda/kernels/attention.cuh"
 #include "backend/kv_codebook.h"
 
-// With a code for its low byte, an F16 is 1024 more than the code.
-#define HIGH_BYTES 0x64646464U
-#define MINUS_1152_PAIR 0xE480E480U
+// With a code for its second byte, this float grows by the code.
+#define CODE_MAGIC 0x1p15F
 #define ZERO_LEVELS (KV_ZERO_LEVEL * 0x01010101U)
 
 // Turns the four four-bit codes in a word's low half into eight-bit ones.
@@ -17,10 +16,15 @@ DEVICE uint32_t widen_codes(uint32_t codes) {
     return __byte_perm(positive, negative, 0x3210 | (codes & 0x8888) >> 1);
 }
 
-// Two of a word's eight-bit codes, as levels times the scale. That rounds once.
-DEVICE uint32_t decode_pair(uint32_t codes, uint32_t selectors, uint32_t scales) {
-    uint32_t biased = __byte_perm(codes, HIGH_BYTES, selectors);
-    return fma_f16_pairs(fma_f16_pairs(biased, F16_ONES, MINUS_1152_PAIR), scales, 0);
+// Two of a word's eight-bit codes, as levels times the scale. Only the last step rounds.
+DEVICE uint32_t decode_pair(uint32_t codes, uint32_t first, float scale) {
+    float numbers[2];
+#pragma unroll
+    for (uint32_t i = 0; i < 2; i++) {
+        uint32_t bits = __byte_perm(codes, __float_as_uint(CODE_MAGIC), 0x7604 | (first + i) << 4);
+        numbers[i] = fmaf(__uint_as_float(bits), scale, scale * -(CODE_MAGIC + KV_ZERO_LEVEL));
+    }
+    return pack_f16(numbers[0], numbers[1]);
 }
 
 // Takes the place of a PanelRing, in as much shared memory: one panel, and then stages that each
@@ -88,7 +92,7 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct CodeRing {
         for (uint32_t chunk = threadIdx.x; chunk < CODES / 8; chunk += threads()) {
             uint32_t slot = chunk / 8 % PAGE_SLOTS;
             bool seen = tile_of(panel) * PAGE_SLOTS + slot - slots.first < slots.end - slots.first;
-            uint32_t pair = seen ? scales[slot] * 0x10001U : 0;
+            float scale = seen ? widen_f16(scales[slot]) : 0;
             uint2 bytes;
             if constexpr (BITS == 8) {
                 bytes = ((const uint2 *)codes)[chunk];
@@ -97,8 +101,8 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct CodeRing {
                 bytes = {widen_codes(word), widen_codes(word >> 16)};
             }
             ((uint4 *)shared_memory())[chunk ^ slot % 8] = {
-                decode_pair(bytes.x, 0x4140, pair), decode_pair(bytes.x, 0x4342, pair),
-                decode_pair(bytes.y, 0x4140, pair), decode_pair(bytes.y, 0x4342, pair)};
+                decode_pair(bytes.x, 0, scale), decode_pair(bytes.x, 2, scale),
+                decode_pair(bytes.y, 0, scale), decode_pair(bytes.y, 2, scale)};
         }
     }
 

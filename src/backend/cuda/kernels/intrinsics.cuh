@@ -122,16 +122,10 @@ DEVICE void mma_u8_s8(int32_t sums[4], const uint32_t a[4], uint32_t b0, uint32_
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Both round once, and keep subnormals.
+// Rounds once, and keeps subnormals.
 DEVICE uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t result;
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-    return result;
-}
-
-DEVICE uint32_t fma_f16_pairs(uint32_t a, uint32_t b, uint32_t c) {
-    uint32_t result;
-    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
     return result;
 }
 

@@ -81,23 +81,11 @@ DEFINE_MMA(mma_f16, float)
 DEFINE_MMA(mma_u8_s8, int32_t)
 
 // Rounding to odd on the way keeps the two roundings from being more than one.
-DEVICE float fma_to_odd(float a, float b, float c) {
-    double exact = (double)a * b + c;
+DEVICE uint32_t fma_one_bf16(uint16_t a, uint16_t b, uint16_t c) {
+    double exact = (double)bf16_to_f32(a) * bf16_to_f32(b) + bf16_to_f32(c);
     float near = (float)exact;
     uint32_t truncated = f32_to_bits(near) - (fabs(near) > fabs(exact));
-    return f32_from_bits(truncated | (near != exact));
-}
-
-DEVICE uint32_t fma_one_bf16(uint16_t a, uint16_t b, uint16_t c) {
-    return f32_to_bf16(fma_to_odd(bf16_to_f32(a), bf16_to_f32(b), bf16_to_f32(c)));
-}
-
-DEVICE uint32_t fma_one_f16(uint16_t a, uint16_t b, uint16_t c) {
-    return f32_to_f16(fma_to_odd(f16_to_f32(a), f16_to_f32(b), f16_to_f32(c)));
-}
-
-DEVICE uint32_t fma_f16_pairs(uint32_t a, uint32_t b, uint32_t c) {
-    return fma_one_f16(a, b, c) | fma_one_f16(a >> 16, b >> 16, c >> 16) << 16;
+    return f32_to_bf16(f32_from_bits(truncated | (near != exact)));
 }
 
 DEVICE uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
