@@ -29,7 +29,9 @@ def cue(name: str) -> str:
 
 @contextmanager
 def serve(command: list[str]) -> Iterator[str]:
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as server:
         try:
             for line in server.stderr or ():
                 if match := re.search(r"listening on (\S+)", line):
@@ -61,7 +63,9 @@ def main() -> None:
     def encode(text: str) -> list[int]:
         return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
-    numbers = dict(zip(PLACES, random.Random(1).sample(range(10**5, 10**6), len(PLACES)), strict=True))
+    numbers = dict(
+        zip(PLACES, random.Random(1).sample(range(10**5, 10**6), len(PLACES)), strict=True)
+    )
     tokens = encode("".join(path.read_text() for path in LICENSES))
     for name, place in PLACES.items():
         tokens[place:place] = encode(f"{cue(name)} {numbers[name]}.\n\n")

@@ -268,6 +268,7 @@ struct Attention {
 };
 
 // `Ring` is a template of a width, a number of stages and a block's threads, like PanelRing.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define DEFINE_ATTENTION(few, many, Ring, width)                                       \
     KERNEL(few##_##width, AttendTask, ATTENTION_THREADS, FEW_RESIDENT_BLOCKS) {        \
         using Few = Ring<width, FEW_STAGES, ATTENTION_THREADS>;                        \
@@ -277,3 +278,4 @@ struct Attention {
         using Many = Ring<width, MANY_STAGES, 0>;                                      \
         Attention<width, MANY_TEAM_QUERIES, MANY_TEAM_WARPS(width), Many>(task).run(); \
     }
+// NOLINTEND(bugprone-macro-parentheses)
