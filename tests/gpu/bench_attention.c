@@ -171,8 +171,8 @@ static Bench *open_bench(SideKind kind) {
     bench->inputs = alloc_repeating(side, floats, count * sizeof *floats, heads_size);
     bench->out = side_alloc(side, heads_size);
     bench->weights = side_upload(side, floats, KV_MAX_HEAD_SIZE * sizeof *floats);
-    bench->rotary =
-        (Rotary){floats, 0, side_alloc(side, MOST_ROWS * KV_MAX_HEAD_SIZE * sizeof(float))};
+    bench->rotary = (Rotary){
+        floats, 0, .turns = side_alloc(side, MOST_ROWS * KV_MAX_HEAD_SIZE * sizeof(float))};
     arrange(bench, &LAYERS[1], (Load){1, MOST_ROWS, MOST_ROWS});
     bench->repeats = 1;
     side_run(side, run_layers, bench);

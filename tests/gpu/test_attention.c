@@ -84,7 +84,8 @@ static Rotary make_rotary(Side *side, size_t pairs, size_t rows) {
     for (size_t i = 0; i < pairs; i++) {
         frequencies[i] = powf(1e6F, -(float)i / (float)pairs);
     }
-    return (Rotary){frequencies, pairs, side_alloc(side, rows * 2 * pairs * sizeof(float))};
+    return (Rotary){frequencies, pairs,
+                    .turns = side_alloc(side, rows * 2 * pairs * sizeof(float))};
 }
 
 // The layer is a page's second, and slots hold NaN until they are stored.

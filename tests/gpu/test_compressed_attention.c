@@ -199,7 +199,8 @@ static Pass pass_over(Pass pass, size_t first, size_t count) {
 static const float *attend_on(Side *side, const Case *shape) {
     size_t head = shape->size * sizeof(float);
     KvFormat format = {SCALAR_F16, 1, shape->size, shape->coding};
-    Rotary rotary = {FREQUENCIES, PAIRS, side_alloc(side, STEP_ROWS * 2 * PAIRS * sizeof(float))};
+    Rotary rotary = {FREQUENCIES, PAIRS,
+                     .turns = side_alloc(side, STEP_ROWS * 2 * PAIRS * sizeof(float))};
     Norm norm = {.epsilon = EPSILON};
     Heads queries = {side_upload(side, shape->queries, 2 * QUERIES * head), norm};
     Pass all = {.cache = {.rows = make_rows(side, shape, format),
