@@ -43,13 +43,20 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(cli|cli/harness|server|backend/
 # Only the kernels are compiled for an instruction set. Which to run is decided at run time.
 set(AVX2_FLAGS -mavx2 -mfma -mf16c)
 set(AVX512_FLAGS ${AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+# On Arm, gcc's first scheduling pass hoists loads until the sums no longer fit the registers.
+set(NEON_FLAGS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+set(NEON_DOT_FLAGS ${NEON_FLAGS} -march=armv8.2-a+dotprod)
+set(NEON_I8MM_FLAGS ${NEON_FLAGS} -march=armv8.2-a+dotprod+i8mm)
 set(kernels src/backend/cpu)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_property(SOURCE ${kernels}/avx2/kernels.c PROPERTY COMPILE_OPTIONS ${AVX2_FLAGS})
   set_property(SOURCE ${kernels}/avx512/kernels.c PROPERTY COMPILE_OPTIONS ${AVX512_FLAGS})
   set_property(SOURCE ${kernels}/avx512/kernels_vnni.c
                PROPERTY COMPILE_OPTIONS ${AVX512_FLAGS} -mavx512vnni)
+  list(FILTER library_sources EXCLUDE REGEX "${kernels}/neon")
 else()
+  set_property(SOURCE ${kernels}/neon/kernels_dot.c PROPERTY COMPILE_OPTIONS ${NEON_DOT_FLAGS})
+  set_property(SOURCE ${kernels}/neon/kernels_i8mm.c PROPERTY COMPILE_OPTIONS ${NEON_I8MM_FLAGS})
   list(FILTER library_sources EXCLUDE REGEX "${kernels}/avx")
 endif()
 # Instrumented kernels would take nearly all of ThreadSanitizer's time, and unrolled ones the build's.

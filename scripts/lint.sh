@@ -44,6 +44,8 @@ $tools/ruff format --check || status=1
 sources -name '*.py' ! -path './tests/*' | xargs -0 -r $tools/mypy --strict || status=1
 built_sources | tidy -p build || status=1
 sources -name absent.c | tidy -- -xc -std=c11 -D_GNU_SOURCE -Isrc || status=1
+sources -name '*.c' -path '*/neon/*' |
+    tidy -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -std=c11 -Isrc || status=1
 sources -name '*.cu' -path './src/*' |
     tidy -- -xc++ -std=c++17 -Itests/gpu/emulator -Itests -Isrc || status=1
 exit $status

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
@@ -238,6 +239,13 @@ static bool pci_field_starts_with(const char *device, const char *field, const c
 }
 
 // Containers and WSL may show the driver's files and no bus.
+#if defined(__aarch64__)
+ArmFeatures system_arm_features(void) {
+    return (ArmFeatures){.dot_product = getauxval(AT_HWCAP) & HWCAP_ASIMDDP,
+                         .i8mm = getauxval(AT_HWCAP2) & HWCAP2_I8MM};
+}
+#endif
+
 bool system_has_nvidia_card(void) {
     bool found =
         access("/dev/nvidiactl", F_OK) == 0 || access("/usr/lib/wsl/lib/libcuda.so.1", F_OK) == 0;

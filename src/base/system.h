@@ -37,6 +37,13 @@ void system_note_driver(size_t size);
 size_t system_driver_size(void);
 // Physical cores that this process may run on, within the container's quota.
 size_t system_core_count(void);
+#if defined(__aarch64__)
+typedef struct {
+    bool dot_product, i8mm;
+} ArmFeatures;
+
+ArmFeatures system_arm_features(void);
+#endif
 // Whether one is plugged in, with or without a driver.
 bool system_has_nvidia_card(void);
 

@@ -14,4 +14,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(emulated_kernels PRIVATE ${AVX2_FLAGS} -Wno-psabi
                          -include ${CMAKE_CURRENT_SOURCE_DIR}/emulation.h)
   target_link_libraries(kernel_harness PRIVATE emulated_kernels)
+  if(NOT APUS_SANITIZE)
+    include(arm.cmake)
+  endif()
 endif()

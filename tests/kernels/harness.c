@@ -1,6 +1,8 @@
 // Checks every variant of every kernel, bit for bit, against the portable one. With --time it then
-// times them, on one thread and with the data in cache. Given a word, it takes only the cases
-// whose names contain it.
+// times them, on one thread and with the data in cache. With --digests it takes fewer trials and
+// prints a digest of each case's results, to compare between processors. Given a word, it takes
+// only the cases whose names contain it.
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -10,6 +12,7 @@
 #include "kernels/cases.h"
 
 #define TRIALS 150
+#define DIGEST_TRIALS 8
 #define MAX_VARIANTS 8
 #define MAX_QUERIES 96
 #define TIMING_ROUNDS 40
@@ -36,7 +39,11 @@ static Room actual_room;
 
 // The portable one comes first. Emulation runs even where it need not, so that it stays in order.
 static size_t list_variants(Variant variants[MAX_VARIANTS]) {
+#if defined(__x86_64__)
     const char *names[] = {"portable", "avx2", "avx512", "avx512-vnni", "avx512-bf16"};
+#else
+    const char *names[] = {"portable", "neon-dot", "neon-i8mm"};
+#endif
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         Error error;
@@ -70,12 +77,24 @@ static Trial draw_trial(const KernelCase *test, Room *room, uint64_t seed, bool 
     return trial;
 }
 
+static uint64_t add_to_digest(uint64_t digest, const Trial *trial) {
+    for (size_t at = 0; at < trial->used; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, trial->memory + at, sizeof word);
+        digest = random_at(digest, word);
+    }
+    return digest;
+}
+
 // Returns a bit for each variant that differs.
-static unsigned check_case(const KernelCase *test, const Variant *variants, size_t count) {
+static unsigned check_case(const KernelCase *test, const Variant *variants, size_t count,
+                           bool digests) {
     unsigned failed = 0;
-    for (uint64_t seed = 0; seed < TRIALS; seed++) {
+    uint64_t digest = 0;
+    for (uint64_t seed = 0; seed < (digests ? DIGEST_TRIALS : TRIALS); seed++) {
         Trial expected = draw_trial(test, &expected_room, random_at(0, seed), false);
         test->call(&expected, variants[0].kernels);
+        digest = digests ? add_to_digest(digest, &expected) : 0;
         for (size_t i = 1; i < count; i++) {
             Trial actual = draw_trial(test, &actual_room, random_at(0, seed), false);
             test->call(&actual, variants[i].kernels);
@@ -86,6 +105,9 @@ static unsigned check_case(const KernelCase *test, const Variant *variants, size
                 failed |= 1U << i;
             }
         }
+    }
+    if (digests) {
+        printf("digest %016" PRIx64 " %s\n", digest, test->name);
     }
     return failed;
 }
@@ -129,9 +151,11 @@ static void print_times(const Variant *variants, size_t count, const char *word)
 
 int main(int argc, char **argv) {
     bool timed = argc > 1 && strcmp(argv[1], "--time") == 0;
-    const char *word = argc > 1 + timed ? argv[1 + timed] : "";
-    if (argc > 2 + timed || word[0] == '-') {
-        fprintf(stderr, "usage: %s [--time] [WORD]\n", argv[0]);
+    bool digests = argc > 1 && strcmp(argv[1], "--digests") == 0;
+    int word_at = 1 + timed + digests;
+    const char *word = argc > word_at ? argv[word_at] : "";
+    if (argc > word_at + 1 || word[0] == '-') {
+        fprintf(stderr, "usage: %s [--time | --digests] [WORD]\n", argv[0]);
         return 2;
     }
     processor_swap_float_mode(FLOAT_MODE_KERNELS);
@@ -142,7 +166,8 @@ int main(int argc, char **argv) {
     for (size_t test = 0; test < KERNEL_CASE_COUNT; test++) {
         if (strstr(KERNEL_CASES[test].name, word)) {
             checked += count - 1;
-            failed += (size_t)__builtin_popcount(check_case(&KERNEL_CASES[test], variants, count));
+            unsigned differing = check_case(&KERNEL_CASES[test], variants, count, digests);
+            failed += (size_t)__builtin_popcount(differing);
         }
     }
     printf("%zu passed, %zu failed\n", checked - failed, failed);

@@ -32,7 +32,7 @@ static void test_thread_counts(void **state) {
 
 static void test_instruction_sets(void **state) {
     (void)state;
-    const char *names[] = {"portable", "avx2", "avx512", "avx512-vnni"};
+    const char *names[] = {"portable", "avx2", "avx512", "avx512-vnni", "neon-dot", "neon-i8mm"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         Error error;
         if (kernels_select(names[i], &error)) {

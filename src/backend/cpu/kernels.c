@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "base/system.h"
+
 typedef struct {
     const Kernels *kernels;
     bool available;
@@ -24,6 +26,10 @@ static size_t list_candidates(Candidate candidates[MAX_CANDIDATES]) {
     candidates[count++] = (Candidate){&KERNELS_AVX512_VNNI, vnni};
     candidates[count++] = (Candidate){&KERNELS_AVX512, avx512};
     candidates[count++] = (Candidate){&KERNELS_AVX2, avx2};
+#elif defined(__aarch64__)
+    ArmFeatures features = system_arm_features();
+    candidates[count++] = (Candidate){&KERNELS_NEON_I8MM, features.dot_product && features.i8mm};
+    candidates[count++] = (Candidate){&KERNELS_NEON_DOT, features.dot_product};
 #endif
     candidates[count++] = (Candidate){&KERNELS_PORTABLE, true};
     return count;

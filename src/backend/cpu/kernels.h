@@ -119,6 +119,8 @@ extern const Kernels KERNELS_PORTABLE;
 extern const Kernels KERNELS_AVX2;
 extern const Kernels KERNELS_AVX512;
 extern const Kernels KERNELS_AVX512_VNNI;
+extern const Kernels KERNELS_NEON_DOT;
+extern const Kernels KERNELS_NEON_I8MM;
 extern const Kernels KERNELS_AVX512_BF16;
 
 // The named table, or for NULL or "auto" the best one. Refuses what the processor cannot run.

@@ -126,6 +126,22 @@ INLINE void add_block(float *sums, const WeightBlock *weights, const Chunk *inpu
     }
 }
 
+#ifdef DOT_TAKES_ROW_PAIRS
+#include "backend/cpu/simd/row_pairs.h"
+#else
+
+INLINE void stage_two_steps(uint8_t *out, Ints first, Ints second) {
+    ints_store(out, first);
+    ints_store(out + STEP_SIZE, second);
+}
+
+INLINE void add_staged_block(float *sums, const WeightBlock *weights, const Chunk *input,
+                             size_t block, size_t rows) {
+    add_block(sums, weights, input, block, rows);
+}
+
+#endif
+
 // Walks a stored strip a block at a time.
 typedef struct {
     WeightBlock block;
@@ -201,11 +217,13 @@ NOINLINE void add_bytes_in_place(const AffineProduct *product) {
 INLINE void stage_run(uint8_t *out, const WeightBlock *weights, size_t run, size_t lane) {
     size_t parts = weights->steps < RUN_STEPS ? weights->runs : weights->planes;
     UNROLL
-    for (size_t i = 0; i < parts * weights->steps; i++) {
+    for (size_t i = 0; i < parts * weights->steps; i += 2) {
         size_t part = i / weights->steps;
         size_t plane = weights->planes > 1 ? part : 0;
-        ints_store(out + i * STEP_SIZE + lane * STEP_COLUMNS,
-                   load_codes(weights, run + part - plane, plane, i % weights->steps, lane));
+        size_t step = i % weights->steps;
+        stage_two_steps(out + i * STEP_SIZE + lane * STEP_COLUMNS,
+                        load_codes(weights, run + part - plane, plane, step, lane),
+                        load_codes(weights, run + part - plane, plane, step + 1, lane));
     }
 }
 
@@ -239,7 +257,7 @@ INLINE void add_staged_rows(float *sums, const StagedChunk *stage, WeightBlock w
     for (size_t block = 0; block < blocks; block++) {
         weights.codes = stage->codes + block * block_columns(weights) * weights.planes * STRIP;
         weights.scales = stage->scales[block];
-        add_block(sums, &weights, input, block, rows);
+        add_staged_block(sums, &weights, input, block, rows);
     }
 }
 

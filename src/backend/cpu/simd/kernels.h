@@ -21,6 +21,10 @@
 //                        dot_end gives the totals from before the run, plus the run times a factor.
 //   DOT_TAKES_BYTES      Whether codes may be any byte. If so the factor is always 1. If not they
 //                        are below 16, or below 32 in a run of four.
+//   DOT_TAKES_ROW_PAIRS  Defined if there is a matrix product, which row_pairs.h then uses. In each
+//                        quarter, dot_add_row_pair multiplies two sets of eight codes with eight
+//                        inputs of each of two rows, and gives [set][row]. ints_unzip_even and
+//                        ints_unzip_odd undo the zips.
 //   DOT_TILE_ROWS, DOT_TILE_VECTORS
 //                        How many rows, and how many Ints in all, a product may keep in registers.
 #pragma once
