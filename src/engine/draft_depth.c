@@ -14,7 +14,7 @@
 #define FIRST_ROW_COST 0.1 // Of a draft beside one stream, until it is measured.
 #define PROBING_SHARE 0.0075
 #define SAVED_PROBES 3
-#define MOST_DEBT 4 // A probe that costs more than expected is paid off, but not a long stall.
+#define MOST_DEBT 4    // A probe that costs more than expected is paid off, but not a long stall.
 #define FIRST_PROBES 6 // Enough that a good drafter seldom misses them all.
 
 // In steps. A cost that has not been measured for so long is measured again.
