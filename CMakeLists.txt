@@ -44,7 +44,9 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(cli|cli/harness|server|backend/
 set(AVX2_FLAGS -mavx2 -mfma -mf16c)
 set(AVX512_FLAGS ${AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # On Arm, gcc's first scheduling pass hoists loads until the sums no longer fit the registers.
-set(NEON_FLAGS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  set(NEON_FLAGS -fno-schedule-insns)
+endif()
 set(NEON_DOT_FLAGS ${NEON_FLAGS} -march=armv8.2-a+dotprod)
 set(NEON_I8MM_FLAGS ${NEON_FLAGS} -march=armv8.2-a+dotprod+i8mm)
 set(kernels src/backend/cpu)
