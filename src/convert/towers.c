@@ -78,6 +78,8 @@ const Binding *towers_binding(const Towers *towers, size_t index) {
 }
 
 bool towers_trim_config(const Towers *towers, Arena *arena, const Json **config, Error *error) {
+    // A null stays, as mlx-vlm takes a missing key for a tower of the usual size.
+    bool keeps_audio = towers->of[MEDIA_AUDIO] || !json_is_set(json_get(*config, "audio_config"));
     return (towers->of[MEDIA_IMAGE] || config_put(arena, config, "vision_config", NULL, error)) &&
-           (towers->of[MEDIA_AUDIO] || config_put(arena, config, "audio_config", NULL, error));
+           (keeps_audio || config_put(arena, config, "audio_config", NULL, error));
 }
