@@ -287,7 +287,7 @@ def test_bench_reports_the_cost_of_each_depth(apus, models):
 
 
 @pytest.mark.plain_only
-@pytest.mark.parametrize("split", [(), ("--gpu-layers", 1, "--stream-experts")])
+@pytest.mark.parametrize("split", [(), ("--gpu-layers", 1, "--stream-experts", "--turbo-kv")])
 def test_a_gpu_says_the_same(gpu_apus, models, split):
     flags = ("--device", "cuda", "--ctx-size", 128, "--gpu-mem-limit", 2000, "--threads", 1, *split)
     requests = [completion(12, 9), completion(13, 9, frequency_penalty=1.5)]
