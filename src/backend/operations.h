@@ -168,6 +168,20 @@ typedef struct {
     float *expert_scales; // [experts] multiply the weights, or NULL.
 } Experts;
 
+// A row that goes from anywhere in the device's memory to anywhere else.
+typedef struct {
+    const float *from;
+    float *to;
+} RowMove;
+
+// A vocabulary in clusters of equal size, of which a row keeps the best few.
+typedef struct {
+    float *tokens; // [count][size] ids, which a float holds exactly.
+    size_t count;
+    size_t size;
+    size_t chosen;
+} Clusters;
+
 typedef struct Backend Backend;
 typedef struct Picking Picking;
 typedef struct RowMap RowMap;
@@ -202,6 +216,12 @@ typedef struct {
                         Destination out);
     // values[i] = values[kept[i]], for ascending `kept`.
     void (*keep_rows)(Backend *, float *values, size_t width, const uint32_t *kept, size_t count);
+    // *to = norm(*from). No move writes what another reads. The list is in host memory, and must
+    // not change before the step ends.
+    void (*move_rows)(Backend *, const RowMove *moves, size_t count, size_t width, Norm norm);
+    // Logits become -inf outside the clusters that `scores`, [rows][clusters], chooses.
+    void (*mask_clusters)(Backend *, const Clusters *clusters, const float *scores, size_t rows,
+                          float *logits);
     // Chooses tokens from logits, as picking.h describes, and ends a step's operations. NULL if the
     // device is the host, whose sampler reads the rows where they lie.
     void (*pick)(Backend *, const Picking *picking);

@@ -119,15 +119,25 @@ static bool check_vocabulary(const Assistant *assistant, const char *folder, Err
     return true;
 }
 
-static bool create_engine(Assistant *assistant, const AssistantOptions *options, Error *error) {
+static HubOptions drafter_hub(const Assistant *assistant, const AssistantOptions *options) {
     bool only_plans = assistant->folder.text[0] == '\0';
+    return (HubOptions){.budget = assistant->budget,
+                        .log = options->log,
+                        .update = options->update,
+                        .config_suffices = only_plans};
+}
+
+static bool find_head(Assistant *assistant, const AssistantOptions *options, ModelOptions *model,
+                      Error *error) {
+    return drafting_find_head(&assistant->drafting, &options->drafts,
+                              drafter_hub(assistant, options), model, error);
+}
+
+static bool create_engine(Assistant *assistant, const AssistantOptions *options, Error *error) {
     DraftTarget target = {.model = assistant->model,
                           .options = model_options(options),
                           .tokenizer = assistant->tokenizer,
-                          .hub = {.budget = assistant->budget,
-                                  .log = options->log,
-                                  .update = options->update,
-                                  .config_suffices = only_plans}};
+                          .hub = drafter_hub(assistant, options)};
     if (!drafting_prepare(&assistant->drafting, &options->drafts, &target, error)) {
         return false;
     }
@@ -147,6 +157,9 @@ static bool prepare(Assistant *assistant, const AssistantOptions *options, const
         return false;
     }
     ModelOptions model = model_options(options);
+    if (!find_head(assistant, options, &model, error)) {
+        return false;
+    }
     assistant->model = model_prepare(assistant->budget, folder, &model, error);
     if (!assistant->model || !check_vocabulary(assistant, folder, error)) {
         return false;
@@ -164,6 +177,9 @@ static bool sketch(Assistant *assistant, const AssistantOptions *options, const 
     Budget *budget = assistant->budget;
     Arena arena = {.budget = budget};
     ModelOptions model = model_options(options);
+    if (!find_head(assistant, options, &model, error)) {
+        return false;
+    }
     const Json *config = json_read_file(&arena, file.text, error);
     const char *folder = path_is_folder(path) ? path : NULL;
     assistant->model = config ? model_sketch(budget, folder, config, bits, &model, error) : NULL;

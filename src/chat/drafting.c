@@ -1,24 +1,56 @@
 #include "chat/drafting.h"
 
 #include "base/checked.h"
+#include "engine/head_drafter.h"
 #include "engine/model_drafter.h"
 #include "engine/ngram_drafter.h"
+#include "models/drafters/drafts.h"
 #include "models/guest.h"
 
 // Models of one series pad their tables to different lengths, by less than this share.
 #define PADDING_SHARE 256
 #define DRAFT_PREFILL_SIZE 256
 
+static bool uses_head(const DraftOptions *options) {
+    return options->mtp && !options->model;
+}
+
 static size_t most_tokens(const DraftOptions *options) {
     size_t usual = options->model   ? DRAFTING_MODEL_TOKENS
+                   : options->mtp   ? DRAFTING_HEAD_TOKENS
                    : options->ngram ? DRAFTING_NGRAM_TOKENS
                                     : 0;
-    return usual > 0 && options->most_tokens ? size_min(options->most_tokens, DRAFT_MOST_TOKENS)
-                                             : usual;
+    size_t asked =
+        uses_head(options) && options->mtp_tokens ? options->mtp_tokens : options->most_tokens;
+    return usual > 0 && asked ? size_min(asked, DRAFT_MOST_TOKENS) : usual;
 }
 
 void drafting_ask_room(const DraftOptions *options, ModelOptions *target) {
     target->most_drafts = most_tokens(options);
+    target->mtp = uses_head(options) && !options->mtp_model;
+    target->mtp_bits = options->mtp_bits;
+}
+
+static bool check_head_config(const void *context, const Json *config, Budget *budget,
+                              Error *error) {
+    (void)context;
+    return model_check_head_config(config, budget, error);
+}
+
+bool drafting_find_head(Drafting *drafting, const DraftOptions *options, HubOptions hub,
+                        ModelOptions *target, Error *error) {
+    if (options->mtp_bits && !options->mtp) {
+        return error_set(error, ERROR_INVALID, "--mtp-bits applies to --mtp, which is not given");
+    }
+    if (!uses_head(options) || !options->mtp_model) {
+        return true;
+    }
+    hub.check_config = check_head_config;
+    hub.weights_suffice = true;
+    target->mtp = true;
+    target->mtp_model = drafting->head.text;
+    return hub_resolve(options->mtp_model, &hub, &drafting->head, error) ||
+           error_prefix(error, "--mtp-assistant-model");
 }
 
 static ModelOptions draft_model_options(const DraftOptions *options, const ModelOptions *target) {
@@ -114,6 +146,11 @@ bool drafting_prepare(Drafting *drafting, const DraftOptions *options, const Dra
     if (options->model) {
         return prepare_model(drafting, options, target, error) ||
                error_prefix(error, "the draft model %s", options->model);
+    }
+    if (options->mtp) {
+        drafting->drafter =
+            head_drafter_create(target->hub.budget, target->model, most_tokens(options), error);
+        return drafting->drafter != NULL;
     }
     if (options->ngram) {
         drafting->drafter = ngram_drafter_create(target->hub.budget, most_tokens(options), error);

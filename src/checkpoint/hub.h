@@ -15,6 +15,7 @@ typedef struct {
     // Fetch nothing but config.json, and accept the name of such a file. Where there are no weights
     // to open, the path that is given back is the config's and not a folder.
     bool config_suffices;
+    bool weights_suffice; // It is a drafting head, which needs no tokenizer or template.
 } HubOptions;
 
 // `name` is a folder, or a hub id with an optional "@revision".

@@ -13,6 +13,8 @@ typedef enum {
     TENSOR_BF16 = SCALAR_BF16,
     TENSOR_U32,
     TENSOR_U8,
+    TENSOR_I32,
+    TENSOR_I64,
     TENSOR_OTHER, // A type that safetensors defines and Apus does not compute with.
 } TensorType;
 
@@ -30,6 +32,18 @@ typedef struct {
 
 static inline bool tensor_is_float(const Tensor *tensor) {
     return tensor->type <= TENSOR_BF16;
+}
+
+// Element `index` of bytes that were read from an I32 or I64 tensor.
+static inline int64_t tensor_integer(const Tensor *tensor, const void *bytes, size_t index) {
+    int64_t wide;
+    int32_t narrow;
+    if (tensor->type == TENSOR_I64) {
+        memcpy(&wide, (const char *)bytes + index * sizeof wide, sizeof wide);
+        return wide;
+    }
+    memcpy(&narrow, (const char *)bytes + index * sizeof narrow, sizeof narrow);
+    return narrow;
 }
 
 // Reads `size` bytes from `offset` within the tensor. Safe from any thread.

@@ -197,8 +197,11 @@ bool command_bench(const Invocation *invocation, Error *error) {
                           .hub = {.budget = invocation->budget,
                                   .log = invocation->log,
                                   .update = flag_given(flags, FLAG_UPDATE)}};
-    target.model = model_prepare(invocation->budget, folder.text, &target.options, error);
     Drafting drafting = {0};
+    if (!drafting_find_head(&drafting, &drafts, target.hub, &target.options, error)) {
+        return false;
+    }
+    target.model = model_prepare(invocation->budget, folder.text, &target.options, error);
     bool ok = target.model && drafting_prepare(&drafting, &drafts, &target, error) &&
               model_finish(target.model, &invocation->log, error) &&
               drafting_finish(&drafting, &invocation->log, error) &&

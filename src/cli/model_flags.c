@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/system.h"
 #include "chat/assistant.h"
+#include "models/inventory.h"
 
 void model_flags_budget(const Flags *flags, const Log *log, Budget *budget) {
     if (!flag_given(flags, FLAG_MEM_LIMIT)) {
@@ -19,7 +20,11 @@ void model_flags_budget(const Flags *flags, const Log *log, Budget *budget) {
 
 static bool check_config(const void *context, const Json *config, Budget *budget, Error *error) {
     (void)context;
-    return model_check_config(config, budget, error);
+    Arena arena = {.budget = budget};
+    Inventory inventory;
+    bool ok = inventory_from_config(&arena, config, &inventory, error);
+    arena_free(&arena);
+    return ok;
 }
 
 static bool check_fit(const void *context, const Json *config, Budget *budget, Error *error) {
@@ -84,6 +89,10 @@ ModelOptions model_flags_options(const Flags *flags) {
 DraftOptions model_flags_drafts(const Flags *flags) {
     return (DraftOptions){
         .model = flag_text(flags, FLAG_DRAFT_MODEL),
+        .mtp = flag_given(flags, FLAG_MTP) || flag_given(flags, FLAG_MTP_MODEL),
+        .mtp_model = flag_text(flags, FLAG_MTP_MODEL),
+        .mtp_bits = flag_integer(flags, FLAG_MTP_BITS),
+        .mtp_tokens = flag_integer(flags, FLAG_NUM_MTP_TOKENS),
         .ngram = flag_given(flags, FLAG_NGRAM),
         .most_tokens = flag_integer(flags, FLAG_NUM_DRAFT_TOKENS),
         .context = flag_integer(flags, FLAG_DRAFT_CTX_SIZE),

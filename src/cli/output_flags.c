@@ -50,6 +50,7 @@ OutputOptions output_flags_options(const Invocation *invocation, WeightFormat fo
         .log = invocation->log,
         .folder = flag_text(invocation->flags, FLAG_OUT),
         .format = format,
+        .head_alone = flag_given(invocation->flags, FLAG_WRITE_MTP),
         .cancel = &interrupted,
     };
 }

@@ -64,6 +64,7 @@ static void write_gpu(JsonWriter *writer, const Forecast *forecast) {
 static void write_memory(JsonWriter *writer, const Plan *plan) {
     write_size(writer, "weight_bytes", plan->weights);
     write_size(writer, "resident_weight_bytes", plan->resident_weights);
+    write_size(writer, "drafting_head_bytes", plan->draft_head);
     write_states(writer, plan->state, plan->states);
     write_size(writer, "scratch_bytes", plan->scratch);
     write_size(writer, "tower_bytes", plan->towers);
@@ -176,6 +177,10 @@ static void print_text(const Forecast *forecast, bool has_optional_cache) {
             printf("%-17s up to %zu tokens each\n", kind == MEDIA_IMAGE ? "images" : "audio clips",
                    plan->layout.towers.tokens[kind]);
         }
+    }
+    if (plan->draft_head > 0) {
+        printf("%-17s %.1f MiB, counted in the weights\n", "drafting head",
+               (double)plan->draft_head / MIB);
     }
     if (has_gpu(plan)) {
         print_gpu(&plan->gpu);

@@ -7,6 +7,7 @@
 
 #include "cli/assistant_flags.h"
 #include "cli/flag_table.h"
+#include "cli/model_flags.h"
 #include "cli/serve_events.h"
 #include "server/fetch.h"
 #include "server/listener.h"
@@ -102,6 +103,9 @@ static bool read_flags(Launch *launch, Error *error) {
     if (flag_given(flags, FLAG_DRAFT_MODEL) && !flag_given(flags, FLAG_MODEL)) {
         return error_set(error, ERROR_INVALID,
                          "--draft-model needs the --model that it drafts for");
+    }
+    if (model_flags_drafts(flags).mtp && !flag_given(flags, FLAG_MODEL)) {
+        return error_set(error, ERROR_INVALID, "--mtp needs the --model that it drafts for");
     }
     AccessPolicy *access = &launch->server.access;
     if (!access_check_policy(access, error) ||

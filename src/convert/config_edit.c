@@ -42,3 +42,17 @@ bool config_put_quantization(Arena *arena, const Json **config, const Json *sett
     return config_put(arena, config, "quantization", settings, error) &&
            config_put(arena, config, "quantization_config", settings, error);
 }
+
+bool config_of_head(Arena *arena, const Json **config, Error *error) {
+    static const Json empty = {.type = JSON_OBJECT};
+    const Json *type = json_get(*config, "model_type");
+    if (!json_is(type, JSON_STRING) || strncmp(type->text.bytes, "qwen3_5", 7) != 0) {
+        return error_set(error, ERROR_INVALID,
+                         "--mtp writes the drafting head of a qwen3_5 model, and this is not one");
+    }
+    const Json *nested = json_get(*config, "text_config");
+    const Json *text = json_is(nested, JSON_OBJECT) ? nested : *config;
+    *config = &empty;
+    return config_put_text(arena, config, "model_type", error, "\"qwen3_5_mtp\"") &&
+           config_put(arena, config, "text_config", text, error);
+}

@@ -14,3 +14,5 @@ bool config_put_text(Arena *arena, const Json **config, const char *key, Error *
                      const char *format, ...);
 // Under both of the keys that mlx-lm writes. NULL removes them.
 bool config_put_quantization(Arena *arena, const Json **config, const Json *settings, Error *error);
+// From a Qwen3.5 model's config to that of its drafting head alone, as mlx-vlm writes it.
+bool config_of_head(Arena *arena, const Json **config, Error *error);

@@ -12,6 +12,7 @@ typedef struct {
     Log log;
     const char *folder;        // New or empty.
     WeightFormat format;       // With no bits, matrices stay float.
+    bool head_alone;           // Of a model with a drafting head inside, writes only that.
     size_t shard_size;         // The most bytes of weights in one file. 0 means 5 GiB.
     const atomic_bool *cancel; // Setting it ends the work with ERROR_CANCELLED. May be NULL.
 } OutputOptions;

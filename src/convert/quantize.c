@@ -2,12 +2,15 @@
 
 #include <math.h>
 
-#include "convert/affine.h"
+#include "convert/config_edit.h"
 #include "convert/float_modes.h"
 #include "convert/towers.h"
+#include "models/affine.h"
+#include "models/naming.h"
 #include "models/tied_head.h"
 
 #define LARGEST_COMPANION (256 * MIB)
+#define TOKENS_A_READ 1024
 
 // What a checkpoint needs beside its config and weights, here or in the Python tools.
 static const char *const COMPANIONS[] = {
@@ -31,6 +34,7 @@ static const char *const COMPANIONS[] = {
 typedef struct {
     Arena arena;
     Checkpoint *checkpoint;
+    const Json *config;
     Inventory inventory;
     const Binding *bindings; // One for each weight of the inventory.
     Towers towers;
@@ -48,17 +52,27 @@ static bool check_not_quantized(const Checkpoint *checkpoint, Error *error) {
     return true;
 }
 
+static bool narrow_to_head(Source *source, Error *error) {
+    return config_of_head(&source->arena, &source->config, error) &&
+           (naming_finds_head(source->checkpoint) ||
+            error_set(error, ERROR_INVALID,
+                      "%s has no mtp tensors: start from Qwen's own checkpoint",
+                      checkpoint_folder(source->checkpoint)));
+}
+
 // Binding checks the tensors as loading does, so what cannot be served is not quantized either.
-static bool open_source(Source *source, const char *folder, const Log *log, Error *error) {
+static bool open_source(Source *source, const char *folder, const OutputOptions *options,
+                        Error *error) {
     Arena *arena = &source->arena;
     source->checkpoint = checkpoint_open(arena->budget, folder, error);
     if (!source->checkpoint || !check_not_quantized(source->checkpoint, error)) {
         return false;
     }
-    const Json *config = checkpoint_config(source->checkpoint);
+    source->config = checkpoint_config(source->checkpoint);
     Network network;
-    if (!network_declare(&network, arena, config, error) ||
-        !inventory_from_config(arena, config, &source->inventory, error)) {
+    if ((options->head_alone && !narrow_to_head(source, error)) ||
+        !network_declare_any(&network, arena, source->config, error) ||
+        !inventory_from_config(arena, source->config, &source->inventory, error)) {
         return false;
     }
     source->bindings = bind_weights(&network, source->checkpoint, error);
@@ -66,7 +80,8 @@ static bool open_source(Source *source, const char *folder, const Log *log, Erro
         !tied_head_check(&network, source->bindings, source->checkpoint, error)) {
         return false;
     }
-    return towers_bind(&source->towers, arena->budget, source->checkpoint, log, error);
+    return options->head_alone ||
+           towers_bind(&source->towers, arena->budget, source->checkpoint, &options->log, error);
 }
 
 static bool moves_channels(const WeightSpec *spec) {
@@ -136,6 +151,25 @@ static bool move_channels(const Source *source, const Tensor *tensor, const Piec
     return true;
 }
 
+static bool fill_tokens(const Tensor *tensor, const Piece *piece, Error *error) {
+    size_t size = tensor->size / tensor->shape[0];
+    for (size_t first = 0; first < piece->count; first += TOKENS_A_READ) {
+        int64_t stored[TOKENS_A_READ];
+        size_t count = size_min(TOKENS_A_READ, piece->count - first);
+        if (!tensor_read(tensor, (piece->first + first) * size, count * size, stored, error)) {
+            return false;
+        }
+        for (size_t i = 0; i < count; i++) {
+            int64_t token;
+            if (!stored_token_read(tensor, stored, i, &token, error)) {
+                return false;
+            }
+            ((int32_t *)piece->values)[first + i] = (int32_t)token;
+        }
+    }
+    return true;
+}
+
 static bool fill_piece(void *context, const Piece *piece, Error *error) {
     const Source *source = context;
     const Binding *binding = binding_at(source, piece->index);
@@ -143,6 +177,9 @@ static bool fill_piece(void *context, const Piece *piece, Error *error) {
     const Tensor *tensor = stored->values;
     if (moves_channels(piece->spec)) {
         return move_channels(source, tensor, piece, error);
+    }
+    if (piece->spec->role == WEIGHT_TOKENS) {
+        return fill_tokens(tensor, piece, error);
     }
     size_t first = stored->first_row * piece->spec->columns + piece->first;
     size_t scalar = scalar_size(piece->type);
@@ -179,7 +216,7 @@ static bool copy_companions(const char *folder, Output *output, Error *error) {
 }
 
 static bool write_checkpoint(Source *source, const OutputOptions *options, Error *error) {
-    const Json *config = checkpoint_config(source->checkpoint);
+    const Json *config = source->config;
     Arena *arena = &source->arena;
     Inventory inventory = source->inventory;
     const WeightFormat *formats = recipe_choose(arena, config, inventory, options->format, error);
@@ -200,7 +237,7 @@ static bool write_checkpoint(Source *source, const OutputOptions *options, Error
 
 bool quantize_checkpoint(const char *source_folder, const OutputOptions *options, Error *error) {
     Source source = {.arena.budget = options->budget};
-    bool ok = open_source(&source, source_folder, &options->log, error) &&
+    bool ok = open_source(&source, source_folder, options, error) &&
               write_checkpoint(&source, options, error);
     towers_free(&source.towers);
     checkpoint_close(source.checkpoint);

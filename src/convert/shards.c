@@ -72,7 +72,8 @@ static TensorDeclaration shape_of(const WeightSpec *spec, size_t columns) {
 }
 
 static const char *suffix_of(const WeightSpec *spec) {
-    if (spec->role == WEIGHT_PARAMETER || spec->role == WEIGHT_TENSOR) {
+    if (spec->role == WEIGHT_PARAMETER || spec->role == WEIGHT_TENSOR ||
+        spec->role == WEIGHT_TOKENS) {
         return "";
     }
     return spec->role == WEIGHT_BIAS ? ".bias" : ".weight";
@@ -95,9 +96,10 @@ static bool declare_weight(Job *job, size_t index, Error *error) {
     const WeightSpec *spec = &job->source->inventory.specs[index];
     WeightFormat format = job->source->formats[index];
     Placement *placement = &job->placements[index];
-    placement->type = job->source->type_of(job->source->context, index);
+    bool are_tokens = spec->role == WEIGHT_TOKENS;
+    placement->type = are_tokens ? SCALAR_F32 : job->source->type_of(job->source->context, index);
     placement->first_tensor = job->tensor_count;
-    TensorType type = (TensorType)placement->type;
+    TensorType type = are_tokens ? TENSOR_I32 : (TensorType)placement->type;
     if (format.bits == 0) {
         return declare(job, index, suffix_of(spec), type, spec->columns, error);
     }

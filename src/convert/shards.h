@@ -18,7 +18,7 @@ typedef struct {
     ScalarType type;
     WeightFormat format; // No bits if this weight stays float.
     // Each has room for PIECE_ELEMENTS floats.
-    void *values; // Of `type`, or else packed codes.
+    void *values; // Of `type`, or else packed codes, or int32 for WEIGHT_TOKENS.
     void *scales; // One a group: of `type` if the format is affine, or else a byte.
     void *biases; // Only if it is affine.
 } Piece;

@@ -9,6 +9,7 @@
 #include "convert/layer_count.h"
 #include "convert/synth_tokenizer.h"
 #include "convert/towers.h"
+#include "models/drafters/head_network.h"
 
 #define RANDOM_KEY "random_weights"
 #define SCALE_SPREAD 0.25F
@@ -138,6 +139,12 @@ static bool fill_piece(void *context, const Piece *piece, Error *error) {
     (void)error;
     const Synth *synth = context;
     const WeightSpec *spec = piece->spec;
+    if (spec->role == WEIGHT_TOKENS) {
+        for (size_t i = 0; i < piece->count; i++) {
+            ((int32_t *)piece->values)[i] = (int32_t)(piece->first + i);
+        }
+        return true;
+    }
     size_t position = piece->expert * spec->rows * spec->columns + piece->first;
     Random random = {.seed = random_at(random_at(synth->options.seed, piece->index), position)};
     float deviation = deviation_of(synth, spec);
@@ -230,7 +237,8 @@ static bool write_checkpoint(Arena *arena, const Json *original, const SynthOpti
                              Towers *towers, const OutputOptions *options, Error *error) {
     const Json *config = original;
     Inventory inventory;
-    if (!adapt_config(arena, &config, synth, error) ||
+    if ((options->head_alone && !config_of_head(arena, &config, error)) ||
+        !adapt_config(arena, &config, synth, error) ||
         !config_put_text(arena, &config, RANDOM_KEY, error, "true") ||
         !inventory_from_config(arena, config, &inventory, error) ||
         (synth->with_towers && !add_towers(arena, &config, towers, error)) ||
@@ -246,9 +254,11 @@ static bool write_checkpoint(Arena *arena, const Json *original, const SynthOpti
     if (!towers_append(towers, arena, &weights, error)) {
         return false;
     }
+    bool is_head = head_type_is_known(json_get(config, "model_type")->text.bytes);
     Output output;
     bool ok = output_open(&output, options, error) &&
-              synth_tokenizer_write(&output, vocabulary_of(inventory), synth->with_towers, error) &&
+              (is_head || synth_tokenizer_write(&output, vocabulary_of(inventory),
+                                                synth->with_towers, error)) &&
               shards_write(&output, &weights, error) && output_finish(&output, config, error);
     output_close(&output);
     return ok;

@@ -147,6 +147,10 @@ static bool bind_weight(Binder *binder, const DeclaredWeight *weight, Binding *b
     if (weight->bank) {
         return bind_experts(binder, weight, module.text, stored);
     }
+    if (spec.role == WEIGHT_TOKENS) {
+        stored->values = require(binder, module.text);
+        return stored->values && stored_tokens_check(stored->values, spec.columns, binder->error);
+    }
     if (weight->matrix) {
         return bind_module(binder, module.text, (size_t[]){spec.rows, spec.columns}, 2, stored,
                            &weight->matrix->format);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/checked.h"
+#include "models/drafters/head_network.h"
 #include "models/model.h"
 #include "models/quantization.h"
 
@@ -38,6 +39,11 @@ static void declare_as(Network *network, const Family *family) {
 
 static void declare_family(Network *network) {
     const char *model_type = config_text(network->config, "model_type", NULL);
+    if (head_type_is_known(model_type)) {
+        config_fail(network->config, ERROR_INVALID, "model_type",
+                    "\"%s\" only drafts for another model: give it to --mtp-assistant-model",
+                    model_type);
+    }
     char known[256] = "";
     for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
         if (strcmp(model_type, FAMILIES[i].model_type) == 0) {
@@ -75,9 +81,16 @@ bool model_check_config(const Json *config, Budget *budget, Error *error) {
     return ok;
 }
 
+bool network_declare_any(Network *network, Arena *arena, const Json *config, Error *error) {
+    const Json *type = json_get(config, "model_type");
+    return json_is(type, JSON_STRING) && head_type_is_known(type->text.bytes)
+               ? head_network_declare(network, arena, config, NULL, error)
+               : network_declare(network, arena, config, error);
+}
+
 bool inventory_from_config(Arena *arena, const Json *config, Inventory *inventory, Error *error) {
     Network network;
-    if (!network_declare(&network, arena, config, error)) {
+    if (!network_declare_any(&network, arena, config, error)) {
         return false;
     }
     WeightSpec *specs = arena_alloc(arena, network.weight_count * sizeof *specs, error);

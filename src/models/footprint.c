@@ -35,6 +35,12 @@ static Footprint count_host(Model *model, const Budget *budget) {
         footprint.least_cache = expert_store_least_cache(model->experts);
         footprint.most_cache = expert_store_most_cache(model->experts);
     }
+    footprint.draft_head =
+        size_add(draft_head_size(model, SIDE_HOST), draft_head_size(model, SIDE_GPU));
+    footprint.weights = size_add(footprint.weights, footprint.draft_head);
+    footprint.resident_weights =
+        size_add(footprint.resident_weights, draft_head_size(model, SIDE_HOST));
+    footprint.staging = size_max(footprint.staging, draft_head_staging(model));
     return footprint;
 }
 
@@ -45,6 +51,7 @@ static GpuPlan count_gpu(Model *model, const Budget *budget) {
     GpuPlan gpu = {.weights = weights_size(&model->network, SIDE_GPU, backend, true),
                    .driver = card_context_size(&model->gpu.card),
                    .limit = model->gpu.limit};
+    gpu.weights = size_add(gpu.weights, draft_head_size(model, SIDE_GPU));
     gpu.peak = size_add(atomic_load(&budget->used), backend->cost(gpu.weights, 1));
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         gpu.states[kind].layers = network_state_layers(&model->network, SIDE_GPU, kind);

@@ -9,6 +9,7 @@ typedef struct {
     size_t weights; // All of them, wherever they are.
     size_t resident_weights;
     size_t streamed_weights;
+    size_t draft_head;  // Its part of the weights.
     size_t staging;     // While the weights are read.
     size_t working;     // Threads, buffers and the workspace.
     size_t idle_logits; // The part of that which one sequence never touches.

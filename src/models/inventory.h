@@ -14,6 +14,7 @@ typedef enum {
     WEIGHT_PARAMETER,   // MODULE itself [columns].
     WEIGHT_CONVOLUTION, // MODULE.weight [rows: channels][columns: taps][1].
     WEIGHT_TENSOR,      // MODULE itself, with rows * columns floats in a `shape` of its own.
+    WEIGHT_TOKENS,      // MODULE itself [columns]: integers below `columns`.
 } WeightRole;
 
 typedef struct {
@@ -38,5 +39,5 @@ typedef struct {
     size_t count;
 } Inventory;
 
-// Checks the config as model_check_config does. The list lives in `arena`.
+// Checks the config, which may also be a drafting head's. The list lives in `arena`.
 bool inventory_from_config(Arena *arena, const Json *config, Inventory *inventory, Error *error);

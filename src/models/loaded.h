@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/binding.h"
+#include "models/drafters/draft_head.h"
 #include "models/gpu_offer.h"
 #include "models/pick_buffers.h"
 #include "models/plan.h"
@@ -24,6 +25,7 @@ struct Model {
     ModelOptions options; // Read only until the plan is chosen.
     Arena arena;          // Holds the network and the bindings.
     Network network;
+    DraftHead *draft_head; // NULL if there is none.
     ModelInfo info;
     Digest checkpoint_digest;
     GpuOffer gpu;

@@ -1,6 +1,7 @@
 #include "models/matrix_runs.h"
 
 #include "base/checked.h"
+#include "models/affine.h"
 
 // Most experts' matrices are one run, and so need only one small read each for scales and biases.
 #define RUN_SIZE (4 * MIB)
@@ -64,5 +65,39 @@ bool matrix_run_load(TensorReader *reader, Backend *backend, const Matrix *matri
     rows.biases = parts[2];
     backend->load_rows(backend, matrix, &rows);
     tensor_reader_release(reader);
+    return true;
+}
+
+static void narrow_rows(const void *floats, ScalarType type, const Matrix *matrix, StoredRows *rows,
+                        uint8_t *room) {
+    WeightFormat format = matrix->format;
+    uint8_t *scales = room + rows->count * stored_weight_bytes(matrix);
+    uint8_t *biases = scales + rows->count * stored_scale_bytes(matrix);
+    for (size_t group = 0; group < rows->count * matrix->columns / format.group; group++) {
+        float values[AFFINE_MAX_GROUP];
+        size_t first = group * format.group;
+        for (size_t i = 0; i < format.group; i++) {
+            values[i] = scalar_load(type, floats, first + i);
+        }
+        AffineGroup grid = affine_quantize((AffineFormat){format.bits, format.group}, values,
+                                           room + first / 8 * format.bits);
+        scalar_store(format.scalar, scales, group, grid.scale);
+        scalar_store(format.scalar, biases, group, grid.bias);
+    }
+    rows->weights = room;
+    rows->scales = scales;
+    rows->biases = biases;
+}
+
+bool matrix_run_narrow(TensorReader *reader, Backend *backend, const Matrix *stored,
+                       const Matrix *matrix, size_t run, void *room, Error *error) {
+    const void *parts[PARCEL_PARTS];
+    if (!tensor_reader_wait(reader, parts, error)) {
+        return false;
+    }
+    StoredRows rows = rows_of_run(stored, run);
+    narrow_rows(parts[0], stored->format.scalar, matrix, &rows, room);
+    tensor_reader_release(reader);
+    backend->load_rows(backend, matrix, &rows);
     return true;
 }

@@ -18,3 +18,7 @@ bool matrix_run_submit(TensorReader *reader, const Matrix *matrix, const StoredM
 // Waits for the reader's oldest parcel, which is this run, packs it and releases it.
 bool matrix_run_load(TensorReader *reader, Backend *backend, const Matrix *matrix, size_t run,
                      Error *error);
+// The same for a parcel of `stored`, which has floats where `matrix` is affine. `room` holds
+// matrix_run_staging(stored) bytes.
+bool matrix_run_narrow(TensorReader *reader, Backend *backend, const Matrix *stored,
+                       const Matrix *matrix, size_t run, void *room, Error *error);

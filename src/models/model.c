@@ -81,8 +81,9 @@ static bool bind_checkpoint(Model *model, const char *folder, Error *error) {
         return false;
     }
     model->banks = bind_expert_banks(&model->network, model->bindings, error);
-    return model->banks &&
-           senses_detect(model, folder, checkpoint_config(model->checkpoint), error);
+    const Json *config = checkpoint_config(model->checkpoint);
+    return model->banks && senses_detect(model, folder, config, error) &&
+           draft_head_open(model, config, error);
 }
 
 Model *model_prepare(Budget *budget, const char *folder, const ModelOptions *options,
@@ -106,6 +107,10 @@ Model *model_sketch(Budget *budget, const char *folder, const Json *config, size
         return NULL;
     }
     expect_formats(&model->network, config, bits);
+    if (!draft_head_open(model, config, error)) {
+        model_free(model);
+        return NULL;
+    }
     return model;
 }
 
@@ -160,7 +165,7 @@ static bool read_weights(Model *model, const Log *log, Error *error) {
         [SIDE_GPU] = {gpu->backend, gpu->weights, .with_experts = true},
     };
     if (!weights_read(&model->network, model->bindings, homes, log, error) ||
-        !model->backend->finish(model->backend, error)) {
+        !draft_head_read(model, log, error) || !model->backend->finish(model->backend, error)) {
         return false;
     }
     Split split = model->plan.layout.split;
@@ -224,6 +229,7 @@ void model_free(Model *model) {
     placement_release(model);
     budget_refund(model->budget, model->idle_driver_charge + model->guest_size);
     senses_free(&model->senses);
+    draft_head_close(model->draft_head);
     checkpoint_close(model->checkpoint);
     arena_free(&model->arena);
     budget_free(model);

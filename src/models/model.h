@@ -23,14 +23,17 @@ typedef enum {
 
 // A zeroed field asks for the default.
 typedef struct {
-    const char *isa;     // The best that the processor has.
-    size_t threads;      // One a physical core.
-    size_t kv_bits;      // 16; or 32, 8 or 4.
-    bool turbo_kv;       // 8-bit keys and 4-bit values.
-    size_t prefill_size; // The most rows in a step. The plan chooses it,
-    size_t context;      // and this too.
-    bool stream_experts; // Only if they do not fit.
-    size_t most_drafts;  // Of a span: none.
+    const char *isa;       // The best that the processor has.
+    size_t threads;        // One a physical core.
+    size_t kv_bits;        // 16; or 32, 8 or 4.
+    bool turbo_kv;         // 8-bit keys and 4-bit values.
+    size_t prefill_size;   // The most rows in a step. The plan chooses it,
+    size_t context;        // and this too.
+    size_t most_drafts;    // Of a span: none.
+    bool stream_experts;   // Only if they do not fit.
+    bool mtp;              // Loads a drafting head: see models/drafters/drafts.h.
+    const char *mtp_model; // Its folder, or for a plan its config. The model's own checkpoint.
+    size_t mtp_bits;       // For its float matrices: 4, 8, or 16 to keep them. As suits the model.
     // What the plan keeps for the caller's work on one request, and more for each of its tokens.
     size_t request_size;
     size_t request_size_a_token;
@@ -51,7 +54,8 @@ typedef struct {
 
 typedef struct {
     const char *family;
-    const char *device; // For example "avx512-vnni, 2 threads".
+    const char *device;        // For example "avx512-vnni, 2 threads".
+    const char *drafting_head; // Its model_type. NULL if there is none.
     size_t vocabulary;
     size_t context;     // The most tokens that a sequence may hold.
     KvCoding kv_coding; // That of the plan, and of a sequence that asks for no other.

@@ -12,6 +12,11 @@ Name name_join(const char *module, const char *suffix) {
 
 Name naming_translate(const Naming *naming, const char *module) {
     const Network *network = naming->network;
+    if (naming->scope) {
+        Name scoped;
+        snprintf(scoped.text, sizeof scoped.text, "%s%s", naming->scope, module);
+        return scoped;
+    }
     if (strcmp(module, network->head_name) != 0) {
         return name_join(naming->prefix, module + strlen(network->prefix) + 1);
     }
@@ -34,7 +39,50 @@ static bool is_converted(const Naming *naming, const Checkpoint *checkpoint, boo
     return otherwise;
 }
 
+// NULL if there is no such head.
+static const char *find_head_scope(const Checkpoint *checkpoint) {
+    static const char *const scopes[] = {"",
+                                         "mtp.",
+                                         "language_model.mtp.",
+                                         "model.mtp.",
+                                         "model.language_model.mtp.",
+                                         "language_model.model.mtp."};
+    for (size_t i = 0; i < COUNT_OF(scopes); i++) {
+        Name name = naming_translate(&(Naming){.scope = scopes[i]}, "fc.weight");
+        if (checkpoint_find(checkpoint, name.text)) {
+            return scopes[i];
+        }
+    }
+    return NULL;
+}
+
+bool naming_finds_head(const Checkpoint *checkpoint) {
+    return find_head_scope(checkpoint) != NULL;
+}
+
+// A head that was split off has had 1 added to its norms, and one within a model is like the model.
+static bool head_is_converted(const Checkpoint *checkpoint, const char *scope) {
+    size_t count;
+    const Tensor *tensors = checkpoint_tensors(checkpoint, &count);
+    for (const Tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        if (slice_ends_with(slice_of(tensor->name), "linear_attn.conv1d.weight")) {
+            return tensor->rank == 3 && tensor->shape[1] > 1;
+        }
+    }
+    return !*scope || json_is_text(json_get(checkpoint_metadata(checkpoint), "format"), "mlx");
+}
+
+static Naming detect_head(const Network *network, const Checkpoint *checkpoint) {
+    const char *scope = find_head_scope(checkpoint);
+    Naming naming = {network, network->prefix, network->head_name, .scope = scope ? scope : ""};
+    naming.centred_norms = !head_is_converted(checkpoint, naming.scope);
+    return naming;
+}
+
 Naming naming_detect(const Network *network, const Checkpoint *checkpoint) {
+    if (network->as_head) {
+        return detect_head(network, checkpoint);
+    }
     static const Naming known[] = {
         {.prefix = "language_model.model", .head_name = "language_model.lm_head"},
         {.prefix = "model.language_model", .head_name = "lm_head"},
@@ -76,6 +124,9 @@ static bool is_beside_text(const char *tensor) {
 
 bool naming_is_spare(const Naming *naming, const char *tensor) {
     const Network *network = naming->network;
+    if (naming->scope && *naming->scope) {
+        return strncmp(tensor, naming->scope, strlen(naming->scope)) != 0;
+    }
     for (const UnusedModule *unused = network->unused; unused; unused = unused->next) {
         Name module = naming_translate(naming, unused->module);
         if (is_within(tensor, module.text)) {

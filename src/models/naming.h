@@ -13,10 +13,14 @@ typedef struct {
     const Network *network;
     const char *prefix;
     const char *head_name;
+    // For a drafting head: what its names start with. Tensors that start otherwise are not its own.
+    const char *scope;
     bool centred_norms; // Hugging Face's, which MLX's conversion adds 1 to.
 } Naming;
 
 Naming naming_detect(const Network *network, const Checkpoint *checkpoint);
+// Whether a checkpoint holds the tensors of Qwen3.5's drafting head.
+bool naming_finds_head(const Checkpoint *checkpoint);
 // From a declared module's name to the checkpoint's.
 Name naming_translate(const Naming *naming, const char *module);
 Name name_join(const char *module, const char *suffix);

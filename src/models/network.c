@@ -26,10 +26,16 @@ size_t network_layer_state_size(const Network *network, const Backend *backend, 
            layout->most_drafts * backend->delta_draft_size(layout->delta);
 }
 
+size_t network_state_preamble(const Network *network, Side side, StateKind kind) {
+    Side last = network->host_layers == network->layer_count ? SIDE_HOST : SIDE_GPU;
+    return side == last ? network->states[kind].preamble : 0;
+}
+
 size_t network_state_offset(const Network *network, const Step *step, StateKind kind,
                             KvCoding coding, size_t place) {
     size_t first = step->side == SIDE_GPU ? network->states[kind].host_layers : 0;
-    return (place - first) * network_layer_state_size(network, step->backend, kind, coding);
+    return network_state_preamble(network, step->side, kind) +
+           (place - first) * network_layer_state_size(network, step->backend, kind, coding);
 }
 
 static void enter_side(const Network *network, Step *step, Side side) {
@@ -99,7 +105,8 @@ const char *network_name(Network *network, const char *prefix, const char *name)
     if (!config_ok(network->config)) {
         return NULL;
     }
-    return arena_printf(network->arena, network->config.error, "%s.%s", prefix, name);
+    return arena_printf(network->arena, network->config.error, "%s%s%s", prefix, *prefix ? "." : "",
+                        name);
 }
 
 const char *network_start_layer(Network *network, size_t index) {
@@ -107,8 +114,8 @@ const char *network_start_layer(Network *network, size_t index) {
     if (!config_ok(network->config)) {
         return NULL;
     }
-    return arena_printf(network->arena, network->config.error, "%s.layers.%zu", network->prefix,
-                        index);
+    return arena_printf(network->arena, network->config.error, "%s%slayers.%zu", network->prefix,
+                        *network->prefix ? "." : "", index);
 }
 
 size_t network_add_state(Network *network, StateKind kind) {

@@ -59,6 +59,8 @@ typedef struct DeclaredWeight {
     const char *hf_module; // What Hugging Face checkpoints call that bank.
     bool centred;          // A norm that Hugging Face checkpoints store less 1.
     const GatedMlp *mlp;   // If it is one of an MLP's matrices or biases.
+    bool is_narrowed; // The checkpoint holds floats of `stored_scalar`, which loading quantizes.
+    ScalarType stored_scalar;
     size_t layer;
     Side side; // Whose memory holds it.
     struct DeclaredWeight *next;
@@ -93,6 +95,7 @@ typedef struct {
     size_t window;      // For STATE_WINDOW.
     DeltaShape delta;   // For STATE_RECURRENT,
     size_t most_drafts; // and how many it has room to save, which is filled in later.
+    size_t preamble;    // Bytes of a page that come before its layers, on the head's side.
 } StateLayout;
 
 // How a family reads the rows that a tower supplies.
@@ -101,6 +104,13 @@ typedef struct {
     bool two_way;        // In windows, the rows of one image see each other both ways.
     bool grid_positions; // An image's rows share a position, and have their places in a grid.
 } MediaTraits;
+
+// What reads a network's final hidden states, and so takes part in its steps: a drafting head.
+typedef struct {
+    void (*follow)(void *context, const Step *step, Input hidden); // NULL if there is none.
+    void *context;
+    bool needs_every_row; // And not only those that ask for logits.
+} Follower;
 
 struct Network {
     Arena *arena;
@@ -134,12 +144,21 @@ struct Network {
     DeclaredBuffer *buffers;
     UnusedModule *unused;
 
+    Follower follower;
+    // These are set in a drafting head's own network. Its layers use the state of its target, which
+    // is NULL if the head is only being converted.
+    struct HeadNetwork *as_head;
+    Network *target;
+
     const void *layers; // The family's own.
     void (*forward)(const Network *network, Step *step);
 };
 
 // Finds the family and has it declare the network, which lives in `arena`.
 bool network_declare(Network *network, Arena *arena, const Json *config, Error *error);
+
+// The same, but the config may also be a drafting head's.
+bool network_declare_any(Network *network, Arena *arena, const Json *config, Error *error);
 
 // How many of a side's layers keep one kind of state.
 size_t network_state_layers(const Network *network, Side side, StateKind kind);
@@ -151,6 +170,8 @@ size_t network_layer_state_size(const Network *network, const Backend *backend, 
 // Where that part starts, on the side that is running. `place` is from network_add_state.
 size_t network_state_offset(const Network *network, const Step *step, StateKind kind,
                             KvCoding coding, size_t place);
+// What a page has on one side before its first layer.
+size_t network_state_preamble(const Network *network, Side side, StateKind kind);
 
 // The forward pass, across both sides.
 void network_run(const Network *network, Step *step);
@@ -165,7 +186,7 @@ void network_keep_outputs(const Network *network, Step *step);
 // The rest is for families. After a failure these do nothing, or give NULL.
 
 void *network_alloc(Network *network, size_t size);
-// "PREFIX.NAME"
+// "PREFIX.NAME", or "NAME" if the prefix is empty.
 const char *network_name(Network *network, const char *prefix, const char *name);
 // What is declared next belongs to this layer. Returns its name.
 const char *network_start_layer(Network *network, size_t index);

@@ -17,3 +17,6 @@ typedef struct {
 bool pick_buffers_take(Model *model, Budget *budget, Error *error);
 // Also after a failure.
 void pick_buffers_release(Model *model);
+
+// Ends a pass that wrote so many rows of logits: has the device answer the requests, if it can.
+void pick_on_device(Model *model, size_t rows);

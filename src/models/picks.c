@@ -61,7 +61,7 @@ PickRequest *model_pick_requests(Model *model) {
     return model->picks.requests;
 }
 
-static void pick_on_device(Model *model, size_t rows) {
+void pick_on_device(Model *model, size_t rows) {
     PickBuffers *buffers = &model->picks;
     buffers->rows = rows;
     if (!buffers->answers || rows == 0) {

@@ -79,8 +79,9 @@ static void note_page_sizes(const Network *network, Side side, ModelSide *home) 
     for (KvCoding coding = 0; coding < KV_CODINGS; coding++) {
         for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
             home->page_sizes[coding][kind] =
+                network_state_preamble(network, side, kind) +
                 network_state_layers(network, side, kind) *
-                network_layer_state_size(network, home->backend, kind, coding);
+                    network_layer_state_size(network, home->backend, kind, coding);
         }
     }
 }
@@ -233,7 +234,7 @@ static bool take(Model *model, Budget *const *budgets, Layout layout, bool dry, 
     Budget *host = budgets[SIDE_HOST];
     return (!layout.streams_experts || take_expert_store(model, host, error)) &&
            take_buffers(model, host, error) && pick_buffers_take(model, host, error) &&
-           take_workspaces(model, layout, error);
+           draft_head_take(model, host, error) && take_workspaces(model, layout, error);
 }
 
 bool placement_take(Model *model, Layout layout, Error *error) {
@@ -266,6 +267,7 @@ void placement_release(Model *model) {
         gpu->unpin(gpu, model->sides[SIDE_HOST].weights);
     }
     pick_buffers_release(model);
+    draft_head_release(model);
     release_side(&model->sides[SIDE_GPU]);
     expert_store_free(model->experts);
     release_side(&model->sides[SIDE_HOST]);

@@ -18,6 +18,7 @@ static void itemize(Planner *planner, Plan *plan) {
     plan->weights = footprint.weights;
     plan->resident_weights = footprint.resident_weights;
     plan->streamed_weights = footprint.streamed_weights;
+    plan->draft_head = footprint.draft_head;
     plan->gpu = footprint.gpu;
     plan->towers = footprint.towers;
     memcpy(plan->each_tower, footprint.each_tower, sizeof plan->each_tower);

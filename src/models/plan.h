@@ -54,6 +54,7 @@ typedef struct {
     size_t weights;          // All of them, wherever they are.
     size_t resident_weights; // Those that are always in memory.
     size_t streamed_weights;
+    size_t draft_head; // Its part of the weights. They are on the GPU if there is one.
     PlannedState states[STATE_KINDS];
     size_t state;   // Their sum.
     size_t scratch; // What a step needs beyond that.

@@ -164,6 +164,10 @@ void plan_log(const Model *model, const Plan *plan, const Log *log) {
         log_printf(log, LOG_INFO, "KV: %s in the %zu layers of full attention",
                    plan_kv_format(model), model->network.states[STATE_FULL].layers);
     }
+    if (plan->draft_head > 0) {
+        log_printf(log, LOG_INFO, "drafting head: %s, %zu MiB of the weights",
+                   model->info.drafting_head, size_div_up(plan->draft_head, MIB));
+    }
     if (layout.streams_experts) {
         log_printf(log, LOG_INFO, "experts: %zu MiB on disk, through a cache of %zu MiB",
                    plan->streamed_weights / MIB, plan->expert_cache / MIB);

@@ -257,6 +257,12 @@ static bool reserve_kind(Sequence *sequence, StateKind kind, size_t count, Error
         (next < table->count && !own_page(model, kind, table, next, error))) {
         return false;
     }
+    // A drafting head fills a slot only when the token after it comes.
+    bool lags = kind == STATE_FULL && model->network.follower.needs_every_row;
+    if (lags && sequence->length > 0 &&
+        !own_page(model, kind, table, page_of(kind, sequence->length - 1), error)) {
+        return false;
+    }
     return take_pages(model, kind, table, needed, error);
 }
 
@@ -291,6 +297,9 @@ void sequence_advance(Sequence *sequence, size_t count, size_t drafts) {
 void sequence_reject(Sequence *sequence, size_t count) {
     sequence_truncate(sequence, sequence->length - count);
     move_window(sequence, sequence->length);
+    if (count > 0) {
+        draft_head_roll_back(sequence);
+    }
 }
 
 Sequence *sequence_fork(const Sequence *sequence, Error *error) {
@@ -311,6 +320,7 @@ Sequence *sequence_fork(const Sequence *sequence, Error *error) {
         }
         fork->length = sequence->length;
         fork->drafts = sequence->drafts;
+        fork->lag = sequence->lag;
     }
     return fork;
 }

@@ -19,6 +19,7 @@ struct Sequence {
     Model *model;
     size_t length;
     size_t drafts; // Its last so many tokens. A recurrent state adds them in the next step.
+    size_t lag;    // After a step: the next token's slot less its rotary position.
     PageTable tables[STATE_KINDS];
 };
 

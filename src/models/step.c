@@ -100,6 +100,9 @@ static void add_rows(Model *model, Step *step, const Span *span, size_t number) 
         model_add_row(model, step, media_rows_place(&media, row), span->sequence,
                       i + span->outputs >= span->count);
     }
+    row.slot++;
+    row.position = row.slot;
+    span->sequence->lag = row.slot - media_rows_place(&media, row).position;
 }
 
 bool model_run_step(Model *model, const Span *spans, size_t span_count, StepEnding *ending,

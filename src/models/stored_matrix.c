@@ -39,6 +39,23 @@ bool stored_floats_check(const Tensor *tensor, const size_t *shape, size_t rank,
     return check_shape(tensor, shape, rank, error);
 }
 
+bool stored_tokens_check(const Tensor *tensor, size_t count, Error *error) {
+    if (tensor->type != TENSOR_I32 && tensor->type != TENSOR_I64) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s: tensor %s is %s; Apus reads I32 and I64 here", tensor->path,
+                         tensor->name, tensor->type_name);
+    }
+    return check_shape(tensor, &count, 1, error);
+}
+
+bool stored_token_read(const Tensor *tensor, const void *bytes, size_t index, int64_t *token,
+                       Error *error) {
+    *token = tensor_integer(tensor, bytes, index);
+    return (uint64_t)*token < tensor->shape[0] ||
+           error_set(error, ERROR_INVALID, "%s: tensor %s lists token %lld, in a vocabulary of %zu",
+                     tensor->path, tensor->name, (long long)*token, tensor->shape[0]);
+}
+
 // The length of a tensor's rows, or 0 if it has the wrong rank or they are too long.
 static size_t row_length(const Tensor *tensor, size_t rank, size_t most) {
     return tensor->rank == rank && tensor->shape[rank - 1] <= most ? tensor->shape[rank - 1] : 0;

@@ -20,3 +20,8 @@ bool stored_matrix_check(const StoredMatrix *stored, const size_t *shape, size_t
 
 // Checks a tensor that is never quantized.
 bool stored_floats_check(const Tensor *tensor, const size_t *shape, size_t rank, Error *error);
+// The same for a list of `count` token ids.
+bool stored_tokens_check(const Tensor *tensor, size_t count, Error *error);
+// Reads id number `index` of bytes from such a tensor. It must be below the list's length.
+bool stored_token_read(const Tensor *tensor, const void *bytes, size_t index, int64_t *token,
+                       Error *error);

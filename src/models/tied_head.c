@@ -21,6 +21,9 @@ static bool compare(const Tensor *a, const Tensor *b, Budget *budget, bool *same
 
 bool tied_head_check(const Network *network, const Binding *bindings, const Checkpoint *checkpoint,
                      Error *error) {
+    if (!network->head) {
+        return true;
+    }
     const Binding *used = bindings;
     while (used->weight->matrix != network->head) {
         used++;

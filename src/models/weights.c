@@ -22,13 +22,28 @@ typedef struct {
     size_t count;
     const WeightHome *homes;
     TensorReader *reader;
-    float *widened; // Room for any vector.
+    float *widened; // Room for any vector, or a run that is being narrowed.
     Cursor unread;
     size_t loaded; // Bytes, roughly.
 } Loading;
 
 static size_t vector_length(const DeclaredWeight *weight) {
     return weight->spec.rows * weight->spec.columns;
+}
+
+// The most that a vector's file holds.
+static size_t stored_vector_size(const DeclaredWeight *weight) {
+    bool are_tokens = weight->spec.role == WEIGHT_TOKENS;
+    return vector_length(weight) * (are_tokens ? sizeof(int64_t) : sizeof(float));
+}
+
+// Runs are counted in the checkpoint's format.
+static Matrix as_stored(const DeclaredWeight *weight) {
+    Matrix matrix = weight->matrix ? *weight->matrix : (Matrix){0};
+    if (weight->is_narrowed) {
+        matrix.format = (WeightFormat){.scalar = weight->stored_scalar};
+    }
+    return matrix;
 }
 
 // A bank's memory is counted with its first matrix.
@@ -71,20 +86,22 @@ static size_t ring_size(const Network *network) {
     size_t largest = 0;
     size_t total = 0;
     for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
-        const Matrix *matrix = weight->matrix;
-        largest = size_max(largest, matrix ? matrix_run_staging(matrix)
-                                           : parcel_staging(vector_length(weight) * sizeof(float)));
-        total = size_add(total, matrix ? matrix_stored_size(matrix) : 0);
+        Matrix matrix = as_stored(weight);
+        largest = size_max(largest, weight->matrix ? matrix_run_staging(&matrix)
+                                                   : parcel_staging(stored_vector_size(weight)));
+        total = size_add(total, weight->matrix ? matrix_stored_size(&matrix) : 0);
     }
     return size_max(largest, size_min(size_mul(largest, STAGED_RUNS), total / STAGED_SHARE));
 }
 
 static size_t widened_size(const Network *network) {
-    size_t length = 0;
+    size_t size = 0;
     for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
-        length = size_max(length, weight->matrix ? 0 : vector_length(weight));
+        Matrix matrix = as_stored(weight);
+        size = size_max(size, weight->is_narrowed ? matrix_run_staging(&matrix) : 0);
+        size = size_max(size, weight->matrix ? 0 : vector_length(weight) * sizeof(float));
     }
-    return length * sizeof(float);
+    return size;
 }
 
 size_t weights_staging_size(const Network *network) {
@@ -126,7 +143,8 @@ static Cursor start_from(const Loading *loading, size_t weight) {
 
 static Cursor advance(const Loading *loading, Cursor at) {
     const DeclaredWeight *weight = loading->bindings[at.weight].weight;
-    if (weight->matrix && at.run + 1 < matrix_run_count(weight->matrix)) {
+    Matrix stored = as_stored(weight);
+    if (weight->matrix && at.run + 1 < matrix_run_count(&stored)) {
         return (Cursor){at.weight, at.member, at.run + 1};
     }
     if (weight->bank && at.member + 1 < weight->bank->count) {
@@ -150,25 +168,45 @@ static bool submit(const Loading *loading, Cursor at) {
     const Binding *binding = &loading->bindings[at.weight];
     const StoredMatrix *stored = &binding->stored[at.member];
     if (binding->weight->matrix) {
-        return matrix_run_submit(loading->reader, binding->weight->matrix, stored, at.run);
+        Matrix matrix = as_stored(binding->weight);
+        return matrix_run_submit(loading->reader, &matrix, stored, at.run);
     }
     Parcel whole = {{{stored->values, 0, stored->values->size}}};
     return tensor_reader_submit(loading->reader, &whole);
 }
 
 // A convolution is stored a channel at a time, and wanted a tap at a time.
+static void widen_floats(const Binding *binding, const void *stored, float *out) {
+    WeightSpec spec = binding->weight->spec;
+    for (size_t i = 0; i < vector_length(binding->weight); i++) {
+        float value = scalar_load((ScalarType)binding->stored->values->type, stored, i);
+        out[i % spec.columns * spec.rows + i / spec.columns] =
+            binding->adds_one ? 1 + value : value;
+    }
+}
+
+static bool widen_tokens(const Tensor *tensor, const void *stored, float *out, Error *error) {
+    for (size_t i = 0; i < tensor->shape[0]; i++) {
+        int64_t token;
+        if (!stored_token_read(tensor, stored, i, &token, error)) {
+            return false;
+        }
+        out[i] = (float)token;
+    }
+    return true;
+}
+
 static bool load_vector(const Loading *loading, const Binding *binding, Error *error) {
     const void *parts[PARCEL_PARTS];
     if (!tensor_reader_wait(loading->reader, parts, error)) {
         return false;
     }
-    WeightSpec spec = binding->weight->spec;
-    size_t count = vector_length(binding->weight);
-    for (size_t i = 0; i < count; i++) {
-        float value = scalar_load((ScalarType)binding->stored->values->type, parts[0], i);
-        loading->widened[i % spec.columns * spec.rows + i / spec.columns] =
-            binding->adds_one ? 1 + value : value;
+    if (binding->weight->spec.role != WEIGHT_TOKENS) {
+        widen_floats(binding, parts[0], loading->widened);
+    } else if (!widen_tokens(binding->stored->values, parts[0], loading->widened, error)) {
+        return false;
     }
+    size_t count = vector_length(binding->weight);
     tensor_reader_release(loading->reader);
     Backend *backend = loading->homes[binding->weight->side].backend;
     backend->copy(backend, *binding->weight->vector, loading->widened, count * sizeof(float));
@@ -187,9 +225,12 @@ static bool load(Loading *loading, Cursor at, Error *error) {
         matrix = expert_matrix(bank, (uint8_t *)bank->blocks + at.member * bank->block_size,
                                (size_t)(weight->matrix - bank->matrices));
     }
-    loading->loaded += matrix_stored_size(&matrix) / matrix_run_count(&matrix);
-    return matrix_run_load(loading->reader, loading->homes[weight->side].backend, &matrix, at.run,
-                           error);
+    Matrix stored = as_stored(weight);
+    Backend *backend = loading->homes[weight->side].backend;
+    loading->loaded += matrix_stored_size(&matrix) / matrix_run_count(&stored);
+    return weight->is_narrowed ? matrix_run_narrow(loading->reader, backend, &stored, &matrix,
+                                                   at.run, loading->widened, error)
+                               : matrix_run_load(loading->reader, backend, &matrix, at.run, error);
 }
 
 static bool load_all(Loading *loading, size_t total, const Log *log, Error *error) {

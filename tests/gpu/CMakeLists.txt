@@ -57,6 +57,11 @@ target_link_libraries(gpu_support PUBLIC test_support)
 add_executable(find_card find_card.c)
 target_link_libraries(find_card PRIVATE apus_library)
 
+add_executable(gpu_head_driver ../drivers/head_driver.c)
+target_link_libraries(gpu_head_driver PRIVATE apus_library)
+add_executable(gpu_head_driver_emulated ../drivers/head_driver.c)
+target_link_libraries(gpu_head_driver_emulated PRIVATE emulated_card apus_library)
+
 add_executable(emulator_checks emulator/checks/checks.c emulator/checks/faults.cu)
 set_source_files_properties(emulator/checks/faults.cu PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "${kernel_options}")

@@ -9,9 +9,10 @@ import shutil
 import pytest
 from commands import assert_refused, attempt, succeed
 from tensor_files import INDEX, SINGLE, join_file
+from tiny_heads import head_flags
 from tiny_models import write_tokenizer
 
-WIDTHS = {"F32": 4, "F16": 2, "BF16": 2, "U32": 4}
+WIDTHS = {"F32": 4, "F16": 2, "BF16": 2, "U32": 4, "I64": 8}
 LISTED = [
     "gemma-4-26b-a4b-it",
     "gemma-4-31b-it",
@@ -91,3 +92,38 @@ def test_a_published_index(apus, configs, folder):
     for file in set(files.values()):
         write_hollow_file(folder / file, {n: tensors[n] for n in tensors if files[n] == file})
     succeed(apus, *plan(folder))
+
+
+@pytest.mark.parametrize(
+    ("name", "assistant"),
+    [
+        ("gemma-4-26b-a4b-it", "gemma-4-26b-a4b-it-assistant"),
+        ("gemma-4-26b-a4b-it", "gemma-4-26b-a4b-it-qat-assistant-4bit"),
+        ("gemma-4-e2b-it", "gemma-4-e2b-it-assistant"),
+        ("qwen3.6-35b-a3b", None),
+        ("qwen3.8-27b", None),
+    ],
+)
+def test_published_heads_bind(apus, configs, folder, name, assistant):
+    def hollow_out(source, place):
+        [config] = source.glob("config*.json")
+        shutil.copyfile(config, place / "config.json")
+        write_hollow_file(place / SINGLE, tensors := read_list(source))
+        return tensors
+
+    tensors = hollow_out(configs / name, folder)
+    tensors = {n: tensor for n, tensor in tensors.items() if n.startswith("mtp.")}
+    if head := assistant and folder / "head":
+        head.mkdir()
+        tensors = hollow_out(configs / assistant, head)
+    stored = sum(WIDTHS[dtype] * math.prod(shape) for dtype, shape in tensors.values())
+    report = json.loads(succeed(apus, *plan(folder), *head_flags(head)).stdout)
+    assert report["drafting_head_bytes"] == pytest.approx(stored, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["gemma-4-31b-it", "gemma-4-e4b-it"])
+def test_published_assistants_suit_their_models_alone(apus, configs, name):
+    flags = head_flags(configs / f"{name}-assistant" / "config.json")
+    succeed(apus, *plan(configs / name / "config.json"), *flags)
+    other = configs / "gemma-4-26b-a4b-it" / "config.json"
+    assert_refused(attempt(apus, *plan(other), *flags), "backbone_hidden_size", 2816)

@@ -26,6 +26,8 @@ static const Operations OPERATIONS = {
     .unfold = cpu_unfold,
     .convolve_gated = cpu_convolve_gated,
     .attend_locally = cpu_attend_locally,
+    .move_rows = cpu_move_rows,
+    .mask_clusters = cpu_mask_clusters,
 };
 
 static const Operations REHEARSAL = {

@@ -98,6 +98,11 @@ void cpu_rehearse_sum(Backend *backend, const RowSum *sum);
 void cpu_keep_rows(Backend *backend, float *values, size_t width, const uint32_t *kept,
                    size_t count);
 
+// drafting.c
+void cpu_move_rows(Backend *backend, const RowMove *moves, size_t count, size_t width, Norm norm);
+void cpu_mask_clusters(Backend *backend, const Clusters *clusters, const float *scores, size_t rows,
+                       float *logits);
+
 // routing.c and experts.c
 void cpu_route(Backend *backend, const Experts *experts, ExpertSource *source, const float *scores,
                size_t rows);

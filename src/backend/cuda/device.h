@@ -74,6 +74,11 @@ void cuda_sum_rows(Backend *backend, const RowSum *sum);
 void cuda_keep_rows(Backend *backend, float *values, size_t width, const uint32_t *kept,
                     size_t count);
 
+// drafting.c
+void cuda_move_rows(Backend *backend, const RowMove *moves, size_t count, size_t width, Norm norm);
+void cuda_mask_clusters(Backend *backend, const Clusters *clusters, const float *scores,
+                        size_t rows, float *logits);
+
 // delta_rule.c
 size_t cuda_delta_state_size(DeltaShape shape);
 size_t cuda_delta_draft_size(DeltaShape shape);

@@ -37,8 +37,7 @@ static bool provide(Cache *cache, const char *name, const char *id, const char *
                     const HubOptions *options, Error *error) {
     Error lack = {0};
     bool is_known = cache_read_ref(cache, options->budget, revision);
-    SnapshotState state =
-        is_known ? snapshot_inspect(cache, options->budget, &lack) : SNAPSHOT_UNUSABLE;
+    SnapshotState state = is_known ? snapshot_inspect(cache, options, &lack) : SNAPSHOT_UNUSABLE;
     if (state != SNAPSHOT_UNUSABLE && !options->update) {
         if (state == SNAPSHOT_USABLE && !options->config_suffices) {
             try_to_complete(cache, id, revision, options, &lack);
@@ -66,8 +65,7 @@ static bool provide(Cache *cache, const char *name, const char *id, const char *
 
 static bool cached_path(const Cache *cache, const HubOptions *options, Path *path, Error *error) {
     Error lack;
-    if (options->config_suffices &&
-        snapshot_inspect(cache, options->budget, &lack) == SNAPSHOT_UNUSABLE) {
+    if (options->config_suffices && snapshot_inspect(cache, options, &lack) == SNAPSHOT_UNUSABLE) {
         return cache_snapshot_path(cache, CONFIG, path, error);
     }
     return cache_snapshot_folder(cache, path, error);
@@ -76,7 +74,7 @@ static bool cached_path(const Cache *cache, const HubOptions *options, Path *pat
 static bool has_usable_snapshot(Cache *cache, Budget *budget) {
     Error lack;
     return cache_read_ref(cache, budget, MAIN) &&
-           snapshot_inspect(cache, budget, &lack) != SNAPSHOT_UNUSABLE;
+           snapshot_inspect(cache, &(HubOptions){.budget = budget}, &lack) != SNAPSHOT_UNUSABLE;
 }
 
 bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error) {

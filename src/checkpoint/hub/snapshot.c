@@ -47,7 +47,8 @@ static bool lacks_processor(const Cache *cache, Budget *budget) {
     return !is_settled;
 }
 
-SnapshotState snapshot_inspect(const Cache *cache, Budget *budget, Error *lack) {
+SnapshotState snapshot_inspect(const Cache *cache, const HubOptions *options, Error *lack) {
+    Budget *budget = options->budget;
     Path path;
     Checkpoint *checkpoint =
         cache_snapshot_folder(cache, &path, lack) ? checkpoint_open(budget, path.text, lack) : NULL;
@@ -56,6 +57,9 @@ SnapshotState snapshot_inspect(const Cache *cache, Budget *budget, Error *lack) 
     }
     bool has_towers = describes_towers(checkpoint_config(checkpoint));
     checkpoint_close(checkpoint);
+    if (options->weights_suffice) {
+        return SNAPSHOT_WHOLE;
+    }
     if (!cache_snapshot_path(cache, TOKENIZER, &path, lack) || !path_is_file(path.text)) {
         error_format(lack, ERROR_NOT_FOUND, "it has no " TOKENIZER);
         return SNAPSHOT_UNUSABLE;
@@ -106,7 +110,7 @@ static bool has_numbered_shards(const Listing *listing) {
 }
 
 // What the names alone can tell, before anything is written.
-static bool check_format(const Listing *listing, Error *error) {
+static bool check_format(const Listing *listing, bool needs_tokenizer, Error *error) {
     if (!listing_find(listing, CHECKPOINT_WEIGHTS) && !listing_find(listing, CHECKPOINT_INDEX) &&
         !has_numbered_shards(listing)) {
         bool is_gguf = has_suffix(listing, ".gguf");
@@ -122,7 +126,7 @@ static bool check_format(const Listing *listing, Error *error) {
     if (!listing_find(listing, CONFIG)) {
         return error_set(error, ERROR_UNSUPPORTED, "the model has no " CONFIG);
     }
-    if (!listing_find(listing, TOKENIZER)) {
+    if (needs_tokenizer && !listing_find(listing, TOKENIZER)) {
         return error_set(error, ERROR_UNSUPPORTED,
                          "the model has no " TOKENIZER ", and Apus reads no other tokenizer file");
     }
@@ -280,10 +284,11 @@ bool snapshot_fetch(Cache *cache, const char *id, const char *revision, const Hu
               (has_commit ||
                listing_find_commit(fetch.http, &fetch.arena, id, revision, cache->commit, error)) &&
               listing_fetch(fetch.http, &fetch.arena, id, cache->commit, &fetch.listing, error) &&
-              check_format(&fetch.listing, error) && cache_create(cache, error) &&
-              check_config(&fetch, error);
+              check_format(&fetch.listing, !options->weights_suffice, error) &&
+              cache_create(cache, error) && check_config(&fetch, error);
     if (ok && !options->config_suffices) {
-        ok = want_weights(&fetch, error) && want_text_files(&fetch, error) &&
+        ok = want_weights(&fetch, error) &&
+             (options->weights_suffice || want_text_files(&fetch, error)) &&
              fetch_wanted(&fetch, true, error) &&
              (has_commit || cache_write_ref(cache, revision, error));
     }

@@ -12,7 +12,7 @@ typedef enum {
 } SnapshotState;
 
 // Looks at the cache's commit, without the network. Unless it is whole, `lack` says why.
-SnapshotState snapshot_inspect(const Cache *cache, Budget *budget, Error *lack);
+SnapshotState snapshot_inspect(const Cache *cache, const HubOptions *options, Error *lack);
 
 // Completes the cache's commit, or if it has none the one that the hub gives for `revision`. The
 // ref moves last, so a failure leaves an older revision in use. See http_open for `patient`.

@@ -48,6 +48,28 @@ static void declare_keys_and_values(Network *network, Attention *attention, Buff
     layout->window = shape.window;
 }
 
+// A drafting head's layer reads its target's cache, or is one more layer in it.
+static void join_target(Network *network, Attention *attention) {
+    AttentionShape *shape = &attention->shape;
+    StateKind kind = kind_of(shape);
+    const StateLayout *layout = &network->target->states[kind];
+    const char *type = kind == STATE_FULL ? "full" : "sliding";
+    if (layout->layers == 0) {
+        config_fail(network->config, ERROR_INVALID, "layer_types",
+                    "calls for %s attention, which the model lacks", type);
+    } else if (layout->kv.heads != shape->kv_heads || layout->kv.head_size != shape->head_size) {
+        config_fail(network->config, ERROR_INVALID, "num_key_value_heads",
+                    "and head_dim give %s attention %zu heads of %zu, but the model has %zu of %zu",
+                    type, shape->kv_heads, shape->head_size, layout->kv.heads,
+                    layout->kv.head_size);
+    } else if (layout->window != shape->window) {
+        config_fail(network->config, ERROR_INVALID, "sliding_window",
+                    "is %zu, but the model's is %zu", shape->window, layout->window);
+    }
+    attention->kv_layer = attention->borrows_kv ? network_borrow_state(network->target, kind)
+                                                : network_add_state(network->target, kind);
+}
+
 void attention_declare(Network *network, Attention *attention, Buffers *buffers, const char *module,
                        AttentionShape shape, bool borrows_kv) {
     *attention = (Attention){.shape = shape, .borrows_kv = borrows_kv};
@@ -74,6 +96,10 @@ void attention_declare(Network *network, Attention *attention, Buffers *buffers,
     }
     network_add_buffer(network, &buffers->queries, query_width);
     network_add_buffer(network, &buffers->mixed, width);
+    if (network->target) {
+        join_target(network, attention);
+        return;
+    }
     StateKind kind = kind_of(&shape);
     attention->kv_layer =
         borrows_kv ? network_borrow_state(network, kind) : network_add_state(network, kind);
@@ -125,6 +151,11 @@ static void store(const Network *network, const Step *step, const Attention *att
             STEP_RUN(step, store_kv, &cache, keys, values);
         }
     }
+}
+
+void attention_store(const Network *network, const Step *step, const Attention *attention,
+                     const Buffers *buffers, Input input) {
+    store(network, step, attention, buffers, input, false);
 }
 
 void attention_run(const Network *network, Step *step, const Attention *attention,

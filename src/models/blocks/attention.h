@@ -40,6 +40,9 @@ void attention_check_shape(Config config, AttentionShape shape);
 void attention_declare(Network *network, Attention *attention, Buffers *buffers, const char *module,
                        AttentionShape shape, bool borrows_kv);
 
+// Only writes the rows' keys and values.
+void attention_store(const Network *network, const Step *step, const Attention *attention,
+                     const Buffers *buffers, Input input);
 // If `last_state`, no later layer keeps any, and only the step's output rows go on.
 void attention_run(const Network *network, Step *step, const Attention *attention,
                    const Buffers *buffers, Input input, Destination out, bool last_state);

@@ -2,7 +2,6 @@
 
 #include "models/blocks/attention.h"
 #include "models/blocks/delta_net.h"
-#include "models/blocks/ends.h"
 #include "models/blocks/feed_forward.h"
 #include "models/blocks/rope.h"
 
@@ -35,7 +34,7 @@ static void run_layer(const Network *network, Step *step, const Decoder *decoder
     const Layer *layer = &decoder->layers[index];
     const Buffers *buffers = &decoder->buffers;
     Destination residual = {decoder->ends.residual, .accumulate = true};
-    bool last = index + 1 == decoder->ends.layer_count;
+    bool last = index + 1 == decoder->ends.layer_count && !network->follower.needs_every_row;
     Input input = {residual.values, step->row_count, layer->mixer_norm};
     if (layer->is_full) {
         attention_run(network, step, &layer->attention, buffers, input, residual, last);
@@ -69,7 +68,8 @@ static void declare_layer(Network *network, Decoder *decoder, size_t index, Atte
     Buffers *buffers = &decoder->buffers;
     size_t hidden = shape.hidden;
     const char *name = network_start_layer(network, index);
-    layer->is_full = layer_is_full(config, traits->delta_layers, index, decoder->ends.layer_count);
+    layer->is_full = network->as_head ||
+                     layer_is_full(config, traits->delta_layers, index, decoder->ends.layer_count);
     layer->has_experts = traits->has_experts && traits->has_experts(config, index);
 
     network_add_norm(network, &layer->mixer_norm, network_name(network, name, "input_layernorm"),
@@ -118,6 +118,21 @@ static AttentionShape read_attention(Config config, const Decoder *decoder,
     return shape;
 }
 
+static void declare_layers(Network *network, Decoder *decoder, size_t count, AttentionShape shape,
+                           const DecoderTraits *traits) {
+    RopeDefaults defaults = {DEFAULT_ROPE_BASE, traits->default_rotary_share, "default"};
+    rope_declare(network, &decoder->rotary, rope_settings(network->config), shape.head_size,
+                 defaults);
+    if (traits->grid_positions) {
+        rope_declare_grid(network, &decoder->rotary, rope_settings(network->config));
+    }
+    decoder->layers = network_alloc(network, count * sizeof(Layer));
+    for (size_t i = 0; decoder->layers && i < count; i++) {
+        declare_layer(network, decoder, i, shape, traits);
+    }
+    network->layers = decoder;
+}
+
 void decoder_declare(Network *network, DecoderTraits traits) {
     Config config = network->config;
     refuse_variants(config);
@@ -127,16 +142,42 @@ void decoder_declare(Network *network, DecoderTraits traits) {
     }
     ends_declare_start(network, &decoder->ends, traits.default_context);
     AttentionShape shape = read_attention(config, decoder, &traits);
-    RopeDefaults defaults = {DEFAULT_ROPE_BASE, traits.default_rotary_share, "default"};
-    rope_declare(network, &decoder->rotary, rope_settings(config), shape.head_size, defaults);
-    if (traits.grid_positions) {
-        rope_declare_grid(network, &decoder->rotary, rope_settings(config));
-    }
-    decoder->layers = network_alloc(network, decoder->ends.layer_count * sizeof(Layer));
-    for (size_t i = 0; decoder->layers && i < decoder->ends.layer_count; i++) {
-        declare_layer(network, decoder, i, shape, &traits);
-    }
+    declare_layers(network, decoder, decoder->ends.layer_count, shape, &traits);
     ends_declare_head(network, &decoder->ends, shape.norms, false);
-    network->layers = decoder;
     network->forward = forward;
+}
+
+const Ends *decoder_declare_lone_layer(Network *network, DecoderTraits traits) {
+    Config config = network->config;
+    refuse_variants(config);
+    Decoder *decoder = network_alloc(network, sizeof *decoder);
+    if (!decoder) {
+        return NULL;
+    }
+    Ends *ends = &decoder->ends;
+    ends->hidden = config_size(config, "hidden_size", CONFIG_REQUIRED);
+    network->trained_context = config_count(config, "max_position_embeddings",
+                                            traits.default_context, NETWORK_MAX_CONTEXT);
+    // What storing uses is carried: see HeadNetwork.
+    network_add_carried_buffer(network, &ends->residual, ends->hidden);
+    network_add_carried_buffer(network, &decoder->buffers.keys, 0);
+    network_add_carried_buffer(network, &decoder->buffers.values, 0);
+    AttentionShape shape = read_attention(config, decoder, &traits);
+    declare_layers(network, decoder, 1, shape, &traits);
+    network_add_norm(network, &ends->final_norm, "norm", ends->hidden, shape.norms);
+    return ends;
+}
+
+void decoder_store_lone_layer(const Network *network, const Step *step) {
+    const Decoder *decoder = network->layers;
+    const Layer *layer = decoder->layers;
+    STEP_RUN(step, prepare_rotary, &decoder->rotary, step->rows, step->row_count);
+    attention_store(network->target, step, &layer->attention, &decoder->buffers,
+                    (Input){decoder->ends.residual, step->row_count, layer->mixer_norm});
+}
+
+void decoder_run_lone_layer(const Network *network, Step *step) {
+    const Decoder *decoder = network->layers;
+    STEP_RUN(step, prepare_rotary, &decoder->rotary, step->rows, step->row_count);
+    run_layer(network->target, step, decoder, 0);
 }

@@ -2,6 +2,7 @@
 // SwiGLU MLP or a mixture of experts.
 #pragma once
 
+#include "models/blocks/ends.h"
 #include "models/blocks/layer_types.h"
 #include "models/blocks/qwen_moe.h"
 
@@ -24,3 +25,10 @@ typedef struct {
 } DecoderTraits;
 
 void decoder_declare(Network *network, DecoderTraits traits);
+
+// A network of one full-attention layer and a norm, for a drafting head. Of its ends, which this
+// returns, only the residual and that norm are used. NULL after a failure.
+const Ends *decoder_declare_lone_layer(Network *network, DecoderTraits traits);
+// Both read the residual. The first only writes keys and values.
+void decoder_store_lone_layer(const Network *network, const Step *step);
+void decoder_run_lone_layer(const Network *network, Step *step);

@@ -62,9 +62,9 @@ void ends_declare_head(Network *network, Ends *ends, NormStyle norms, bool tied_
     }
 }
 
-void ends_embed(const Step *step, const Ends *ends, float factor) {
+void embed_rows(const Step *step, const Matrix *table, float factor, float *out) {
     const Row *rows = step->rows;
-    STEP_RUN(step, embed, &ends->embedding, rows, step->row_count, factor, ends->residual);
+    STEP_RUN(step, embed, table, rows, step->row_count, factor, out);
     // A sequence's embeddings are adjacent, in the step and in the host's memory.
     for (size_t first = 0, end = 1; first < step->row_count; first = end++) {
         if (!rows[first].embedding) {
@@ -74,12 +74,22 @@ void ends_embed(const Step *step, const Ends *ends, float factor) {
                rows[end].sequence == rows[first].sequence) {
             end++;
         }
-        step->backend->copy(step->backend, ends->residual + first * ends->hidden,
-                            rows[first].embedding, (end - first) * ends->hidden * sizeof(float));
+        step->backend->copy(step->backend, out + first * table->columns, rows[first].embedding,
+                            (end - first) * table->columns * sizeof(float));
     }
 }
 
-void ends_write_logits(const Network *network, const Step *step, const Ends *ends) {
+void ends_embed(const Step *step, const Ends *ends, float factor) {
+    embed_rows(step, &ends->embedding, factor, ends->residual);
+}
+
+void ends_write_logits(const Network *network, Step *step, const Ends *ends) {
+    const Follower *follower = &network->follower;
+    if (follower->follow) {
+        follower->follow(follower->context, step,
+                         (Input){ends->residual, step->row_count, ends->final_norm});
+        network_keep_outputs(network, step);
+    }
     Projection head = {.input = {ends->residual, step->row_count, ends->final_norm},
                        .count = 1,
                        .matrices = {network->head},

@@ -18,6 +18,8 @@ typedef struct {
 void ends_declare_start(Network *network, Ends *ends, size_t default_context);
 void ends_declare_head(Network *network, Ends *ends, NormStyle norms, bool tied_by_default);
 
-// Starts the residual: a token's embedding times `factor`, or the row's own as it is.
+// For each row, a token's embedding times `factor`, or the row's own as it is.
+void embed_rows(const Step *step, const Matrix *table, float factor, float *out);
+// Starts the residual so.
 void ends_embed(const Step *step, const Ends *ends, float factor);
-void ends_write_logits(const Network *network, const Step *step, const Ends *ends);
+void ends_write_logits(const Network *network, Step *step, const Ends *ends);

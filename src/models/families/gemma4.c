@@ -1,5 +1,7 @@
 // Gemma 4: mostly sliding windows, and a norm on both sides of every block. Some sizes run routed
 // experts beside the MLP; others have per-layer embeddings, and last layers that keep no KV.
+#include "models/families/gemma4.h"
+
 #include <math.h>
 
 #include "models/blocks/feed_forward.h"
@@ -110,6 +112,19 @@ static void forward(const Network *network, Step *step) {
     ends_write_logits(network, step, ends);
 }
 
+const Ends *gemma4_ends(const Network *network) {
+    return &((const Gemma *)network->layers)->ends;
+}
+
+void gemma4_run_assistant_layers(const Network *network, Step *step) {
+    const Gemma *gemma = network->layers;
+    STEP_RUN(step, prepare_rotary, &gemma->attention.sliding_rotary, step->rows, step->row_count);
+    STEP_RUN(step, prepare_rotary, &gemma->attention.full_rotary, step->rows, step->row_count);
+    for (size_t i = 0; i < gemma->ends.layer_count; i++) {
+        run_layer(network->target, step, gemma, i);
+    }
+}
+
 static void declare_norm(Network *network, const Gemma *gemma, Norm *norm, const char *layer,
                          const char *name) {
     network_add_norm(network, norm, network_name(network, layer, name), gemma->ends.hidden,
@@ -149,7 +164,8 @@ static void declare_layer(Network *network, Gemma *gemma, size_t index) {
     const char *name = network_start_layer(network, index);
     bool full = layer_is_full(config, GEMMA4_LAYERS, index, gemma->ends.layer_count);
     bool borrows_kv = index >= gemma->kv_layers;
-    if (borrows_kv && network->states[full ? STATE_FULL : STATE_WINDOW].layers == 0) {
+    if (borrows_kv && !network->as_head &&
+        network->states[full ? STATE_FULL : STATE_WINDOW].layers == 0) {
         config_fail(config, ERROR_INVALID, "num_kv_shared_layers",
                     "leaves layer %zu no cache of its type to share", index);
     }
@@ -207,8 +223,11 @@ void gemma4_declare(Network *network) {
     }
     gemma->norms.epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
     gemma->has_experts = config_flag(config, "enable_moe_block", false);
-    gemma->kv_layers = ends->layer_count - config_count_or_zero(config, "num_kv_shared_layers", 0,
-                                                                ends->layer_count - 1);
+    if (!network->as_head) {
+        size_t most = ends->layer_count - 1;
+        gemma->kv_layers =
+            ends->layer_count - config_count_or_zero(config, "num_kv_shared_layers", 0, most);
+    }
     gemma4_attention_declare(network, &gemma->attention, ends, gemma->norms);
     per_layer_declare(network, &gemma->per_layer, &gemma->buffers, ends, gemma->norms);
     network_add_buffer(network, &gemma->branch, ends->hidden);

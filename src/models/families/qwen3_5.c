@@ -1,5 +1,6 @@
 // Qwen3.5 and later: three DeltaNet layers for each layer of gated attention.
-#include "models/blocks/decoder.h"
+#include "models/families/qwen3_5.h"
+
 #include "models/families.h"
 
 // Refuses a setting that every release has on, and that transformers does not read.
@@ -26,20 +27,26 @@ static DecoderTraits read_traits(Config config) {
         .default_context = 32768};
 }
 
-void qwen3_5_declare(Network *network) {
-    decoder_declare(network, read_traits(network->config));
-}
-
 static bool every_layer(Config config, size_t layer) {
     (void)config;
     (void)layer;
     return true;
 }
 
+DecoderTraits qwen3_5_traits(Config config, bool has_experts) {
+    DecoderTraits traits = read_traits(config);
+    if (has_experts) {
+        require(config, "norm_topk_prob");
+        traits.has_experts = every_layer;
+        traits.moe = (QwenMoeTraits){.renormalize = true, .has_shared = true};
+    }
+    return traits;
+}
+
+void qwen3_5_declare(Network *network) {
+    decoder_declare(network, qwen3_5_traits(network->config, false));
+}
+
 void qwen3_5_moe_declare(Network *network) {
-    require(network->config, "norm_topk_prob");
-    DecoderTraits traits = read_traits(network->config);
-    traits.has_experts = every_layer;
-    traits.moe = (QwenMoeTraits){.renormalize = true, .has_shared = true};
-    decoder_declare(network, traits);
+    decoder_declare(network, qwen3_5_traits(network->config, true));
 }

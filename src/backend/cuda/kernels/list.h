@@ -5,6 +5,7 @@
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/compression.h"
 #include "backend/cuda/kernels/delta_rule.h"
+#include "backend/cuda/kernels/drafting.h"
 #include "backend/cuda/kernels/host_weights.h"
 #include "backend/cuda/kernels/picking.h"
 #include "backend/cuda/kernels/probes.h"
@@ -17,6 +18,7 @@
     ATTENTION_KERNELS(X) \
     COMPRESSION_KERNELS(X) \
     DELTA_KERNELS(X) \
+    DRAFTING_KERNELS(X) \
     PICKING_KERNELS(X) \
     PROBE_KERNELS(X) \
     PRODUCT_KERNELS(X) \

@@ -1,20 +1,5 @@
 #include "backend/cuda/kernels/rows.cuh"
 
-template <bool WHOLE>
-DEVICE void store_quad(float *row, uint32_t column, uint32_t width, float4 quad) {
-    if constexpr (WHOLE) {
-        *(float4 *)(row + column) = quad;
-    } else {
-        float values[4] = {quad.x, quad.y, quad.z, quad.w};
-#pragma unroll
-        for (uint32_t i = 0; i < 4; i++) {
-            if (column + i < width) {
-                row[column + i] = values[i];
-            }
-        }
-    }
-}
-
 template <bool WHOLE> DEVICE void encode_row(const EncodeTask &task) {
     NormedRow<WHOLE> row(task.input, blockIdx.x);
     size_t start = (size_t)blockIdx.x * task.stride;

@@ -27,6 +27,21 @@ DEVICE float4 load_quad(const float *row, uint32_t column, uint32_t width, float
     }
 }
 
+template <bool WHOLE>
+DEVICE void store_quad(float *row, uint32_t column, uint32_t width, float4 quad) {
+    if constexpr (WHOLE) {
+        *(float4 *)(row + column) = quad;
+    } else {
+        float values[4] = {quad.x, quad.y, quad.z, quad.w};
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) {
+            if (column + i < width) {
+                row[column + i] = values[i];
+            }
+        }
+    }
+}
+
 DEVICE void store_bf16_quad(uint16_t *out, float4 quad) {
     *(uint2 *)out = make_uint2(pack_bf16(quad.x, quad.y), pack_bf16(quad.z, quad.w));
 }

@@ -1,4 +1,4 @@
-#include "convert/affine.h"
+#include "models/affine.h"
 
 #include <math.h>
 
