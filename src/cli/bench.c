@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "cli/bench_profile.h"
 #include "cli/harness/harness.h"
 #include "cli/model_flags.h"
 #include "cli/report.h"
@@ -15,7 +16,7 @@ static double hit_rate(ExpertStats stats) {
     return (double)stats.hits / (double)(stats.hits + stats.misses);
 }
 
-static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *phase) {
+static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *phase, bool profile) {
     json_begin_object(writer, key);
     json_write_int(writer, "tokens", (int64_t)phase->tokens);
     json_write_double(writer, "tokens_per_second", phase->median);
@@ -32,6 +33,9 @@ static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *
     if (phase->experts.hits + phase->experts.misses > 0) {
         json_write_double(writer, "expert_hit_rate", hit_rate(phase->experts));
         json_write_int(writer, "expert_bytes_read", (int64_t)phase->experts.bytes_read);
+    }
+    if (profile) {
+        bench_profile_write(writer, phase);
     }
     json_end_object(writer);
 }
@@ -72,8 +76,9 @@ static bool print_json(const Invocation *invocation, const Model *model,
     if (info->gpu_layers > 0) {
         write_gpu(&writer, model);
     }
-    write_phase(&writer, "prefill", &result->prefill);
-    write_phase(&writer, "decode", &result->decode);
+    bool profile = flag_given(invocation->flags, FLAG_PROFILE);
+    write_phase(&writer, "prefill", &result->prefill, profile);
+    write_phase(&writer, "decode", &result->decode, profile);
     if (rounds->depths > 0) {
         write_rounds(&writer, rounds);
     }
@@ -150,7 +155,8 @@ static bool measure(const Invocation *invocation, Model *model, Drafter *drafter
                                 .prompt_tokens = flag_integer(flags, FLAG_PROMPT_TOKENS),
                                 .decode_tokens = flag_integer(flags, FLAG_DECODE_TOKENS),
                                 .streams = flag_integer(flags, FLAG_STREAMS),
-                                .repeats = flag_integer(flags, FLAG_REPEAT)};
+                                .repeats = flag_integer(flags, FLAG_REPEAT),
+.profile = flag_given(flags, FLAG_PROFILE)};
     BenchmarkResult result;
     DraftBenchmark rounds;
     bool ok = benchmark_run(invocation->budget, model, options, &result, error) &&
@@ -161,6 +167,10 @@ static bool measure(const Invocation *invocation, Model *model, Drafter *drafter
         ok = print_json(invocation, model, &result, &rounds, error);
     } else if (ok) {
         print_table(model, &result);
+        if (options.profile) {
+            bench_profile_print("prefill", &result.prefill);
+            bench_profile_print("decode", &result.decode);
+        }
         print_rounds(&rounds);
     }
     return ok;

@@ -84,6 +84,8 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                             .fallback = "128", .help = "Tokens to decode"},
     [FLAG_DEPTH] = {"--depth", "N", COMMAND_BENCH, VALUE_INTEGER, 0, MOST, .fallback = "0",
                     .help = "Tokens of made-up state before the prompt, which take no time"},
+    [FLAG_PROFILE] = {"--profile", "", COMMAND_BENCH, VALUE_NONE,
+                      .help = "Set each operation's time beside its roofline"},
     [FLAG_STREAMS] = {"--streams", "N", COMMAND_BENCH, VALUE_INTEGER, 1, 4096, .fallback = "1",
                       .help = "Sequences that decode together; rates are their total"},
     [FLAG_REPEAT] = {"--repeat", "N", COMMAND_BENCH, VALUE_INTEGER, 1, 1000, .fallback = "3",

@@ -59,6 +59,7 @@ typedef enum {
     FLAG_DECODE_TOKENS,
     FLAG_DEPTH,
     FLAG_STREAMS,
+    FLAG_PROFILE,
     FLAG_REPEAT,
     FLAG_CONFIG, // From here to FLAG_TIMEOUT, only for bench's harness.
     FLAG_LENGTHS,

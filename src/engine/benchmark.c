@@ -8,6 +8,7 @@
 #include "engine/logit_hash.h"
 #include "engine/picker.h"
 #include "models/saved_state.h"
+#include "models/stopwatch.h"
 
 #define TOKEN_SEED 1
 #define WARM_UP_DECODE_TOKENS 2
@@ -23,12 +24,14 @@ typedef struct {
     Span *spans;           // [streams]
     const int32_t *tokens; // [streams][length]
     size_t length;
+    bool profile;
     uint64_t hash;
 } Run;
 
 typedef struct {
     Work work;
     double seconds;
+    double operation_seconds[OPERATION_KINDS];
     ExpertStats experts;
 } Timing;
 
@@ -67,9 +70,16 @@ static bool time_step(Run *run, size_t count, Timing *timing, Error *error) {
     size_t outputs = count * run->spans[0].outputs;
     ExpertStats before;
     model_expert_stats(run->model, &before);
+    Stopwatch watch;
+    if (run->profile) {
+        stopwatch_start(&watch, run->model, timing->operation_seconds);
+    }
     double start = system_seconds();
     bool stepped = step_greedily(run, count, outputs, error);
     timing->seconds += system_seconds() - start;
+    if (run->profile) {
+        stopwatch_stop(&watch, run->model);
+    }
     if (!stepped || !hash_rows(run, outputs, error)) {
         return false;
     }
@@ -164,6 +174,19 @@ static int compare_timings(const void *a, const void *b) {
     return (difference > 0) - (difference < 0);
 }
 
+static Profile profile_of(const Timing *timing, Roofline limits) {
+    Profile profile = {.seconds = timing->seconds};
+    for (OperationKind kind = 0; kind < OPERATION_KINDS; kind++) {
+        Effort effort = timing->work.operations[kind];
+        profile.operations[kind] = (OperationProfile){
+            .seconds = timing->operation_seconds[kind],
+            .compute_seconds =
+                effort.integer_ops / limits.integer_ops + effort.float_ops / limits.float_ops,
+            .read_seconds = effort.bytes / limits.read_bytes};
+    }
+    return profile;
+}
+
 static PhaseResult summarize(Timing *timings, size_t repeats, size_t tokens, Roofline limits) {
     if (tokens == 0) {
         return (PhaseResult){0};
@@ -185,6 +208,7 @@ static PhaseResult summarize(Timing *timings, size_t repeats, size_t tokens, Roo
             rate.integer_ops / limits.integer_ops + rate.float_ops / limits.float_ops,
         .share_of_bandwidth = rate.bytes / limits.read_bytes,
         .experts = timings[(repeats - 1) / 2].experts,
+        .profile = profile_of(&timings[(repeats - 1) / 2], limits),
     };
 }
 
@@ -245,7 +269,7 @@ bool benchmark_run(Budget *budget, Model *model, BenchmarkOptions options, Bench
     }
     Arena arena = {.budget = budget};
     Timing *timings = arena_alloc(&arena, 2 * options.repeats * sizeof *timings, error);
-    Run run = {.model = model, .streams = options.streams, .length = length};
+    Run run = {.model = model, .streams = options.streams, .length = length, .profile = options.profile};
     run.sampler = sampler_create(budget, info->vocabulary, error);
     bool ok = timings && run.sampler && prepare_streams(&run, &arena, error) &&
               time_repeats(&run, options, timings, result, error);

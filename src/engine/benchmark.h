@@ -9,7 +9,20 @@ typedef struct {
     size_t decode_tokens; // They follow the prompt, one a step.
     size_t streams;       // At least 1. Each has so many tokens, and they decode in shared steps.
     size_t repeats;       // Not counting a short run to warm up.
+    bool profile;         // Time each operation too.
 } BenchmarkOptions;
+
+typedef struct {
+    double seconds;
+    // What its arithmetic and its reading would each take at the machine's limits.
+    double compute_seconds;
+    double read_seconds;
+} OperationProfile;
+
+typedef struct {
+    double seconds; // Of the whole phase.
+    OperationProfile operations[OPERATION_KINDS];
+} Profile;
 
 typedef struct {
     size_t tokens; // Of all streams.
@@ -24,6 +37,7 @@ typedef struct {
     double share_of_compute;
     double share_of_bandwidth;
     ExpertStats experts; // Of the median run. Zeros unless they are streamed.
+    Profile profile; // Of the median run too.
 } PhaseResult;
 
 typedef struct {

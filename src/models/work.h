@@ -4,6 +4,7 @@
 #include "backend/backend.h"
 #include "models/expert_store.h"
 #include "models/model.h"
+#include "models/operation_kinds.h"
 
 typedef struct {
     double bytes;       // Weights and cache that must be read, once each.
@@ -13,6 +14,7 @@ typedef struct {
 
 typedef struct {
     Effort main; // On the GPU if there is one, and otherwise on the CPU.
+    Effort operations[OPERATION_KINDS]; // Its parts.
     // Beside a GPU: the CPU's own layers, and the weights that the GPU's layers keep in RAM.
     Effort cpu_layers;
     Effort host_weights;
