@@ -205,7 +205,7 @@ static void multiply_float(const FloatProduct *product, void *stage) {
         FloatProduct pass = float_pass(product, column, column_size);
         if (product->rows <= MAX_TILE_ROWS) {
             add_floats_in_place(&pass);
-        } else if (is_cheap && product->rows <= 2 * MAX_TILE_ROWS) {
+        } else if (is_cheap && product->rows <= (size_t)2 * MAX_TILE_ROWS) {
             add_halves_in_place(pass);
         } else {
             stage_floats(stage, &pass);
