@@ -16,7 +16,8 @@ static double hit_rate(ExpertStats stats) {
     return (double)stats.hits / (double)(stats.hits + stats.misses);
 }
 
-static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *phase, bool profile) {
+static void write_phase(JsonWriter *writer, const char *key, const PhaseResult *phase,
+                        bool profile) {
     json_begin_object(writer, key);
     json_write_int(writer, "tokens", (int64_t)phase->tokens);
     json_write_double(writer, "tokens_per_second", phase->median);
@@ -156,7 +157,7 @@ static bool measure(const Invocation *invocation, Model *model, Drafter *drafter
                                 .decode_tokens = flag_integer(flags, FLAG_DECODE_TOKENS),
                                 .streams = flag_integer(flags, FLAG_STREAMS),
                                 .repeats = flag_integer(flags, FLAG_REPEAT),
-.profile = flag_given(flags, FLAG_PROFILE)};
+                                .profile = flag_given(flags, FLAG_PROFILE)};
     BenchmarkResult result;
     DraftBenchmark rounds;
     bool ok = benchmark_run(invocation->budget, model, options, &result, error) &&

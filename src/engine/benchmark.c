@@ -178,11 +178,11 @@ static Profile profile_of(const Timing *timing, Roofline limits) {
     Profile profile = {.seconds = timing->seconds};
     for (OperationKind kind = 0; kind < OPERATION_KINDS; kind++) {
         Effort effort = timing->work.operations[kind];
-        profile.operations[kind] = (OperationProfile){
-            .seconds = timing->operation_seconds[kind],
-            .compute_seconds =
-                effort.integer_ops / limits.integer_ops + effort.float_ops / limits.float_ops,
-            .read_seconds = effort.bytes / limits.read_bytes};
+        profile.operations[kind] =
+            (OperationProfile){.seconds = timing->operation_seconds[kind],
+                               .compute_seconds = effort.integer_ops / limits.integer_ops +
+                                                  effort.float_ops / limits.float_ops,
+                               .read_seconds = effort.bytes / limits.read_bytes};
     }
     return profile;
 }
@@ -269,7 +269,8 @@ bool benchmark_run(Budget *budget, Model *model, BenchmarkOptions options, Bench
     }
     Arena arena = {.budget = budget};
     Timing *timings = arena_alloc(&arena, 2 * options.repeats * sizeof *timings, error);
-    Run run = {.model = model, .streams = options.streams, .length = length, .profile = options.profile};
+    Run run = {
+        .model = model, .streams = options.streams, .length = length, .profile = options.profile};
     run.sampler = sampler_create(budget, info->vocabulary, error);
     bool ok = timings && run.sampler && prepare_streams(&run, &arena, error) &&
               time_repeats(&run, options, timings, result, error);

@@ -37,7 +37,7 @@ typedef struct {
     double share_of_compute;
     double share_of_bandwidth;
     ExpertStats experts; // Of the median run. Zeros unless they are streamed.
-    Profile profile; // Of the median run too.
+    Profile profile;     // Of the median run too.
 } PhaseResult;
 
 typedef struct {

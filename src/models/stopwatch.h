@@ -1,4 +1,5 @@
-// Times each operation of a model's steps on its main device, by standing in for the device's table.
+// Times each operation of a model's steps on its main device, by standing in for the device's
+// table.
 #pragma once
 
 #include "models/model.h"

@@ -83,8 +83,8 @@ static void count_experts(Backend *backend, const Experts *experts, ExpertSource
     double count = (double)experts->bank.count;
     double unused = pow(1 - (double)experts->chosen / count, (double)input->rows);
     for (size_t which = 0; which < EXPERT_MATRICES; which++) {
-        count_products(backend, OPERATION_EXPERTS, &experts->bank.matrices[which], input->rows * experts->chosen,
-                       count * (1 - unused));
+        count_products(backend, OPERATION_EXPERTS, &experts->bank.matrices[which],
+                       input->rows * experts->chosen, count * (1 - unused));
     }
     Tally *tally = (Tally *)backend;
     if (tally->side == SIDE_HOST || experts->bank.matrices->on_host) {
@@ -118,7 +118,8 @@ static void count_step(Model *model, Step *step, Work *work) {
         const Backend *backend = model->sides[side].backend;
         if (backend) {
             Effort *effort = backend == model->backend ? &work->main : &work->cpu_layers;
-            tallies[side] = (Tally){*backend, side, model->sides[SIDE_HOST].backend, work, effort, model->logits};
+            tallies[side] = (Tally){*backend, side,   model->sides[SIDE_HOST].backend,
+                                    work,     effort, model->logits};
             step->sides[side].backend = &tallies[side].base;
             step->sides[side].operations = &COUNTERS;
         }

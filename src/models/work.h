@@ -13,7 +13,7 @@ typedef struct {
 } Effort;
 
 typedef struct {
-    Effort main; // On the GPU if there is one, and otherwise on the CPU.
+    Effort main;                        // On the GPU if there is one, and otherwise on the CPU.
     Effort operations[OPERATION_KINDS]; // Its parts.
     // Beside a GPU: the CPU's own layers, and the weights that the GPU's layers keep in RAM.
     Effort cpu_layers;
