@@ -99,7 +99,8 @@ static void keep_latest(const DraftHead *head, const Step *step) {
 void draft_head_follow(void *model, const Step *step, Input hidden) {
     DraftHead *head = ((Model *)model)->draft_head;
     const HeadNetwork *shape = head->network.as_head;
-    RowSum normed = {.term = hidden, .width = shape->width, .out = {head->hidden}, .factor = 1};
+    RowSum normed = {
+        .term = hidden, .width = shape->width, .out = {head->hidden, false}, .factor = 1};
     STEP_RUN(step, sum_rows, &normed);
     if (shape->store) {
         store_pairs(head, step);
