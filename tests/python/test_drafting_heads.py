@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+from contextlib import closing
 
 import numpy as np
 import pytest
 from commands import assert_refused, attempt, succeed
+from mock_hub import MODEL, MockHub
 from serving import PATIENCE
 from tensor_files import SINGLE, Tensor, read_folder, write_file
 from tiny_heads import DEPTH, PAIRS, VOCABULARY, expected_logits, head_flags, record_of, write_pair
@@ -120,8 +122,9 @@ def test_the_plan_counts_the_head(apus, tmp_path, name):
     assert from_configs["drafting_head_bytes"] == whole["drafting_head_bytes"]
 
 
-def run(apus, model, *flags):
-    return attempt(apus, "run", "--model", model, "--raw", "--max-tokens", 1, *flags, "A")
+def run(apus, model, *flags, **options):
+    words = ("run", "--model", model, "--raw", "--max-tokens", 1, *flags, "A")
+    return attempt(apus, *words, **options)
 
 
 @pytest.mark.parametrize(
@@ -161,3 +164,14 @@ def test_a_cluster_with_no_such_token_is_refused(apus, tmp_path):
     (tmp_path / SINGLE).replace(head / SINGLE)
     result = run(apus, model, *head_flags(head))
     assert result.returncode == 1 and f"{name} lists token {VOCABULARY}" in result.stderr
+
+
+def test_a_head_is_fetched_once_and_needs_no_tokenizer(apus, tmp_path):
+    model, head = write_pair(PAIRS["gemma"], tmp_path)
+    with closing(MockHub()) as hub:
+        hub.publish({name: (head / name).read_bytes() for name in ("config.json", SINGLE)})
+        settings = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.main.url, "CUDA_VISIBLE_DEVICES": ""}
+        for _ in range(2):
+            result = run(apus, model, *head_flags(MODEL), env=settings)
+            assert result.returncode == 0, result.stderr
+        assert hub.downloads().count(SINGLE) == 1
