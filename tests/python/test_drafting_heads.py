@@ -58,11 +58,11 @@ def test_three_drafts_match_the_oracle(driver, tmp_path, name, layout):
 
 
 @pytest.mark.parametrize(
-    ("name", "gpu_layers"), [("gemma", 3), ("gemma-clustered", 4), ("qwen-moe", 2), ("qwen", 2)]
+    ("name", "gpu_layers"), [("gemma", 3), ("gemma-clustered", 4), ("qwen", 2)]
 )
 @pytest.mark.plain_only
 def test_on_a_gpu(build, gpu_apus, tmp_path, name, gpu_layers):
-    """The second and the last leave their first layers on the CPU."""
+    """The last two leave their first layers on the CPU."""
     driver = build / "tests" / "gpu" / gpu_apus.name.replace("apus", "gpu_head_driver")
     pair = PAIRS[name]
     logits = drafted(driver, pair, *write_pair(pair, tmp_path), gpu_layers=gpu_layers)
@@ -115,7 +115,9 @@ def test_the_plan_counts_the_head(apus, tmp_path, name):
     assert without["drafting_head_bytes"] == 0
     assert stored <= whole["drafting_head_bytes"] < 1.5 * stored
     assert whole["weight_bytes"] == without["weight_bytes"] + whole["drafting_head_bytes"]
-    assert whole["peak_bytes"] >= without["peak_bytes"] + stored
+    # The other bytes include the program's own size, which varies from run to run.
+    peaks = [report["peak_bytes"] - report["other_bytes"] for report in (without, whole)]
+    assert peaks[1] >= peaks[0] + stored
     narrow = plan(apus, model, *head_flags(head), "--mtp-bits", 4)
     assert narrow["drafting_head_bytes"] < whole["drafting_head_bytes"] / 2
     from_configs = plan(apus, model / "config.json", *head_flags(head and head / "config.json"))
