@@ -15,6 +15,7 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
+import soundfile
 import torch
 import transformers
 from numpy.typing import NDArray
@@ -25,7 +26,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python")
 
 import multimodal_cases as cases
 import tiny_towers
-from multimodal_cases import REPLY_LENGTH, REPLY_TOKEN, Conversation, Picture
+from multimodal_cases import REPLY_LENGTH, REPLY_TOKEN, Clip, Conversation, Picture
 from tensor_files import Tensor, Tensors, digest, read_folder, write_file
 from tiny_towers import TowerCase
 
@@ -54,6 +55,12 @@ def images_of(conversation: Conversation) -> list[Any]:
     return [Image.open(io.BytesIO(part.file())) for part in parts if isinstance(part, Picture)]
 
 
+def clips_of(conversation: Conversation) -> list[Any]:
+    parts = (part for message in conversation for part in message)
+    files = (io.BytesIO(part.file()) for part in parts if isinstance(part, Clip))
+    return [soundfile.read(file, dtype="float32")[0] for file in files]
+
+
 def load_transformers(case: TowerCase, folder: Path) -> Any:
     model, report = AutoModelForImageTextToText.from_pretrained(
         folder, output_loading_info=True, **EAGER
@@ -69,9 +76,10 @@ def load_transformers(case: TowerCase, folder: Path) -> Any:
 def ask_transformers(
     model: Any, processor: Any, prompt: str, conversation: Conversation
 ) -> Logprobs:
-    images = images_of(conversation)
+    images, clips = images_of(conversation), clips_of(conversation)
+    media = {"images": [images] if images else None, "audio": clips or None}
     with torch.no_grad():
-        logits = model(**processor(text=[prompt], images=[images], return_tensors="pt")).logits
+        logits = model(**processor(text=[prompt], return_tensors="pt", **media)).logits
     return np.array(logits[0, -REPLY_LENGTH:].log_softmax(-1).tolist(), np.float32)
 
 
@@ -85,9 +93,10 @@ def convert(case: TowerCase, source: Path, folder: Path) -> dict[str, Any]:
 
 
 def ask_mlx(model: Any, processor: Any, prompt: str, conversation: Conversation) -> Logprobs:
-    inputs = mlx_vlm().prepare_inputs(processor, images=images_of(conversation), prompts=prompt)
+    media = {"images": images_of(conversation) or None, "audio": clips_of(conversation) or None}
+    inputs = mlx_vlm().prepare_inputs(processor, prompts=prompt, **media)
     inputs.pop("attention_mask")
-    logits = model(inputs.pop("input_ids"), inputs.pop("pixel_values"), **inputs).logits
+    logits = model(inputs.pop("input_ids"), inputs.pop("pixel_values", None), **inputs).logits
     logits = logits[0, -REPLY_LENGTH:]
     return np.array(logits - mx.logsumexp(logits, -1, keepdims=True))
 
@@ -95,7 +104,7 @@ def ask_mlx(model: Any, processor: Any, prompt: str, conversation: Conversation)
 def record_transformers(case: TowerCase, source: Path, prompts: Prompts) -> Tensors:
     model, processor = load_transformers(case, source), AutoProcessor.from_pretrained(source)
     records = {}
-    for name, conversation in cases.CONVERSATIONS.items():
+    for name, conversation in cases.conversations_for(case).items():
         key = f"{case.name} {name}"
         prompts[key] = prompt_of(processor, conversation)
         records[key] = Tensor("F32", ask_transformers(model, processor, prompts[key], conversation))
@@ -106,7 +115,7 @@ def record_mlx(case: TowerCase, folder: Path, prompts: Prompts, records: Tensors
     """Only the answers that agree with transformers'."""
     model, processor = mlx_vlm().load(str(folder))
     answers = {}
-    for name, conversation in cases.CONVERSATIONS.items():
+    for name, conversation in cases.conversations_for(case).items():
         key = f"{case.name} {name}"
         logprobs = ask_mlx(model, processor, prompts[key], conversation)
         gap = abs(logprobs - records[key].stored).max()

@@ -1,11 +1,13 @@
-"""Tiny checkpoints that can be asked about images, and the conversations that the tests hold.
+"""Tiny checkpoints that can be asked about images and clips, and the conversations that the tests hold.
 
 tools/multimodal_oracle.py records what transformers and mlx-vlm answer.
 """
 
 import base64
+import io
 import json
 import struct
+import wave
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from typing import Any
 import numpy as np
 import tiny_models
 import tiny_towers
+from tiny_audio import audio_config
 from tiny_cases import GEMMA_DENSE, GEMMA_E2B, GEMMA_MOE, QWEN_DENSE, QWEN_MOE
 from tiny_families import Config
 from tiny_towers import TowerCase, gemma_vision, qwen_vision
@@ -23,6 +26,7 @@ LOGPROBS = Path(__file__).parent / "expected" / "multimodal.safetensors"
 CONVERSIONS = LOGPROBS.with_suffix(".json")  # The settings that mlx-vlm's converter wrote.
 # Every reply is this token, so that a near tie cannot lead two programs apart.
 REPLY_TOKEN, REPLY_LENGTH = 64, 3
+SAMPLE_RATE = 16000
 
 # The names of ids 290 and up, as in tiny_towers.
 GEMMA_MARKS = {
@@ -34,6 +38,7 @@ GEMMA_MARKS = {
     "boa_token": "<|audio>",
     "eoa_token": "<audio|>",
 }
+AUDIO_TOKENS = {"boa_token_id": 295, "eoa_token_id": 296, "eoa_token_index": 296}
 QWEN_MARKS = {
     "image_token": "<|image_pad|>",
     "vision_bos_token": "<|vision_start|>",
@@ -45,7 +50,7 @@ TEMPLATE = (
     "{% for message in messages %}<|turn>{{ message.role }}\n"
     "{% if message.content is string %}{{ message.content }}{% else %}"
     "{% for part in message.content %}"
-    "{% if part.type == 'text' %}{{ part.text }}{% elif part.type == 'audio' %}<|audio|>"
+    "{% if part.type == 'text' %}{{ part.text }}{% elif 'audio' in part.type %}<|audio|>"
     "{% else %}IMAGE{% endif %}{% endfor %}{% endif %}<turn|>{% endfor %}"
     "{% if add_generation_prompt %}<|turn>assistant\n{% endif %}"
 )
@@ -54,11 +59,12 @@ TEMPLATE = (
 WIDE_ROPE = {"partial_rotary_factor": 0.5, "mrope_section": [8, 5, 3]}
 QWEN_WIDE = QWEN_MOE | {"head_dim": 64, "rope_parameters": QWEN_MOE["rope_parameters"] | WIDE_ROPE}
 GEMMA_VISION = gemma_vision(32, 32, 1, 32, num_hidden_layers=1, rms_norm_eps=1e-6)
+GEMMA_CLIPPED = GEMMA_VISION | {"use_clipped_linears": True}
 # The windows of the first are shorter than an image, and those of the second longer.
 CASES = [
     TowerCase("gemma-moe", GEMMA_MOE, GEMMA_VISION | {"standardize": True}, "BF16", ()),
     TowerCase("gemma-dense", GEMMA_DENSE, GEMMA_VISION, "F32", ()),
-    TowerCase("gemma-e2b", GEMMA_E2B, GEMMA_VISION | {"use_clipped_linears": True}, "F32", ()),
+    TowerCase("gemma-e2b", GEMMA_E2B, GEMMA_CLIPPED, "F32", (), audio_config(32, 2, (128, 4))),
     TowerCase("qwen", QWEN_DENSE, qwen_vision(QWEN_DENSE, 32, 32, 1), "F32", ()),
     TowerCase("qwen-moe", QWEN_WIDE, qwen_vision(QWEN_WIDE, 32, 32, 1), "BF16", ()),
 ]
@@ -88,8 +94,29 @@ class Picture:
         return {"type": "image_url", "image_url": {"url": url}}
 
 
+@dataclass(frozen=True)
+class Clip:
+    seconds: float
+    seed: int = 0
+
+    def file(self) -> bytes:
+        """A WAV of a rising tone in noise."""
+        times = np.arange(round(self.seconds * SAMPLE_RATE)) / SAMPLE_RATE
+        noise = np.random.RandomState(self.seed).uniform(-1, 1, len(times))
+        samples = 6000 * (np.sin(5000 * times * (1 + times)) + noise * (1.2 + np.sin(20 * times)))
+        file = io.BytesIO()
+        with wave.open(file, "wb") as writer:
+            writer.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+            writer.writeframes(samples.astype("<i2").tobytes())
+        return file.getvalue()
+
+    def part(self) -> dict[str, Any]:
+        data = base64.b64encode(self.file()).decode()
+        return {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}
+
+
 # The parts of each message. The user and the assistant take turns.
-Conversation = list[list[str | Picture]]
+Conversation = list[list[str | Picture | Clip]]
 
 CONVERSATIONS: dict[str, Conversation] = {
     "square": [["Here is a picture:", Picture(64, 64), "What is it?"]],
@@ -102,6 +129,16 @@ CONVERSATIONS: dict[str, Conversation] = {
         [Picture(90, 120, 4), "Which is this like?"],
     ],
 }
+
+
+WITH_AUDIO: dict[str, Conversation] = {
+    "clip": [["Listen:", Clip(1.37), "What is it?"]],
+    "mixed": [[Clip(0.113, 1), Picture(120, 72, 5), "and", Clip(2.5, 2)]],
+}
+
+
+def conversations_for(case: TowerCase) -> dict[str, Conversation]:
+    return CONVERSATIONS | (WITH_AUDIO if case.audio else {})
 
 
 def role_of(index: int) -> str:
@@ -167,6 +204,7 @@ def write(case: TowerCase, folder: Path, converted: dict[str, Config] | None = N
     """`converted` has the files of settings that go with mlx-vlm's tensors."""
     tiny_towers.write(case, folder, by_mlx=converted is not None)
     write_tokenizer(case, folder)
-    for name, settings in (converted or processor_files(case)).items():
+    config = tiny_towers.config_of(case) | (AUDIO_TOKENS if case.audio else {})
+    for name, settings in (converted or processor_files(case) | {"config.json": config}).items():
         (folder / name).write_text(json.dumps(settings))
     return folder

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import multimodal_cases
 import pytest
-from multimodal_cases import BY_NAME, CASES, CONVERSATIONS, CONVERSIONS, LOGPROBS, Picture
+from multimodal_cases import BY_NAME, CASES, CONVERSATIONS, CONVERSIONS, LOGPROBS, WITH_AUDIO, Clip, Picture, conversations_for
 from multimodal_client import answer, encodes
 from serving import serve, start_server
 from tensor_files import read_file
+from wire import metrics
 
 EXACT = ("--kv-bits", 32, "--threads", 1)
 COLD = ("--cache-ram", 0, "--threads", 1)
@@ -32,19 +33,20 @@ def largest_error(url, record, conversation):
 @pytest.mark.parametrize("name", BY_NAME)
 def test_logprobs_match_transformers(apus, models, name):
     with serve(apus, models[name], *EXACT) as url:
-        for title, conversation in CONVERSATIONS.items():
+        for title, conversation in conversations_for(BY_NAME[name]).items():
             assert largest_error(url, f"{name} {title}", conversation) <= 1e-4, title
 
 
 @pytest.mark.parametrize("name", CONVERTED)
 def test_converted_checkpoints_match_mlx_vlm(apus, tmp_path, name):
-    titles = [title for title in CONVERSATIONS if f"mlx {name} {title}" in read_file(LOGPROBS)]
+    conversations = conversations_for(BY_NAME[name])
+    titles = [title for title in conversations if f"mlx {name} {title}" in read_file(LOGPROBS)]
     assert titles
     with serve(
         apus, multimodal_cases.write(BY_NAME[name], tmp_path, CONVERTED[name]), *EXACT
     ) as url:
         for title in titles:
-            assert largest_error(url, f"mlx {name} {title}", CONVERSATIONS[title]) <= 1e-4, title
+            assert largest_error(url, f"mlx {name} {title}", conversations[title]) <= 1e-4, title
 
 
 @each_kind_of_state
@@ -60,10 +62,13 @@ def test_a_tower_changes_no_bit_of_text(apus, models, name):
 
 @each_kind_of_state
 def test_every_prefill_size_gives_the_same_bits(apus, models, name):
+    conversation = CONVERSATIONS["several"]
+    if BY_NAME[name].audio:
+        conversation = [*conversation, ["Yes."], *WITH_AUDIO["mixed"]]
     answers = []
     for size, threads in [(1, 1), (7, 3), (64, 1), (100, 2), (1024, 1)]:
         with serve(apus, models[name], "--prefill-size", size, "--threads", threads) as url:
-            answers.append(answer(url, CONVERSATIONS["several"]))
+            answers.append(answer(url, conversation))
     assert all(other == answers[0] for other in answers)
 
 
@@ -85,11 +90,18 @@ def test_a_follow_up_encodes_nothing_again(apus, models, name):
             assert encodes(url) == count
 
 
-@each_kind_of_state
-def test_images_of_equal_size_share_no_entry(apus, models, name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "items"),
+    [
+        ("gemma-moe", [Picture(64, 64, 1), Picture(64, 64, 2)]),
+        ("qwen", [Picture(64, 64, 1), Picture(64, 64, 2)]),
+        ("gemma-e2b", [Clip(1, 1), Clip(1, 2)]),
+    ],
+)
+def test_items_of_equal_size_share_no_entry(apus, models, name, items, tmp_path):
     """In memory, and then on disk."""
     opening = "A long opening, which both may share. " * 8
-    one, other = ([[opening, Picture(64, 64, seed), "What is it?"]] for seed in (1, 2))
+    one, other = ([[opening, item, "What is it?"]] for item in items)
     with serve(apus, models[name], *COLD) as url:
         expected = answer(url, one), answer(url, other)
     assert expected[0] != expected[1]
@@ -122,6 +134,18 @@ def test_other_requests_change_no_bit(apus, models, name):
     ):
         found = pool.map(lambda asked: answer(url, asked, max_tokens=12, n=2), conversations)
         assert list(found) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "drafter"), [("gemma-moe", "--ngram"), ("qwen", "--ngram"), ("qwen", "--draft-model")]
+)
+def test_speculation_changes_no_bit(apus, models, name, drafter):
+    flags = (drafter, models[name]) if drafter == "--draft-model" else (drafter,)
+    with serve(apus, models[name], *COLD) as url:
+        expected = answer(url, CONVERSATIONS["several"], max_tokens=24)
+    with serve(apus, models[name], *COLD, *flags, "--always-draft") as url:
+        assert answer(url, CONVERSATIONS["several"], max_tokens=24) == expected
+        assert metrics(url)["apus_draft_tokens_accepted_total"] > 0
 
 
 @pytest.mark.parametrize(
