@@ -21,13 +21,17 @@ static _Thread_local double patience;
 
 // AddressSanitizer guards only what comes from malloc. A boundless budget serves dry runs, whose
 // large blocks are not worth zeroing.
-static bool is_mapped(const Budget *budget, size_t size) {
+static size_t least_mapped(const Budget *budget) {
 #ifdef __SANITIZE_ADDRESS__
-    return size >= (budget->limit == SIZE_MAX ? MAPPED_FROM : 64 * MIB);
+    return budget->limit == SIZE_MAX ? MAPPED_FROM : 64 * MIB;
 #else
     (void)budget;
-    return size >= MAPPED_FROM;
+    return MAPPED_FROM;
 #endif
+}
+
+static bool is_mapped(const Budget *budget, size_t size) {
+    return size >= least_mapped(budget);
 }
 
 void budget_init(Budget *budget, size_t limit) {
@@ -173,6 +177,18 @@ void *budget_resize(Budget *budget, void *block, size_t size, Error *error) {
         budget_free(block);
     }
     return resized;
+}
+
+void budget_shrink(void *block, size_t size) {
+    Header *header = (Header *)block - 1;
+    bool was_mapped = is_mapped(header->budget, header->size);
+    size_t kept = was_mapped ? size_max(size, least_mapped(header->budget)) : size;
+    size_t refund = budget_cost(header->size) - budget_cost(kept);
+    if (was_mapped && refund > 0) {
+        system_unmap((char *)header + budget_cost(kept), refund);
+    }
+    header->size = kept;
+    budget_refund(header->budget, refund);
 }
 
 void budget_free(void *block) {

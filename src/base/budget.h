@@ -49,6 +49,8 @@ void budget_set_thread_patience(double seconds);
 void *budget_alloc(Budget *budget, size_t size, Error *error);
 // Like realloc, and the new part is zeroed. On failure `block` stays valid.
 void *budget_resize(Budget *budget, void *block, size_t size, Error *error);
+// Gives back the end of a block, which stays where it is. A large one stays at least 128 KiB long.
+void budget_shrink(void *block, size_t size);
 // A block remembers its budget. NULL is accepted.
 void budget_free(void *block);
 // What budget_alloc charges for `size` bytes.

@@ -20,11 +20,24 @@ static void end_reservation(const Model *model, Sense *sense) {
     sense->reserved_on_host = NULL;
 }
 
+static void recall_loan(Model *model, Sense *sense) {
+    if (sense->loan == 0) {
+        return;
+    }
+    sense->loan = 0;
+    size_t size = model->plan.expert_cache;
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        size += model->senses.of[kind].loan;
+    }
+    expert_store_shrink_cache(model->experts, size);
+}
+
 bool model_reserve_tower(Model *model, MediaKind kind, Error *error) {
     Sense *sense = &model->senses.of[kind];
     if (sense->reserved || tower_is_loaded(sense->tower)) {
         return true;
     }
+    recall_loan(model, sense);
     Backend *backend = backend_of_towers(model);
     TowerSizes sizes = sense->sizes;
     sense->reserved_on_host = budget_alloc(model->budget, sizes.host + sizes.staging, error);

@@ -7,7 +7,7 @@
 size_t model_embeddings_size(const Model *model, const MediaItem *item);
 
 // Takes the memory that loading the tower will need, unless that has been done, and reads nothing.
-// Calling it first tells a scheduler when it must make room (ERROR_MEMORY).
+// It comes before the first encoding, and tells a scheduler when to make room (ERROR_MEMORY).
 bool model_reserve_tower(Model *model, MediaKind kind, Error *error);
 
 // As tower_start and tower_advance. A failure leaves the model as it was, but for ERROR_DEVICE.

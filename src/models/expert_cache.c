@@ -92,11 +92,22 @@ size_t expert_cache_usable_size(const ExpertCache *cache, size_t size) {
     return usable;
 }
 
+static void evict_from(Pool *pool, size_t first) {
+    for (size_t i = first; i < pool->block_count; i++) {
+        if (pool->owners[i]) {
+            pool->owners[i]->block = NULL;
+            pool->owners[i] = NULL;
+        }
+    }
+}
+
 void expert_cache_set_region(ExpertCache *cache, void *region, size_t size) {
     uint8_t *next = region;
     for (Pool *pool = cache->pools; pool < cache->pools + cache->pool_count; pool++) {
+        size_t count = pool_blocks(cache, pool, size);
+        evict_from(pool, pool->blocks == next ? count : 0);
         pool->blocks = next;
-        pool->block_count = pool_blocks(cache, pool, size);
+        pool->block_count = count;
         next += pool->block_count * pool->block_size;
     }
 }

@@ -15,7 +15,7 @@ ExpertCache *expert_cache_create(Arena *arena, const StoredBank *banks, size_t b
 size_t expert_cache_full_size(const ExpertCache *cache);
 // How much it can use of a region of `size` bytes.
 size_t expert_cache_usable_size(const ExpertCache *cache, size_t size);
-// Called once. `region` has the usable part of `size`.
+// `region` has the usable part of `size`. A later call evicts the experts that lose their blocks.
 void expert_cache_set_region(ExpertCache *cache, void *region, size_t size);
 
 // Counts a request's uses, and keeps its experts from eviction until the next request.

@@ -219,7 +219,7 @@ void expert_store_free(ExpertStore *store) {
         return;
     }
     tensor_reader_free(store->reader);
-    store->backend->release(store->backend, store->memory);
+    budget_free(store->memory);
     arena_free(&store->arena);
     budget_free(store);
 }
@@ -240,6 +240,14 @@ size_t expert_store_most_cache(const ExpertStore *store) {
     return cache_cost(store, expert_cache_full_size(store->cache));
 }
 
+static size_t region_within(const ExpertStore *store, size_t cost) {
+    size_t region = size_min(cost - passing_size(store), expert_cache_full_size(store->cache));
+    while (cache_cost(store, region) > cost) {
+        region -= size_min(region, BUDGET_ALIGNMENT);
+    }
+    return region;
+}
+
 size_t expert_store_reserve_cache(ExpertStore *store, size_t size, Error *error) {
     size_t least = expert_store_least_cache(store);
     if (size < least) {
@@ -247,17 +255,21 @@ size_t expert_store_reserve_cache(ExpertStore *store, size_t size, Error *error)
                      size_div_up(least, MIB));
         return 0;
     }
-    size_t region = size_min(size - passing_size(store), expert_cache_full_size(store->cache));
-    while (cache_cost(store, region) > size) {
-        region -= size_min(region, BUDGET_ALIGNMENT);
-    }
+    size_t region = region_within(store, size);
     size_t usable = expert_cache_usable_size(store->cache, region);
-    store->memory = store->backend->alloc(store->backend, passing_size(store) + usable, error);
+    store->memory = budget_alloc(store->arena.budget, passing_size(store) + usable, error);
     if (!store->memory) {
         return 0;
     }
     expert_cache_set_region(store->cache, store->memory + passing_size(store), region);
     return cache_cost(store, usable);
+}
+
+void expert_store_shrink_cache(ExpertStore *store, size_t size) {
+    size_t region = region_within(store, size);
+    expert_cache_set_region(store->cache, store->memory + passing_size(store), region);
+    budget_shrink(store->memory,
+                  passing_size(store) + expert_cache_usable_size(store->cache, region));
 }
 
 static bool add_files(TensorReader *reader, const StoredBank *from, Error *error) {

@@ -1,4 +1,4 @@
-// Streams routed experts from a checkpoint's own files into a cache of fixed size.
+// Streams routed experts from a checkpoint's own files into a cache.
 #pragma once
 
 #include "backend/backend.h"
@@ -33,6 +33,8 @@ size_t expert_store_least_cache(const ExpertStore *store);
 size_t expert_store_most_cache(const ExpertStore *store);
 // Takes a cache that costs at most `size`, untouched, and returns what it cost, or 0.
 size_t expert_store_reserve_cache(ExpertStore *store, size_t size, Error *error);
+// Between steps: makes it cost at most `size`, which is not below the least.
+void expert_store_shrink_cache(ExpertStore *store, size_t size);
 
 // Opens the files and starts the readers.
 bool expert_store_open(ExpertStore *store, const Log *log, Error *error);

@@ -149,12 +149,16 @@ static bool charge_idle_driver(Model *model, const Plan *plan, Error *error) {
     return ok;
 }
 
+static bool take_expert_cache(Model *model, const Plan *plan, Error *error) {
+    size_t size = plan->expert_cache + senses_lend(&model->senses);
+    return expert_store_reserve_cache(model->experts, size, error) > 0;
+}
+
 static bool allocate(Model *model, const Plan *plan, Error *error) {
     return charge_idle_driver(model, plan, error) && placement_take(model, plan->layout, error) &&
            take_weights(&model->sides[SIDE_HOST], plan->resident_weights, error) &&
            take_weights(&model->sides[SIDE_GPU], plan->gpu.weights, error) &&
-           (!model->experts ||
-            expert_store_reserve_cache(model->experts, plan->expert_cache, error) > 0);
+           (!model->experts || take_expert_cache(model, plan, error));
 }
 
 static bool read_weights(Model *model, const Log *log, Error *error) {

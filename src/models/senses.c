@@ -133,6 +133,17 @@ PlannedTower senses_footprint(const Model *model, MediaKind kind) {
     return planned;
 }
 
+size_t senses_lend(Senses *senses) {
+    size_t total = 0;
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        Sense *sense = &senses->of[kind];
+        bool takes_ram = senses->layout.tokens[kind] > 0 && senses->layout.side == SIDE_HOST;
+        sense->loan = takes_ram ? sense->sizes.weights + sense->sizes.buffers : 0;
+        total += sense->loan;
+    }
+    return total;
+}
+
 void senses_settle(Model *model, const Log *log) {
     Senses *senses = &model->senses;
     senses->log = *log;

@@ -10,6 +10,7 @@ typedef struct {
     bool is_faulty;     // The checkpoint claims one all the same.
     size_t most_tokens; // Of an item, before the plan has its say.
     TowerSizes sizes;   // Under the present layout.
+    size_t loan;        // The part of its RAM that the expert cache has until its first use.
     // These stand in for its memory, from model_reserve_tower until it is loaded.
     void *reserved;
     void *reserved_on_host;
@@ -33,6 +34,8 @@ bool senses_detect(Model *model, const char *folder, const Json *config, Error *
 void senses_rehearse(Model *model, TowerLayout layout);
 // After that: what a tower and one item charge to each budget.
 PlannedTower senses_footprint(const Model *model, MediaKind kind);
+// Also after that. Returns the RAM that the towers lend to the expert cache.
+size_t senses_lend(Senses *senses);
 // Once the plan is final: drops the towers that it left out, and announces the others.
 void senses_settle(Model *model, const Log *log);
 bool senses_need_checkpoint(const Senses *senses);

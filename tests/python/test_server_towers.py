@@ -17,6 +17,7 @@ from wire import events, health, metrics, post, refusal
 
 MIB = 1 << 20
 TEXT, IMAGE = [["Hello"]], CONVERSATIONS["square"]
+WIDE = {"hidden_size": 256, "num_heads": 4, "intermediate_size": 4096}
 ONE_THREAD = ("--threads", 1)
 
 
@@ -29,7 +30,7 @@ def qwen(tmp_path):
 def wide_tower(tmp_path_factory):
     """Its tower takes most of the plan."""
     case = BY_NAME["qwen"]
-    vision = case.vision | {"hidden_size": 256, "num_heads": 4, "intermediate_size": 4096}
+    vision = case.vision | WIDE
     return multimodal_cases.write(replace(case, vision=vision), tmp_path_factory.mktemp("wide"))
 
 
@@ -161,6 +162,30 @@ def test_a_full_cache_makes_room_for_the_tower(apus, wide_tower):
                 break
         assert metrics(url)["apus_cache_evictions_total"]
         assert answer(url, IMAGE)
+        assert metrics(url)["swiftlm_memory_peak_bytes"] <= limit * MIB
+
+
+def test_streamed_experts_have_the_towers_memory_until_its_first_use(apus, tmp_path):
+    case = BY_NAME["qwen-moe"]
+    text = case.text | {"num_experts": 64, "moe_intermediate_size": 256}
+    model = multimodal_cases.write(replace(case, text=text, vision=case.vision | WIDE), tmp_path)
+    flags = ("--ctx-size", 256, "--prefill-size", 64, "--cache-ram", 0, *ONE_THREAD)
+    with serve(apus, model, *flags) as url:
+        expected = answer(url, TEXT), answer(url, IMAGE)
+    flags += ("--stream-experts",)
+    ample = plan(apus, model, *flags)
+    limit = (ample["peak_bytes"] - ample["expert_cache_bytes"] // 2) // MIB
+
+    def misses_of_a_repeat(url):
+        assert answer(url, TEXT) == expected[0]
+        before = health(url)["experts"]["misses"]
+        assert answer(url, TEXT) == expected[0]
+        return health(url)["experts"]["misses"] - before
+
+    with serve(apus, model, *flags, "--mem-limit", limit) as url:
+        assert misses_of_a_repeat(url) == 0
+        assert answer(url, IMAGE) == expected[1]
+        assert misses_of_a_repeat(url) > 0
         assert metrics(url)["swiftlm_memory_peak_bytes"] <= limit * MIB
 
 
