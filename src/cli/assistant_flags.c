@@ -86,6 +86,12 @@ AssistantOptions assistant_flags_options(const Invocation *invocation) {
 Assistant *assistant_flags_open(const Invocation *invocation, Error *error) {
     const Flags *flags = invocation->flags;
     AssistantOptions options = assistant_flags_options(invocation);
+    const FlagId attaching[] = {[MEDIA_IMAGE] = FLAG_IMAGE, [MEDIA_AUDIO] = FLAG_AUDIO};
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        if (options.model.towers[kind] == TOWER_DETECTED && !flag_given(flags, attaching[kind])) {
+            options.model.towers[kind] = TOWER_UNWANTED;
+        }
+    }
     return assistant_flags_settings(flags, &options.settings, error) &&
                    assistant_flags_check_cache(flags, error)
                ? assistant_open(&options, error)

@@ -132,7 +132,8 @@ CONVERSATIONS: dict[str, Conversation] = {
 
 
 WITH_AUDIO: dict[str, Conversation] = {
-    "clip": [["Listen:", Clip(1.37), "What is it?"]],
+    # mlx-vlm counts a clip's tokens by its duration, which agrees with the frames at this one.
+    "clip": [["Listen:", Clip(1.36), "What is it?"]],
     "mixed": [[Clip(0.113, 1), Picture(120, 72, 5), "and", Clip(2.5, 2)]],
 }
 

@@ -1,11 +1,14 @@
 """From encoded files to logprobs: beside the oracles, and whichever way the prompt is read."""
 
 import json
+import math
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import multimodal_cases
+import numpy as np
 import pytest
+from commands import succeed
 from multimodal_cases import BY_NAME, CASES, CONVERSATIONS, CONVERSIONS, LOGPROBS, WITH_AUDIO, Clip, Picture, conversations_for
 from multimodal_client import answer, encodes
 from serving import serve, start_server
@@ -14,6 +17,7 @@ from wire import metrics
 
 EXACT = ("--kv-bits", 32, "--threads", 1)
 COLD = ("--cache-ram", 0, "--threads", 1)
+ON_GPU = ("--device", "cuda", "--ctx-size", 256)
 CONVERTED = json.loads(CONVERSIONS.read_text())
 each_kind_of_state = pytest.mark.parametrize("name", ["gemma-moe", "gemma-e2b", "qwen"])
 
@@ -148,26 +152,30 @@ def test_speculation_changes_no_bit(apus, models, name, drafter):
         assert metrics(url)["apus_draft_tokens_accepted_total"] > 0
 
 
-@pytest.mark.parametrize(
-    ("name", "split"),
-    [("gemma-dense", ()), ("gemma-dense", ("--gpu-layers", 2)), ("qwen", ("--gpu-layers", 1))],
-    ids=["gemma", "gemma split", "qwen split"],
-)
+@pytest.mark.parametrize(("name", "layers"), [("gemma-dense", 2), ("qwen", 4)])
 @pytest.mark.plain_only
-def test_a_gpu_matches_transformers(gpu_apus, models, name, split):
-    with start_server(gpu_apus, models[name], "--device", "cuda", *EXACT, *split) as server:
-        assert "on the GPU from its first use" in server.log()
-        assert largest_error(server.url, f"{name} wide", CONVERSATIONS["wide"]) <= 1e-4
+def test_a_full_gpu_leaves_the_tower_to_the_cpu(gpu_apus, models, name, layers):
+    """The CPU's tower is exact, so this holds the GPU's text layers to the tight bound."""
+    flags = (*ON_GPU, *EXACT, "--gpu-layers", layers, "--prefill-size", 32)
+    gpu = json.loads(succeed(gpu_apus, "plan", "--model", models[name], "--json", *flags).stdout)["gpu"]
+    limit = math.ceil((gpu["peak_bytes"] - gpu["tower_bytes"]) / 2**20)
+    with start_server(gpu_apus, models[name], *flags, "--gpu-mem-limit", limit) as server:
+        assert "of RAM from its first use" in server.log()
+        assert largest_error(server.url, f"{name} square", CONVERSATIONS["square"]) <= 1e-4
 
 
-@pytest.mark.parametrize("name", ["gemma-moe", "qwen-moe"])
+@pytest.mark.parametrize("name", ["gemma-dense", "qwen"])
 @pytest.mark.plain_only
 def test_a_gpu_gives_the_same_bits_at_every_prefill_size(gpu_apus, models, name):
-    """These multiply in BF16 and keep f16 keys, so they run the tensor cores' kernels."""
+    """Its tower's attention and its keys have 16 bits, which leave it near the CPU."""
+    flags = ("--threads", 1, "--image-tokens", 12)
+    conversation = [[Picture(64, 48)]]
     answers = []
-    for size in (16, 512):
-        flags = ("--device", "cuda", "--threads", 1, "--prefill-size", size)
-        with serve(gpu_apus, models[name], *flags) as url:
-            answers.append(answer(url, CONVERSATIONS["wide"]))
-            print(largest_error(url, f"{name} wide", CONVERSATIONS["wide"]))
+    for size in (8, 64):
+        with start_server(gpu_apus, models[name], *ON_GPU, *flags, "--prefill-size", size) as server:
+            assert "on the GPU from its first use" in server.log()
+            answers.append(answer(server.url, conversation, max_tokens=2))
     assert answers[0] == answers[1]
+    with serve(gpu_apus, models[name], "--device", "cpu", *flags) as url:
+        expected = answer(url, conversation, max_tokens=2)
+    assert abs(np.array(answers[0]) - expected)[..., 1].max() <= 1e-2

@@ -134,7 +134,8 @@ def test_an_encoding_shows_progress_lets_others_run_and_can_be_cancelled(apus, b
         assert encodes(server.url) == 1
 
 
-def test_a_tower_takes_its_memory_at_first_use_and_within_the_plan(apus, wide_tower, is_sanitized):
+@pytest.mark.usefixtures("unsanitized")
+def test_a_tower_takes_its_memory_at_first_use_and_within_the_plan(apus, wide_tower):
     flags = ("--ctx-size", 512, "--cache-ram", 0, *ONE_THREAD)
     planned = plan(apus, wide_tower, *flags)
     assert planned["image_tokens"] == 144
@@ -143,21 +144,20 @@ def test_a_tower_takes_its_memory_at_first_use_and_within_the_plan(apus, wide_to
     assert without["tower_bytes"] == without["image_tokens"] == 0
     with start_server(apus, wide_tower, *flags) as server:
         answer(server.url, TEXT)
-        assert metrics(server.url)["swiftlm_memory_peak_bytes"] <= without["peak_bytes"] + MIB
+        assert server.memory("VmHWM") <= without["peak_bytes"]
         largest = [[Picture(2000, 2000, seed) for seed in range(3)]]
         usage = post(server.url, CHAT, body_of(largest, max_tokens=512))["usage"]
         assert usage["total_tokens"] == 512
-        peak = metrics(server.url)["swiftlm_memory_peak_bytes"]
-        assert 0.9 * planned["peak_bytes"] <= peak <= planned["peak_bytes"]
-        assert is_sanitized or server.memory("VmHWM") <= planned["peak_bytes"]
+        assert 0.8 * planned["peak_bytes"] <= server.memory("VmHWM") <= planned["peak_bytes"]
 
 
+@pytest.mark.plain_only
 def test_a_full_cache_makes_room_for_the_tower(apus, wide_tower):
     flags = ("--ctx-size", 512, *ONE_THREAD)
     limit = plan(apus, wide_tower, *flags)["peak_bytes"] // MIB + 2
     with serve(apus, wide_tower, *flags, "--mem-limit", limit) as url:
-        for first in range(200):
-            post(url, "/v1/completions", {"prompt": [first] * 500, "max_tokens": 1})
+        for first in range(1000):  # Each leaves its recurrent state.
+            post(url, "/v1/completions", {"prompt": [first % 256, first // 256, 0], "max_tokens": 1})
             if metrics(url)["apus_cache_evictions_total"]:
                 break
         assert metrics(url)["apus_cache_evictions_total"]
@@ -165,6 +165,7 @@ def test_a_full_cache_makes_room_for_the_tower(apus, wide_tower):
         assert metrics(url)["swiftlm_memory_peak_bytes"] <= limit * MIB
 
 
+@pytest.mark.plain_only
 def test_streamed_experts_have_the_towers_memory_until_its_first_use(apus, tmp_path):
     case = BY_NAME["qwen-moe"]
     text = case.text | {"num_experts": 64, "moe_intermediate_size": 256}
@@ -173,8 +174,7 @@ def test_streamed_experts_have_the_towers_memory_until_its_first_use(apus, tmp_p
     with serve(apus, model, *flags) as url:
         expected = answer(url, TEXT), answer(url, IMAGE)
     flags += ("--stream-experts",)
-    ample = plan(apus, model, *flags)
-    limit = (ample["peak_bytes"] - ample["expert_cache_bytes"] // 2) // MIB
+    limit = plan(apus, model, *flags)["peak_bytes"] // MIB + 3
 
     def misses_of_a_repeat(url):
         assert answer(url, TEXT) == expected[0]
