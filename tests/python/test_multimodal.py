@@ -9,7 +9,17 @@ import multimodal_cases
 import numpy as np
 import pytest
 from commands import succeed
-from multimodal_cases import BY_NAME, CASES, CONVERSATIONS, CONVERSIONS, LOGPROBS, WITH_AUDIO, Clip, Picture, conversations_for
+from multimodal_cases import (
+    BY_NAME,
+    CASES,
+    CONVERSATIONS,
+    CONVERSIONS,
+    LOGPROBS,
+    WITH_AUDIO,
+    Clip,
+    Picture,
+    conversations_for,
+)
 from multimodal_client import answer, encodes
 from serving import serve, start_server
 from tensor_files import read_file
@@ -157,7 +167,9 @@ def test_speculation_changes_no_bit(apus, models, name, drafter):
 def test_a_full_gpu_leaves_the_tower_to_the_cpu(gpu_apus, models, name, layers):
     """The CPU's tower is exact, so this holds the GPU's text layers to the tight bound."""
     flags = (*ON_GPU, *EXACT, "--gpu-layers", layers, "--prefill-size", 32)
-    gpu = json.loads(succeed(gpu_apus, "plan", "--model", models[name], "--json", *flags).stdout)["gpu"]
+    gpu = json.loads(succeed(gpu_apus, "plan", "--model", models[name], "--json", *flags).stdout)[
+        "gpu"
+    ]
     limit = math.ceil((gpu["peak_bytes"] - gpu["tower_bytes"]) / 2**20)
     with start_server(gpu_apus, models[name], *flags, "--gpu-mem-limit", limit) as server:
         assert "of RAM from its first use" in server.log()
@@ -172,7 +184,9 @@ def test_a_gpu_gives_the_same_bits_at_every_prefill_size(gpu_apus, models, name)
     conversation = [[Picture(64, 48)]]
     answers = []
     for size in (8, 64):
-        with start_server(gpu_apus, models[name], *ON_GPU, *flags, "--prefill-size", size) as server:
+        with start_server(
+            gpu_apus, models[name], *ON_GPU, *flags, "--prefill-size", size
+        ) as server:
             assert "on the GPU from its first use" in server.log()
             answers.append(answer(server.url, conversation, max_tokens=2))
     assert answers[0] == answers[1]

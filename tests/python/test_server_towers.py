@@ -157,7 +157,9 @@ def test_a_full_cache_makes_room_for_the_tower(apus, wide_tower):
     limit = plan(apus, wide_tower, *flags)["peak_bytes"] // MIB + 2
     with serve(apus, wide_tower, *flags, "--mem-limit", limit) as url:
         for first in range(1000):  # Each leaves its recurrent state.
-            post(url, "/v1/completions", {"prompt": [first % 256, first // 256, 0], "max_tokens": 1})
+            post(
+                url, "/v1/completions", {"prompt": [first % 256, first // 256, 0], "max_tokens": 1}
+            )
             if metrics(url)["apus_cache_evictions_total"]:
                 break
         assert metrics(url)["apus_cache_evictions_total"]
