@@ -1,4 +1,4 @@
-"""Tiny checkpoints that can be asked about images and clips, and the conversations that the tests hold.
+"""Tiny checkpoints that take images and clips, and the conversations that the tests hold.
 
 tools/multimodal_oracle.py records what transformers and mlx-vlm answer.
 """
