@@ -1,6 +1,7 @@
 #include "engine/admission.h"
 
 #include "base/checked.h"
+#include "models/encoding.h"
 
 void admission_init(Admission *admission, Budget *budget, const Model *model,
                     const EngineOptions *options) {
@@ -36,11 +37,13 @@ static size_t room(const Admission *admission) {
 }
 
 // Sequences can be paused, but a waiting request keeps its own memory. So requests must leave
-// enough for the longest sequence to finish alone.
+// enough for the longest sequence to finish alone, and for the towers that it may need.
 static bool check_memory(const Admission *admission, size_t longest, Error *error) {
     size_t live = admission->accepted - admission->dequeued + admission->stats.active +
                   admission->stats.paused;
-    return live == 0 || room(admission) >= model_host_sequence_cost(admission->model, longest) ||
+    size_t kept = size_add(model_host_sequence_cost(admission->model, longest),
+                           model_host_tower_claim(admission->model));
+    return live == 0 || room(admission) >= kept ||
            error_set(error, ERROR_QUEUE_FULL,
                      "the queue is full: the memory beside %zu requests is kept for a sequence of "
                      "%zu tokens; try again later, or raise --mem-limit",

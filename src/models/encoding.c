@@ -11,6 +11,14 @@ static Backend *backend_of_towers(const Model *model) {
     return model->sides[model->senses.layout.side].backend;
 }
 
+size_t model_host_tower_claim(const Model *model) {
+    size_t claim = 0;
+    for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
+        claim += atomic_load(&model->senses.of[kind].claim);
+    }
+    return claim;
+}
+
 static void end_reservation(const Model *model, Sense *sense) {
     if (sense->reserved) {
         backend_of_towers(model)->release(backend_of_towers(model), sense->reserved);
@@ -47,6 +55,7 @@ bool model_reserve_tower(Model *model, MediaKind kind, Error *error) {
     if (!sense->reserved) {
         end_reservation(model, sense);
     }
+    senses_note_claim(model, kind);
     return sense->reserved != NULL;
 }
 
@@ -55,6 +64,7 @@ bool model_start_encoding(Model *model, const MediaItem *item, float *embeddings
     Sense *sense = &model->senses.of[item->kind];
     end_reservation(model, sense);
     if (!tower_load(sense->tower, &model->senses.log, error)) {
+        senses_note_claim(model, item->kind);
         return error_prefix(error, "cannot load the %s tower", sense_name(item->kind));
     }
     return tower_start(sense->tower, item, embeddings, work, error);

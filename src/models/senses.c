@@ -133,15 +133,27 @@ PlannedTower senses_footprint(const Model *model, MediaKind kind) {
     return planned;
 }
 
+// Of a tower's weights and buffers.
+static size_t size_in_ram(const Senses *senses, MediaKind kind) {
+    TowerSizes sizes = senses->of[kind].sizes;
+    bool takes_ram = senses->layout.tokens[kind] > 0 && senses->layout.side == SIDE_HOST;
+    return takes_ram ? sizes.weights + sizes.buffers : 0;
+}
+
 size_t senses_lend(Senses *senses) {
     size_t total = 0;
     for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
-        Sense *sense = &senses->of[kind];
-        bool takes_ram = senses->layout.tokens[kind] > 0 && senses->layout.side == SIDE_HOST;
-        sense->loan = takes_ram ? sense->sizes.weights + sense->sizes.buffers : 0;
-        total += sense->loan;
+        senses->of[kind].loan = size_in_ram(senses, kind);
+        total += senses->of[kind].loan;
     }
     return total;
+}
+
+void senses_note_claim(Model *model, MediaKind kind) {
+    Sense *sense = &model->senses.of[kind];
+    bool is_held = sense->reserved || (sense->tower && tower_is_loaded(sense->tower));
+    size_t held = is_held ? size_in_ram(&model->senses, kind) : sense->loan;
+    atomic_store(&sense->claim, model->plan.each_tower[kind].sizes[SIDE_HOST] - held);
 }
 
 void senses_settle(Model *model, const Log *log) {
@@ -155,6 +167,7 @@ void senses_settle(Model *model, const Log *log) {
             error_format(&sense->absence, ERROR_MEMORY, "memory has no room for the %s tower",
                          sense_name(kind));
         }
+        senses_note_claim(model, kind);
     }
     senses->image.max_tokens = senses->layout.tokens[MEDIA_IMAGE];
     model->info.image = senses->of[MEDIA_IMAGE].tower ? &senses->image : NULL;

@@ -10,6 +10,7 @@ typedef struct {
     bool is_faulty;     // The checkpoint claims one all the same.
     size_t most_tokens; // Of an item, before the plan has its say.
     TowerSizes sizes;   // Under the present layout.
+    atomic_size_t claim; // The RAM that it and one item have yet to get from the budget.
     size_t loan;        // The part of its RAM that the expert cache has until its first use.
     // These stand in for its memory, from model_reserve_tower until it is loaded.
     void *reserved;
@@ -38,5 +39,7 @@ PlannedTower senses_footprint(const Model *model, MediaKind kind);
 size_t senses_lend(Senses *senses);
 // Once the plan is final: drops the towers that it left out, and announces the others.
 void senses_settle(Model *model, const Log *log);
+// After that, whenever a tower has taken or lost its memory.
+void senses_note_claim(Model *model, MediaKind kind);
 bool senses_need_checkpoint(const Senses *senses);
 void senses_free(Senses *senses);
