@@ -5,13 +5,13 @@
 #include "models/towers/tower.h"
 
 typedef struct {
-    Tower *tower;       // NULL if there is none that can be used.
-    Error absence;      // Why not.
-    bool is_faulty;     // The checkpoint claims one all the same.
-    size_t most_tokens; // Of an item, before the plan has its say.
-    TowerSizes sizes;   // Under the present layout.
+    Tower *tower;        // NULL if there is none that can be used.
+    Error absence;       // Why not.
+    bool is_faulty;      // The checkpoint claims one all the same.
+    size_t most_tokens;  // Of an item, before the plan has its say.
+    TowerSizes sizes;    // Under the present layout.
     atomic_size_t claim; // The RAM that it and one item have yet to get from the budget.
-    size_t loan;        // The part of its RAM that the expert cache has until its first use.
+    size_t loan;         // The part of its RAM that the expert cache has until its first use.
     // These stand in for its memory, from model_reserve_tower until it is loaded.
     void *reserved;
     void *reserved_on_host;

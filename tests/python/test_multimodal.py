@@ -3,11 +3,13 @@
 import json
 import math
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import multimodal_cases
 import numpy as np
 import pytest
+import tiny_heads
 from commands import succeed
 from multimodal_cases import (
     BY_NAME,
@@ -22,7 +24,7 @@ from multimodal_cases import (
 )
 from multimodal_client import answer, encodes
 from serving import serve, start_server
-from tensor_files import read_file
+from tensor_files import SINGLE, read_file, write_file
 from wire import metrics
 
 EXACT = ("--kv-bits", 32, "--threads", 1)
@@ -151,13 +153,17 @@ def test_other_requests_change_no_bit(apus, models, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "drafter"), [("gemma-moe", "--ngram"), ("qwen", "--ngram"), ("qwen", "--draft-model")]
+    ("name", "drafter"), [("gemma-moe", "--ngram"), ("qwen", "--mtp"), ("qwen", "--draft-model")]
 )
-def test_speculation_changes_no_bit(apus, models, name, drafter):
+def test_speculation_changes_no_bit(apus, models, name, drafter, tmp_path):
+    model = shutil.copytree(models[name], tmp_path / name)
+    if drafter == "--mtp":
+        head = tiny_heads.weights(tiny_heads.Pair("seeing", BY_NAME[name].text), "head")
+        write_file(model / SINGLE, read_file(model / SINGLE) | head)
     flags = (drafter, models[name]) if drafter == "--draft-model" else (drafter,)
     with serve(apus, models[name], *COLD) as url:
         expected = answer(url, CONVERSATIONS["several"], max_tokens=24)
-    with serve(apus, models[name], *COLD, *flags, "--always-draft") as url:
+    with serve(apus, model, *COLD, *flags, "--always-draft") as url:
         assert answer(url, CONVERSATIONS["several"], max_tokens=24) == expected
         assert metrics(url)["apus_draft_tokens_accepted_total"] > 0
 

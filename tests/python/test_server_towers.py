@@ -9,7 +9,7 @@ import multimodal_cases
 import pytest
 from commands import assert_refused, attempt, succeed
 from faulty import faulty_server, send_stream
-from multimodal_cases import BY_NAME, CONVERSATIONS, Picture
+from multimodal_cases import BY_NAME, CONVERSATIONS, Clip, Picture
 from multimodal_client import CHAT, answer, body_of, encodes
 from serving import serve, start_server
 from tensor_files import SINGLE, read_file, write_file
@@ -149,6 +149,16 @@ def test_a_tower_takes_its_memory_at_first_use_and_within_the_plan(apus, wide_to
         usage = post(server.url, CHAT, body_of(largest, max_tokens=512))["usage"]
         assert usage["total_tokens"] == 512
         assert 0.8 * planned["peak_bytes"] <= server.memory("VmHWM") <= planned["peak_bytes"]
+
+
+@pytest.mark.usefixtures("unsanitized")
+def test_the_longest_clip_keeps_to_the_plan(apus, tmp_path):
+    model = multimodal_cases.write(BY_NAME["gemma-e2b"], tmp_path)
+    flags = ("--ctx-size", 1024, "--cache-ram", 0, "--no-vision", "--audio", *ONE_THREAD)
+    with start_server(apus, model, *flags) as server:
+        assert (health(server.url)["vision"], health(server.url)["audio"]) == (False, True)
+        assert answer(server.url, [[Clip(30)]])
+        assert server.memory("VmHWM") <= plan(apus, model, *flags)["peak_bytes"]
 
 
 @pytest.mark.plain_only
