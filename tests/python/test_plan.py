@@ -113,7 +113,7 @@ def test_state_is_counted_by_kind_of_layer(apus, configs, name, kinds, most):
     ],
 )
 def test_large_models_plan_into_little_memory(apus, configs, name, flags, most):
-    report = plan(apus, config_in(configs / name), *flags)
+    report = plan(apus, config_in(configs / name), *flags, "--no-vision")
     if report["limit_bytes"] < most:
         pytest.skip("this machine has too little free memory")
     assert report["strategy"] == ("resident" if most > 5 * GB else "streamed")
