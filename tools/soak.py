@@ -29,8 +29,8 @@ sys.path.insert(0, str(ROOT / "tests/python"))
 import multimodal_cases  # noqa: E402
 
 MIB = 1 << 20
-# A cache that is full early, since one that is still filling looks like a leak.
-TINY_FLAGS = ("--mem-limit", "256", "--cache-ram", "8", "--ctx-size", "8192", "--threads", "2")
+# The prompt cache soon fills this limit. While it is still filling, it looks like a leak.
+TINY_FLAGS = ("--mem-limit", "64", "--ctx-size", "8192", "--threads", "2")
 PROBE = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 16, "seed": 1}
 REST_PATIENCE = 60
 
@@ -39,7 +39,7 @@ class Rest(NamedTuple):
     """A server with no clients. Memory is in MiB."""
 
     resident: float
-    counted: float  # By Apus itself, with the prompt cache.
+    counted: float  # By Apus itself, without the prompt cache, which would shrink to hide a leak.
     descriptors: int
     threads: int
 
@@ -97,7 +97,8 @@ def come_to_rest(server: Server, idle: Rest) -> Rest:
             raise Fault(f"{descriptors} descriptors and {threads} threads remain, after {idle}")
         time.sleep(0.05)
     resident = server.status("VmRSS") / 1024
-    return Rest(resident, server.metric("swiftlm_memory_active_bytes") / MIB, descriptors, threads)
+    active, cache = (server.metric(f"swiftlm_memory_{part}_bytes") for part in ("active", "cache"))
+    return Rest(resident, (active - cache) / MIB, descriptors, threads)
 
 
 def run_round(clients: list[Client], seconds: float, pause: float) -> None:
