@@ -73,6 +73,9 @@ static bool check_argument(const Command *command, const Flags *flags, Error *er
     if (flag_given(flags, FLAG_REQUIRE_VISION) && flag_given(flags, FLAG_NO_VISION)) {
         return error_set(error, ERROR_INVALID, "--vision and --no-vision contradict each other");
     }
+    if (flag_given(flags, FLAG_API_KEY) && flag_given(flags, FLAG_API_KEY_FILE)) {
+        return error_set(error, ERROR_INVALID, "give --api-key or --api-key-file, not both");
+    }
     if (command->id == COMMAND_BENCH && !flag_given(flags, FLAG_HELP)) {
         return harness_check_flags(flags, error);
     }

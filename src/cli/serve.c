@@ -1,18 +1,15 @@
 // `apus serve`: serves one model, or those of the cache, until SIGINT or SIGTERM.
-#include <errno.h>
-#include <semaphore.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <unistd.h>
-
+#include "base/file.h"
 #include "cli/assistant_flags.h"
 #include "cli/flag_table.h"
 #include "cli/model_flags.h"
 #include "cli/serve_events.h"
+#include "cli/serve_stop.h"
 #include "server/fetch.h"
 #include "server/listener.h"
 #include "server/server.h"
 
+#define KEY_FILE_LIMIT (4 * KIB)
 #define NO_DFLASH "there is no block-diffusion drafting, so decoding is plain"
 
 // SwiftLM's flags that have nothing to set here.
@@ -32,38 +29,12 @@ typedef struct {
     const char *hosts[FLAG_MAX_REPEATS + 1];
     const char *origins[FLAG_MAX_REPEATS];
     const char *media_hosts[FLAG_MAX_REPEATS];
+    Buffer key; // From --api-key-file.
     PoolOptions pool;
     ServerOptions server;
     Listener listener;
     const char *failure_reason; // For the `exiting` event.
 } Launch;
-
-static atomic_bool is_serving;
-static sem_t stop_requested;
-
-// A download or a load has nothing to finish: the first resumes, and the second writes nothing.
-static _Noreturn void exit_at_once(void) {
-    serve_events_stopped();
-    _exit(EXIT_SUCCESS);
-}
-
-static void on_stop_signal(int number) {
-    (void)number;
-    if (!is_serving) {
-        exit_at_once();
-    }
-    int saved = errno;
-    sem_post(&stop_requested);
-    errno = saved;
-}
-
-static void handle_signals(void) {
-    sem_init(&stop_requested, 0, 0);
-    struct sigaction stop = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &stop, NULL);
-    sigaction(SIGTERM, &stop, NULL);
-    signal(SIGPIPE, SIG_IGN);
-}
 
 static AllowList gather(const Flags *flags, FlagId id, const char **items) {
     size_t count = 0;
@@ -73,6 +44,28 @@ static AllowList gather(const Flags *flags, FlagId id, const char **items) {
         }
     }
     return (AllowList){items, count};
+}
+
+// The key is the file's one word. An empty file must not leave the server open.
+static bool read_key_file(Launch *launch, Error *error) {
+    static const char space[] = " \t\r\n";
+    const char *path = flag_text(launch->invocation->flags, FLAG_API_KEY_FILE);
+    if (!path) {
+        return true;
+    }
+    if (!file_read_text(path, KEY_FILE_LIMIT, &launch->key, error)) {
+        return error_prefix(error, "--api-key-file");
+    }
+    const char *text = buffer_slice(&launch->key).bytes;
+    size_t start = strspn(text, space);
+    size_t end = start + strcspn(text + start, space);
+    if (start == end || end + strspn(text + end, space) != launch->key.length) {
+        return error_set(error, ERROR_INVALID, "--api-key-file: %s must hold one word, the key",
+                         path);
+    }
+    buffer_truncate(&launch->key, end);
+    launch->server.access.key = text + start;
+    return true;
 }
 
 static bool read_flags(Launch *launch, Error *error) {
@@ -108,7 +101,7 @@ static bool read_flags(Launch *launch, Error *error) {
         return error_set(error, ERROR_INVALID, "--mtp needs the --model that it drafts for");
     }
     AccessPolicy *access = &launch->server.access;
-    if (!access_check_policy(access, error) ||
+    if (!read_key_file(launch, error) || !access_check_policy(access, error) ||
         !fetch_check_hosts(launch->server.media_hosts, error)) {
         return false;
     }
@@ -157,17 +150,16 @@ static void announce(const Launch *launch) {
 }
 
 static bool serve_until_stopped(Launch *launch, Error *error) {
-    is_serving = true;
+    serve_stop_defer();
     Server *server = server_start(&launch->server, error);
     if (!server) {
         return false;
     }
     announce(launch);
-    while (sem_wait(&stop_requested) != 0) {
-    }
+    bool ok = serve_stop_wait(server, launch->server.pool, launch->invocation, error);
     log_printf(&launch->invocation->log, LOG_INFO, "stopping");
     server_stop(server);
-    return true;
+    return ok;
 }
 
 static bool load_and_serve(Launch *launch, Error *error) {
@@ -179,7 +171,7 @@ static bool load_and_serve(Launch *launch, Error *error) {
     }
     bool ok = serve_until_stopped(launch, error);
     if (!pool_close(launch->server.pool)) {
-        exit_at_once();
+        serve_stop_exit(ok ? NULL : error);
     }
     return ok;
 }
@@ -199,10 +191,16 @@ static bool listen_and_serve(Launch *launch, Error *error) {
 }
 
 bool command_serve(const Invocation *invocation, Error *error) {
-    handle_signals();
+    serve_stop_handle_signals();
     explain_needless_flags(invocation);
-    Launch launch = {.invocation = invocation, .failure_reason = "binary_error"};
-    if (!read_flags(&launch, error) || !listen_and_serve(&launch, error)) {
+    Launch launch = {
+        .invocation = invocation,
+        .key = {.budget = invocation->budget},
+        .failure_reason = "binary_error",
+    };
+    bool ok = read_flags(&launch, error) && listen_and_serve(&launch, error);
+    buffer_free(&launch.key);
+    if (!ok) {
         serve_events_failed(error->code == ERROR_MEMORY ? "out_of_memory" : launch.failure_reason,
                             error);
         return false;

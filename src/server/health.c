@@ -91,6 +91,19 @@ static void write_loaded(JsonWriter *json, ModelPool *pool) {
     json_end_array(json);
 }
 
+static void write_status(Call *call, const Error *failure) {
+    if (failure->code != ERROR_NONE) {
+        call->exchange->status = HTTP_UNAVAILABLE;
+        json_write_text(&call->json, "status", "error");
+        openai_write_error(&call->json, &(Failure){.error = *failure});
+    } else if (call->service->is_draining) {
+        call->exchange->status = HTTP_UNAVAILABLE;
+        json_write_text(&call->json, "status", "draining");
+    } else {
+        json_write_text(&call->json, "status", "ok");
+    }
+}
+
 bool health_report(Call *call) {
     JsonWriter *json = &call->json;
     ModelPool *pool = call->service->options.pool;
@@ -98,13 +111,8 @@ bool health_report(Call *call) {
     PoolStatus status = pool_status(pool);
     ModelState latest;
     bool has_model = pool_model_state(pool, 0, &latest);
-    bool has_failed = status.failure.code != ERROR_NONE;
     json_begin_object(json, NULL);
-    json_write_text(json, "status", has_failed ? "error" : "ok");
-    if (has_failed) {
-        call->exchange->status = HTTP_UNAVAILABLE;
-        openai_write_error(json, &(Failure){.error = status.failure});
-    }
+    write_status(call, &status.failure);
     if (has_model) {
         json_write_text(json, "model", latest.name);
     } else {

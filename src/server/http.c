@@ -25,6 +25,8 @@ struct HttpServer {
     struct MHD_Daemon *daemon;
     Connections connections;
     atomic_size_t transfers;
+    atomic_size_t posts; // Among the transfers.
+    _Atomic double last_post_end;
 };
 
 typedef struct {
@@ -40,6 +42,7 @@ typedef struct {
     size_t received;
     size_t sent; // Of what the stream has put in the exchange's response.
     bool stream_ended;
+    bool is_post;
     max_align_t state[];
 } Transfer;
 
@@ -206,6 +209,8 @@ static Transfer *transfer_create(HttpServer *server, struct MHD_Connection *conn
         .response = {.budget = budget},
     };
     transfer->connection = connection;
+    transfer->is_post = strcmp(method, "POST") == 0;
+    server->posts += transfer->is_post;
     server->transfers++;
     return transfer;
 }
@@ -246,6 +251,10 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
         buffer_free(&exchange->body);
         buffer_free(&exchange->response);
         arena_free(&exchange->arena);
+        if (((Transfer *)*state)->is_post) {
+            server->last_post_end = system_seconds();
+            server->posts--;
+        }
         budget_free(*state);
         connection_end_answer(admission_of(connection));
         server->transfers--;
@@ -282,6 +291,10 @@ HttpServer *http_start(const HttpOptions *options, Error *error) {
         return NULL;
     }
     return server;
+}
+
+double http_quiet_seconds(HttpServer *server) {
+    return server->posts > 0 ? 0 : system_seconds() - server->last_post_end;
 }
 
 void http_stop_accepting(HttpServer *server) {

@@ -75,6 +75,8 @@ typedef struct {
 typedef struct HttpServer HttpServer;
 
 HttpServer *http_start(const HttpOptions *options, Error *error);
+// Since the last POST was answered, or 0 while one is under way.
+double http_quiet_seconds(HttpServer *server);
 // Refuses new connections. The next step is to make the handlers and streams end.
 void http_stop_accepting(HttpServer *server);
 // Gives the responses under way a few seconds to reach their clients, then closes everything.

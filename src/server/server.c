@@ -59,6 +59,14 @@ Server *server_start(const ServerOptions *options, Error *error) {
     return server;
 }
 
+void server_begin_draining(Server *server) {
+    server->service.is_draining = true;
+}
+
+double server_quiet_seconds(Server *server) {
+    return http_quiet_seconds(server->http);
+}
+
 void server_stop(Server *server) {
     http_stop_accepting(server->http);
     pool_shut_down(server->service.options.pool);

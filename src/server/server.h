@@ -24,5 +24,9 @@ typedef struct {
 typedef struct Server Server;
 
 Server *server_start(const ServerOptions *options, Error *error);
+// Makes /health fail, so that a balancer sends no more. Requests are still answered.
+void server_begin_draining(Server *server);
+// How long it is since a POST was last under way.
+double server_quiet_seconds(Server *server);
 // Shuts the pool down, so that every reply under way ends with an error, and frees the server.
 void server_stop(Server *server);

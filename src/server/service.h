@@ -1,4 +1,4 @@
-// What all requests share. Only the pool and the metrics change while the server runs.
+// What all requests share. Only the pool, the metrics and `is_draining` change while the server runs.
 #pragma once
 
 #include "server/metrics.h"
@@ -12,4 +12,5 @@ typedef struct {
     Metrics *metrics;
     int64_t started;           // In Unix time.
     double keep_alive_seconds; // The longest that a stream stays silent.
+    atomic_bool is_draining;
 } Service;
