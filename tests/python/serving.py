@@ -75,7 +75,7 @@ class Server:
 def start_server(apus, model, *flags, status=0, **options):
     """Yields a Server. It must then exit with `status` on SIGTERM, so a leak fails the test.
 
-    `model` may be None, and `options` are for Popen.
+    `model` and `status` may be None, and `options` are for Popen.
     """
     words = (apus, "serve", *(("--model", model) if model else ()), "--port", 0, *flags)
     with tempfile.NamedTemporaryFile() as log:
@@ -86,7 +86,7 @@ def start_server(apus, model, *flags, status=0, **options):
             server.url = server.wait_for_log(r"listening on (http://\S+)\n")[1]
             yield server
             process.send_signal(signal.SIGTERM)
-            assert process.wait(PATIENCE) == status, server.log()
+            assert status in (process.wait(PATIENCE), None), server.log()
         except BaseException:
             print(server.log()[-4000:])
             raise

@@ -27,17 +27,12 @@ def test_the_key_comes_from_a_file(apus, byte_model, tmp_path, saved):
 def test_a_file_without_one_key_is_refused(apus, byte_model, tmp_path):
     key = tmp_path / "key"
     words = ("serve", "--model", byte_model, "--port", 0, "--api-key-file", key)
-
-    def complaint():
-        result = attempt(apus, *words)
-        assert result.returncode == 1 and "sesame" not in result.stdout + result.stderr
-        return result.stderr
-
-    assert str(key) in complaint()
+    assert_refused(attempt(apus, *words), key)
     for saved in ["", " \n", "sesame\nsecond\n"]:
         key.write_text(saved)
-        assert f"{key} must hold one word" in complaint()
-    assert_refused(attempt(apus, *words, "--api-key", "k"), "not both", status=2)
+        assert_refused(attempt(apus, *words), f"{key} must hold one word")
+    both = attempt(apus, *words, "--api-key", "k")
+    assert both.returncode == 2 and "not both" in both.stderr
 
 
 def begin_draining(server):
