@@ -129,11 +129,12 @@ def check_flat(rests: list[Rest]) -> None:
             raise Fault(f"{name} memory grew by more than {slack} MiB")
 
 
-def check_limit(server: Server) -> None:
+def check_limit(server: Server) -> str:
     peak, limit = server.status("VmHWM") / 1024, server.metric("apus_memory_limit_bytes") / MIB
-    print(f"peak resident memory: {peak:.1f} MiB, under a limit of {limit:.0f}")
+    summary = f"{peak:.1f} MiB were resident at most, and the limit is {limit:.0f}"
     if peak > limit:
-        raise Fault("memory passed the plan's limit")
+        raise Fault(summary)
+    return summary
 
 
 def soak(server: Server, args: argparse.Namespace) -> None:
@@ -149,9 +150,10 @@ def soak(server: Server, args: argparse.Namespace) -> None:
             raise Fault("a seeded reply changed")
         rests.append(come_to_rest(server, idle))
         print("{:5} {:9.1f} {:9.1f} {:12} {:8}".format(index + 1, *rests[-1]), flush=True)
+        check_limit(server)
     counts = sum((client.counts for client in clients), Counter[str]())
     print(", ".join(f"{kind}: {count}" for kind, count in sorted(counts.items())))
-    check_limit(server)
+    print(check_limit(server))
     check_flat(rests)
 
 

@@ -9,6 +9,8 @@
 
 // From this size on a block is its own mapping, so that freeing it gives the memory back at once.
 #define MAPPED_FROM (128 * KIB)
+// Less freed memory than this is not worth a walk over the heap.
+#define TRIMMED_FROM (256 * KIB)
 #define WAIT_MICROSECONDS 10000
 
 typedef struct {
@@ -16,6 +18,8 @@ typedef struct {
     size_t size;
 } Header;
 
+// Bytes freed since the heap was trimmed, by any budget. They are refunded, but may be resident.
+static atomic_size_t untrimmed;
 static _Thread_local bool is_exempt;
 static _Thread_local double patience;
 
@@ -110,6 +114,15 @@ static bool wait_for_others(Budget *budget, double *deadline) {
     return true;
 }
 
+// What was freed in one thread's heap does not serve another thread, or a mapping.
+static void trim_near_limit(const Budget *budget) {
+    size_t freed = atomic_load(&untrimmed);
+    if (freed >= TRIMMED_FROM && freed > budget_left(budget)) {
+        atomic_store(&untrimmed, 0);
+        system_trim_heap();
+    }
+}
+
 bool budget_charge(Budget *budget, size_t size, Error *error) {
     double deadline = 0;
     while (!try_charge(budget, size)) {
@@ -120,6 +133,7 @@ bool budget_charge(Budget *budget, size_t size, Error *error) {
                              budget->limit / MIB);
         }
     }
+    trim_near_limit(budget);
     return true;
 }
 
@@ -201,6 +215,7 @@ void budget_free(void *block) {
         system_unmap(header, budget_cost(freed.size));
     } else {
         free(header);
+        atomic_fetch_add(&untrimmed, budget_cost(freed.size));
     }
     budget_refund(freed.budget, budget_cost(freed.size));
 }
