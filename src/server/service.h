@@ -1,4 +1,5 @@
-// What all requests share. Only the pool, the metrics and `is_draining` change while the server runs.
+// What all requests share. Only the pool, the metrics and `is_draining` change while the server
+// runs.
 #pragma once
 
 #include "server/metrics.h"

@@ -103,6 +103,20 @@ def test_a_crowd_of_which_a_third_leaves(apus, byte_model, is_sanitized):
         assert is_sanitized or server.memory("VmHWM") <= limit * MIB
 
 
+@pytest.mark.usefixtures("unsanitized")
+def test_memory_that_the_cache_gave_up_does_not_stay_resident(apus, byte_model):
+    """This model's pages are small, so they come from the heap, and a body does not."""
+    limit = 48
+    flags = ("--mem-limit", limit, "--ctx-size", 2048, "--threads", 1)
+    with start_server(apus, byte_model, *flags) as server:
+        for seed in itertools.count():
+            post(server.url, COMPLETE, {"prompt": f"{seed}." * 300, "max_tokens": 1})
+            if metrics(server.url)["apus_cache_evictions_total"] > 50:
+                break
+        post(server.url, "/tokenize", {"content": "a", "padding": "x" * 6 * MIB})
+        assert server.memory("VmHWM") <= limit * MIB
+
+
 def test_a_full_queue_gives_429_and_a_place_comes_free(build, byte_model):
     flags = ("--parallel", 1, "--queue-size", 2)
     with faulty_server(build, byte_model, *flags) as server, ExitStack() as held:
