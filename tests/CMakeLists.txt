@@ -26,6 +26,8 @@ set(threaded_tests test_interleaving test_engine test_prompt_cache test_disk_cac
 add_custom_target(threaded_tests DEPENDS ${threaded_tests})
 set_tests_properties(${threaded_tests} PROPERTIES LABELS threaded)
 
+target_link_options(test_container PRIVATE LINKER:--wrap=fopen)
+
 # Its patches come from the test, and on a machine with a card it may use that.
 set_property(TARGET tower_driver PROPERTY LINK_LIBRARIES apus_library)
 target_link_options(tower_driver PRIVATE LINKER:--wrap=media_read_rows)

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/saved_text.h"
 #include "base/system.h"
-#include "base/utf8.h"
 
 bool path_format(Path *path, Error *error, const char *format, ...) {
     Path formatted; // The arguments may point into `path`.
@@ -141,7 +141,9 @@ bool folder_free_space(const char *path, uint64_t *bytes, Error *error) {
 }
 
 static bool refuse_size(const char *path, size_t limit, Error *error) {
-    return error_set(error, ERROR_INVALID, "%s: larger than the limit of %zu bytes", path, limit);
+    bool in_mib = limit % MIB == 0;
+    return error_set(error, ERROR_INVALID, "%s: larger than the limit of %zu %s", path,
+                     in_mib ? limit / MIB : limit, in_mib ? "MiB" : "bytes");
 }
 
 static bool read_to_end(int file, const char *path, size_t limit, Buffer *out, Error *error) {
@@ -184,51 +186,18 @@ bool file_read_all(const char *path, size_t limit, Buffer *out, Error *error) {
     return ok;
 }
 
-// `text` begins with its byte-order mark.
-static void append_utf16(Buffer *out, Slice text) {
-    const uint8_t *bytes = (const uint8_t *)text.bytes;
-    size_t high = bytes[0] == 0xFF;
-    for (size_t at = 2; at + 1 < text.length; at += 2) {
-        int32_t unit = bytes[at + high] << 8 | bytes[at + 1 - high];
-        int32_t next = at + 3 < text.length ? bytes[at + 2 + high] << 8 | bytes[at + 3 - high] : 0;
-        int32_t code = utf16_decode(unit, next);
-        utf8_append(out, code);
-        at += code > 0xFFFF ? 2 : 0;
-    }
-}
-
-static bool convert_utf16(Buffer *out, size_t start, Error *error) {
-    if ((out->length - start) % 2 != 0) {
-        return error_set(error, ERROR_INVALID, "the UTF-16 text ends inside a character");
-    }
-    Buffer converted = {.budget = out->budget};
-    append_utf16(&converted, (Slice){out->bytes + start, out->length - start});
-    buffer_truncate(out, start);
-    buffer_append(out, converted.bytes, converted.length);
-    bool ok = buffer_check(&converted, error) && buffer_check(out, error);
-    buffer_free(&converted);
-    return ok;
-}
-
 bool file_read_text(const char *path, size_t limit, Buffer *out, Error *error) {
     size_t start = out->length;
-    if (!file_read_all(path, limit, out, error)) {
-        return false;
-    }
-    Slice text = {buffer_slice(out).bytes + start, out->length - start};
-    if (slice_starts_with(text, "\xFF\xFE") || slice_starts_with(text, "\xFE\xFF")) {
-        return convert_utf16(out, start, error) || error_prefix(error, "%s", path);
-    }
-    size_t valid = utf8_valid_length(text);
-    if (valid < text.length) {
-        return error_set(error, ERROR_INVALID, "%s: not UTF-8 text at byte %zu", path, valid);
-    }
-    if (slice_starts_with(text, UTF8_BYTE_ORDER_MARK)) {
-        size_t mark = strlen(UTF8_BYTE_ORDER_MARK);
-        memmove(out->bytes + start, text.bytes + mark, text.length - mark);
-        buffer_truncate(out, out->length - mark);
-    }
-    return true;
+    return file_read_all(path, limit, out, error) &&
+           (saved_text_decode(out, start, error) || error_prefix(error, "%s", path));
+}
+
+// Opening /dev/stdin would fail on the socket that Node gives a child as its pipe.
+bool file_read_standard_input(size_t limit, Buffer *out, Error *error) {
+    const char *name = "standard input";
+    size_t start = out->length;
+    return read_to_end(STDIN_FILENO, name, limit, out, error) &&
+           (saved_text_decode(out, start, error) || error_prefix(error, "%s", name));
 }
 
 bool file_write(int file, const char *path, Slice contents, Error *error) {

@@ -31,9 +31,10 @@ bool folder_free_space(const char *path, uint64_t *bytes, Error *error);
 
 // Appends a whole file, or a pipe, of at most `limit` bytes.
 bool file_read_all(const char *path, size_t limit, Buffer *out, Error *error);
-// The same for UTF-8 text. A byte-order mark is dropped, and UTF-16 with one is converted.
-// Anything else that is not UTF-8 is refused. Line ends are kept.
+// The same for text, which comes out as saved_text_decode leaves it. Every text that a person
+// supplies goes through one of these two.
 bool file_read_text(const char *path, size_t limit, Buffer *out, Error *error);
+bool file_read_standard_input(size_t limit, Buffer *out, Error *error);
 // Writes all of `contents` to an open file. `path` is for the message.
 bool file_write(int file, const char *path, Slice contents, Error *error);
 // Writes beside `path` and renames, so that a reader sees the old contents or the new.

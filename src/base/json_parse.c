@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/json_keys.h"
+#include "base/saved_text.h"
 #include "base/utf8.h"
 
 #define FILE_LIMIT (256 * MIB)
@@ -317,6 +318,10 @@ const Json *json_parse(Arena *arena, Slice text, JsonOptions options, Error *err
     take_word(&parser, UTF8_BYTE_ORDER_MARK);
     parser.start = parser.at;
 
+    if (saved_text_is_wide(text)) {
+        error_format(error, ERROR_INVALID, "invalid JSON: it must be UTF-8, not UTF-16 or UTF-32");
+        return NULL;
+    }
     Json *root = arena_alloc(arena, sizeof *root, error);
     bool ok = root && parse_value(&parser, 0, root);
     if (ok) {

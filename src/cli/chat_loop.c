@@ -88,13 +88,12 @@ static void converse(ChatSession *session, Responder *responder, LineEditor *edi
     }
 }
 
-bool chat_loop(const Flags *flags, Responder *responder, Error *error) {
+bool chat_loop(const Flags *flags, Responder *responder, Slice system, Error *error) {
     ChatSession session = {
         .dialogue.messages.budget = responder->budget,
         .model = responder->model,
         .screen = isatty(STDOUT_FILENO) ? stdout : stderr,
     };
-    const char *system = flag_text(flags, FLAG_SYSTEM);
     Path history;
     bool keeps_history = !flag_given(flags, FLAG_NO_HISTORY) && find_history_file(&history);
     terminal_clear_progress();
@@ -102,7 +101,7 @@ bool chat_loop(const Flags *flags, Responder *responder, Error *error) {
     LineEditor *editor = line_editor_open(responder->budget, session.screen,
                                           keeps_history ? history.text : NULL, error);
     bool ok =
-        editor && (!system || dialogue_set_system(&session.dialogue, slice_of(system), error));
+        editor && dialogue_set_system(&session.dialogue, system, error);
     if (ok) {
         converse(&session, responder, editor);
     }

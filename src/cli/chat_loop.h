@@ -3,4 +3,4 @@
 
 #include "cli/responder.h"
 
-bool chat_loop(const Flags *flags, Responder *responder, Error *error);
+bool chat_loop(const Flags *flags, Responder *responder, Slice system, Error *error);

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/file.h"
+#include "base/saved_text.h"
 #include "base/utf8.h"
 #include "cli/attached_files.h"
 #include "cli/chat_loop.h"
@@ -10,36 +12,24 @@
 
 #define MAX_PIPED_PROMPT (100 * MIB)
 
-static bool check_utf8(Slice text, const char *what, Error *error) {
-    return utf8_valid_length(text) == text.length ||
-           error_set(error, ERROR_INVALID, "%s is not UTF-8", what);
-}
-
-// Opening /dev/stdin would fail on the socket that Node gives a child as its pipe.
-static bool read_standard_input(Buffer *text, Error *error) {
-    char block[16 * KIB];
-    size_t size;
-    while (!text->failed && (size = fread(block, 1, sizeof block, stdin)) > 0) {
-        if (text->length + size > MAX_PIPED_PROMPT) {
-            return error_set(error, ERROR_INVALID, "the prompt is longer than %zu MiB",
-                             MAX_PIPED_PROMPT / MIB);
-        }
-        buffer_append(text, block, size);
+// It may be a file's text, as from "$(cat FILE)", which cuts the last LF and leaves its CR. The shell
+// also drops NULs, so UTF-16 cannot be recovered.
+static bool read_argument(const char *argument, const char *what, Buffer *text, Error *error) {
+    Slice given = slice_of(argument);
+    if (utf8_valid_length(given) < given.length) {
+        return error_set(error, ERROR_INVALID, "%s is not UTF-8", what);
     }
-    return !ferror(stdin) || error_from_errno(error, "cannot read standard input");
+    buffer_append(text, given.bytes, given.length - slice_ends_with(given, "\r"));
+    return buffer_check(text, error) && saved_text_decode(text, 0, error);
 }
 
 // The newline that ends a piped message belongs to the pipe, but a raw prompt keeps it.
 static bool read_piped_prompt(bool raw, Buffer *prompt, Error *error) {
-    if (!read_standard_input(prompt, error)) {
+    if (!file_read_standard_input(MAX_PIPED_PROMPT, prompt, error)) {
         return false;
     }
-    if (slice_starts_with(buffer_slice(prompt), UTF8_BYTE_ORDER_MARK)) {
-        buffer_consume(prompt, strlen(UTF8_BYTE_ORDER_MARK));
-    }
-    Slice text = buffer_slice(prompt);
-    if (!raw && slice_ends_with(text, "\n")) {
-        buffer_truncate(prompt, text.length - (slice_ends_with(text, "\r\n") ? 2 : 1));
+    if (!raw && slice_ends_with(buffer_slice(prompt), "\n")) {
+        buffer_truncate(prompt, prompt->length - 1);
     }
     return true;
 }
@@ -72,32 +62,35 @@ static bool check_flags(const Flags *flags, Error *error) {
     if (raw && has_files(flags)) {
         return error_set(error, ERROR_INVALID, "--raw takes only text, so no --image or --audio");
     }
-    const char *system = flag_text(flags, FLAG_SYSTEM);
-    return !system || check_utf8(slice_of(system), "--system", error);
+    return true;
+}
+
+static bool read_system(const Flags *flags, Buffer *system, Error *error) {
+    return !flag_given(flags, FLAG_SYSTEM) ||
+           read_argument(flag_text(flags, FLAG_SYSTEM), "--system", system, error);
 }
 
 static bool read_prompt(const Flags *flags, Buffer *prompt, Error *error) {
-    bool raw = flag_given(flags, FLAG_RAW);
+    bool ok = true;
     if (prompt_is_argument(flags)) {
-        buffer_append_text(prompt, flags->argument);
-    } else if ((flags->argument || !isatty(STDIN_FILENO)) &&
-               !read_piped_prompt(raw, prompt, error)) {
-        return false;
+        ok = read_argument(flags->argument, "the prompt", prompt, error);
+    } else if (flags->argument || !isatty(STDIN_FILENO)) {
+        ok = read_piped_prompt(flag_given(flags, FLAG_RAW), prompt, error);
     }
-    return buffer_check(prompt, error) && check_utf8(buffer_slice(prompt), "the prompt", error) &&
+    return ok &&
            (prompt->length > 0 || has_files(flags) ||
             error_set(error, ERROR_INVALID, "give a prompt as an argument or on standard input"));
 }
 
-static bool answer(const Invocation *invocation, Responder *responder, Slice prompt, Error *error) {
+static bool answer(const Invocation *invocation, Responder *responder, Slice system, Slice prompt,
+                   Error *error) {
     warn_of_unread_input(invocation);
-    const char *system = flag_text(invocation->flags, FLAG_SYSTEM);
-    Message messages[] = {{.role = ROLE_SYSTEM, .content = slice_of(system ? system : "")},
+    size_t first = flag_given(invocation->flags, FLAG_SYSTEM) ? 0 : 1;
+    Message messages[] = {{.role = ROLE_SYSTEM, .content = system},
                           {.role = ROLE_USER, .content = prompt}};
     // So a pipe gets only the answer.
     ReplyView view = {.aside = stderr};
-    if (!reply_view_show(&view, responder, system ? messages : messages + 1, system ? 2 : 1,
-                         error)) {
+    if (!reply_view_show(&view, responder, messages + first, COUNT_OF(messages) - first, error)) {
         return false;
     }
     if (*view.summary) {
@@ -112,8 +105,9 @@ bool command_run(const Invocation *invocation, Error *error) {
                    !has_files(flags);
     AttachedFiles files = {.arena.budget = invocation->budget};
     Buffer prompt = {.budget = invocation->budget};
+    Buffer system = {.budget = invocation->budget};
     Responder *responder = NULL;
-    if (check_flags(flags, error) && (is_chat || read_prompt(flags, &prompt, error)) &&
+    if (check_flags(flags, error) && read_system(flags, &system, error) && (is_chat || read_prompt(flags, &prompt, error)) &&
         attached_files_read(&files, flags, &prompt, error)) {
         responder = flag_given(flags, FLAG_URL) ? responder_open_remote(invocation, error)
                                                 : responder_open_local(invocation, error);
@@ -122,10 +116,11 @@ bool command_run(const Invocation *invocation, Error *error) {
     if (responder) {
         responder->attachments = files.items;
         responder->attachment_count = files.count;
-        ok = is_chat ? chat_loop(flags, responder, error)
-                     : answer(invocation, responder, buffer_slice(&prompt), error);
+        ok = is_chat ? chat_loop(flags, responder, buffer_slice(&system), error)
+                     : answer(invocation, responder, buffer_slice(&system), buffer_slice(&prompt), error);
         responder->close(responder);
     }
+    buffer_free(&system);
     buffer_free(&prompt);
     arena_free(&files.arena);
     return ok;

@@ -93,7 +93,7 @@ def test_run_refuses_before_it_loads(apus, byte_model, tmp_path):
     start = ["run", "--model", byte_model]
     assert_fails(run(apus, *start), 1, "give a prompt")
     assert_fails(run(apus, *start, b"\xff"), 1, "the prompt is not UTF-8")
-    assert_fails(run(apus, *start, stdin=b"a\xff"), 1, "the prompt is not UTF-8")
+    assert_fails(run(apus, *start, stdin=b"a\xff"), 1, "standard input: not UTF-8")
     assert_fails(run(apus, *start, "--raw", "--system", "a", "b"), 1, "--raw")
     assert_fails(
         run(apus, *start, "--chat-template-file", tmp_path / "no.jinja", "a"), 1, "no.jinja"

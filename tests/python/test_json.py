@@ -231,7 +231,7 @@ def test_file_encodings(driver, tmp_path, mark, encoding):
     text = json.dumps([random_value(rng) for _ in range(50)], indent=2, ensure_ascii=False)
     windows = text.replace("\n", "\r\n")
     contents = (mark + windows).encode(encoding)
-    assert read_file(driver, "text", tmp_path / "file", contents).stdout.decode() == windows
+    assert read_file(driver, "text", tmp_path / "file", contents).stdout.decode() == text
     assert read_file(driver, "indent", tmp_path / "file", contents).stdout.decode() == text
 
 
