@@ -114,7 +114,7 @@ ApusStatus apus_complete(ApusRequest *request, const char *prompt, ApusTextCallb
     Error error;
     Listener listener = {callback, context, result};
     TokenList tokens = {.budget = request->arena.budget};
-    bool ok = assistant_encode_text(request->assistant, slice_of(prompt), true, &tokens, &error) &&
+    bool ok = assistant_encode_prompt(request->assistant, slice_of(prompt), &tokens, &error) &&
               run(request, tokens.ids, tokens.count, true, listener, &error);
     token_list_free(&tokens);
     return status_of(ok, &error);

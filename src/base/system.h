@@ -15,6 +15,8 @@ void system_unmap(void *memory, size_t size);
 
 // Hands the system what the C library has kept of freed blocks.
 void system_trim_heap(void);
+// As far as it may go. The usual 1,024 open files are too few for both shards and connections.
+void system_raise_file_limit(void);
 
 // Bytes of this process that are in RAM.
 size_t system_resident_memory(void);

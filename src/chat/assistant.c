@@ -11,6 +11,9 @@
 
 // The default limit leaves a tenth of the free memory, up to this, to other programs.
 #define LARGEST_RESERVE (2 * GIB)
+// Real text has about 4 bytes a token. Up to these a prompt that is too long gets its exact count.
+#define MOST_BYTES_A_TOKEN 32
+#define TEXT_ALWAYS_COUNTED (4 * MIB)
 // A request holds a connection and its thread, and for each token its part of the body, of the
 // JSON tree, of the prompt's copies and of the reply.
 #define REQUEST_SIZE (3 * MIB / 2)
@@ -383,12 +386,29 @@ static bool encode(const Assistant *assistant, Slice text, EncodeOptions options
     return tokenizer_encode(assistant->tokenizer, text, options, tokens, error);
 }
 
+// Tokenizing it would take seconds, or fail for memory and so invite the client to try again.
+static bool check_prompt_size(const Assistant *assistant, Slice text, Error *error) {
+    size_t context = assistant_model_info(assistant)->context;
+    size_t most = size_max(context * MOST_BYTES_A_TOKEN, TEXT_ALWAYS_COUNTED);
+    return text.length <= most ||
+           error_set(error, ERROR_CONTEXT_FULL,
+                     "prompt is too long: %zu bytes > %zu; the maximum context length is %zu tokens",
+                     text.length, most, context);
+}
+
+bool assistant_encode_prompt(const Assistant *assistant, Slice text, TokenList *tokens,
+                             Error *error) {
+    return check_prompt_size(assistant, text, error) &&
+           assistant_encode_text(assistant, text, true, tokens, error);
+}
+
 bool assistant_encode_rendered(const Assistant *assistant, const RenderedPrompt *prompt,
                                TokenList *tokens, Error *error) {
     // A template writes its own BOS.
     EncodeOptions options = {.untrusted = prompt->untrusted,
                              .untrusted_count = prompt->untrusted_count};
-    return encode(assistant, prompt->text, options, tokens, error);
+    return check_prompt_size(assistant, prompt->text, error) &&
+ encode(assistant, prompt->text, options, tokens, error);
 }
 
 bool assistant_encode_chat(const Assistant *assistant, const Conversation *conversation,

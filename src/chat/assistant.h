@@ -89,6 +89,10 @@ bool assistant_encode_chat(const Assistant *assistant, const Conversation *conve
 // tokenizer add its BOS. Text that is not UTF-8 gives ERROR_INVALID.
 bool assistant_encode_text(const Assistant *assistant, Slice text, bool add_special,
                            TokenList *tokens, Error *error);
+// The same for a raw prompt. Like a rendered one, it gives ERROR_CONTEXT_FULL at once if it is far
+// too long for the context.
+bool assistant_encode_prompt(const Assistant *assistant, Slice text, TokenList *tokens,
+                             Error *error);
 // Appends the tokens' text, control tokens included. An unknown id gives ERROR_INVALID.
 bool assistant_decode(const Assistant *assistant, const int32_t *tokens, size_t count, Buffer *out,
                       Error *error);

@@ -88,7 +88,7 @@ static bool find_flag(CommandId command, Slice name, FlagId *found, Error *error
 
 static bool remember_repeat(Flags *flags, FlagId id, const char *text, Error *error) {
     if (flags->repeat_count == FLAG_MAX_REPEATS) {
-        return error_set(error, ERROR_INVALID, "%s is given more than %d times",
+        return error_set(error, ERROR_INVALID, "%s passes the limit of %d repeated flags",
                          flag_table[id].name, FLAG_MAX_REPEATS);
     }
     flags->repeats[flags->repeat_count].id = id;

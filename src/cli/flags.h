@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-#define FLAG_MAX_REPEATS 64
+#define FLAG_MAX_REPEATS 1024
 
 typedef enum {
     COMMAND_SERVE = 1 << 0,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "base/system.h"
 #include "cli/flag_table.h"
 #include "cli/harness/harness.h"
 #include "cli/help.h"
@@ -125,6 +126,7 @@ static int run_command(const char *name, char **words, size_t count) {
         help_print_command(command);
         return finish();
     }
+    system_raise_file_limit();
     Budget budget;
     Invocation invocation = {.flags = &flags, .budget = &budget, .log = terminal_log()};
     model_flags_budget(&flags, &invocation.log, &budget);

@@ -26,7 +26,7 @@ static bool start(Responder *self, const Message *messages, size_t count, Error 
     bool ok;
     if (request.raw) {
         Slice prompt = messages[count - 1].content;
-        ok = assistant_encode_text(local->assistant, prompt, true, &tokens, error);
+        ok = assistant_encode_prompt(local->assistant, prompt, &tokens, error);
         request.prompt = tokens.ids;
         request.prompt_length = tokens.count;
     } else {

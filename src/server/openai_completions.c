@@ -21,7 +21,7 @@ static const OpenAiKind text_completion = {
 static bool encode_text(Call *call, Slice text, ReplyRequest *request) {
     Error *error = &call->failure.error;
     TokenList tokens = {.budget = call->arena->budget};
-    if (assistant_encode_text(call->lease.assistant, text, true, &tokens, error)) {
+    if (assistant_encode_prompt(call->lease.assistant, text, &tokens, error)) {
         request->prompt = (const int32_t *)arena_copy(call->arena, (const char *)tokens.ids,
                                                       tokens.count * sizeof *tokens.ids, error);
         request->prompt_length = tokens.count;

@@ -1,24 +1,54 @@
 #include "server/responses_tools.h"
 
+#include <xxhash.h>
+
 #include "base/checked.h"
+#include "base/system.h"
 #include "server/custom_input.h"
 
-static const DeclaredTool *find(const Toolset *tools, Slice group, Slice name) {
-    for (size_t i = 0; i < tools->count; i++) {
-        if (slice_equal(tools->items[i].name, name) && slice_equal(tools->items[i].group, group)) {
-            return &tools->items[i];
-        }
+// Every past call is looked up, and a request may have thousands of both calls and tools.
+#define INDEX_SLOTS ((size_t)2 * CHAT_MAX_TOOLS)
+
+// A slot holds a tool's place plus one, or 0.
+struct ToolIndex {
+    uint64_t seed;
+    uint16_t by_name[INDEX_SLOTS];
+    uint16_t by_function[INDEX_SLOTS];
+};
+
+static size_t first_slot(const ToolIndex *index, Slice group, Slice name) {
+    uint64_t hash = XXH3_64bits_withSeed(group.bytes, group.length, index->seed);
+    return XXH3_64bits_withSeed(name.bytes, name.length, hash) % INDEX_SLOTS;
+}
+
+// These two give the tool's slot, or the empty one where it belongs.
+static uint16_t *name_slot(const Toolset *tools, Slice group, Slice name) {
+    uint16_t *slots = tools->index->by_name;
+    size_t at = first_slot(tools->index, group, name);
+    while (slots[at] && !(slice_equal(tools->items[slots[at] - 1].name, name) &&
+                          slice_equal(tools->items[slots[at] - 1].group, group))) {
+        at = (at + 1) % INDEX_SLOTS;
     }
-    return NULL;
+    return &slots[at];
+}
+
+static uint16_t *function_slot(const Toolset *tools, Slice name) {
+    uint16_t *slots = tools->index->by_function;
+    size_t at = first_slot(tools->index, (Slice){0}, name);
+    while (slots[at] && !slice_equal(tools->items[slots[at] - 1].function.name, name)) {
+        at = (at + 1) % INDEX_SLOTS;
+    }
+    return &slots[at];
+}
+
+static const DeclaredTool *find(const Toolset *tools, Slice group, Slice name) {
+    size_t slot = tools->index ? *name_slot(tools, group, name) : 0;
+    return slot ? &tools->items[slot - 1] : NULL;
 }
 
 const DeclaredTool *toolset_find_function(const Toolset *tools, Slice name) {
-    for (size_t i = 0; i < tools->count; i++) {
-        if (slice_equal(tools->items[i].function.name, name)) {
-            return &tools->items[i];
-        }
-    }
-    return NULL;
+    size_t slot = tools->index ? *function_slot(tools, name) : 0;
+    return slot ? &tools->items[slot - 1] : NULL;
 }
 
 Slice toolset_function_name(const Toolset *tools, Slice group, Slice name) {
@@ -43,6 +73,13 @@ static bool make_room(Toolset *tools, const Field *field) {
     }
     if (tools->count < tools->capacity) {
         return true;
+    }
+    if (!tools->index) {
+        tools->index = arena_alloc(tools->arena, sizeof *tools->index, &field->failure->error);
+        if (!tools->index) {
+            return false;
+        }
+        tools->index->seed = system_entropy();
     }
     size_t capacity = size_max(2 * tools->capacity, 16);
     DeclaredTool *items =
@@ -78,6 +115,8 @@ static bool add(Toolset *tools, const Field *field, DeclaredTool tool) {
         return false;
     }
     tools->items[tools->count++] = tool;
+    *name_slot(tools, tool.group, tool.name) = (uint16_t)tools->count;
+    *function_slot(tools, *name) = (uint16_t)tools->count;
     return true;
 }
 

@@ -20,12 +20,15 @@ typedef struct {
     Tool function; // It has the same name, or "GROUP__NAME" if an earlier tool took that.
 } DeclaredTool;
 
+typedef struct ToolIndex ToolIndex;
+
 // Start one as `Toolset tools = {.arena = arena}`.
 typedef struct {
     Arena *arena;
     DeclaredTool *items;
     size_t count;
     size_t capacity;
+    ToolIndex *index; // NULL while there is no tool.
 } Toolset;
 
 // Adds an array of tools, which may be absent. Those that run at OpenAI are skipped.

@@ -20,6 +20,7 @@ VISIBLE_CARDS = "CUDA_VISIBLE_DEVICES"
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
     parser.addoption("--schemas", type=int, default=0, help="how many to try on a real model")
+    parser.addoption("--large", action="store_true", help="also try the limits that take long")
     for name, what in OUTSIDE.items():
         parser.addoption(f"--{name}", default="", help=f"a folder of {what}")
 
@@ -56,6 +57,12 @@ def unsanitized(is_sanitized):
 def skip_plain_only(request, is_sanitized):
     if is_sanitized and request.node.get_closest_marker("plain_only"):
         pytest.skip("it runs in the plain build")
+
+
+@pytest.fixture(autouse=True)
+def skip_large(request):
+    if request.node.get_closest_marker("large") and not request.config.getoption("large"):
+        pytest.skip("it runs with --large")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -82,7 +82,6 @@ def test_every_command_has_help_a_valid_example_and_a_place_in_the_manual(apus):
         ("run --kv-bits 3", "--kv-bits takes one of 4|8|16|32"),
         ("run --update=1", "--update takes no value"),
         ("run two words", "needs quotes"),
-        ("run" + " --stop a" * 65, "--stop is given more than 64 times"),
     ],
 )
 def test_a_wrong_command_line_gets_one_line(apus, line, words):

@@ -181,6 +181,22 @@ def test_limits_are_checked_before_decoding(preprocess, tmp_path):
     assert "too short" in short.error
 
 
+@pytest.mark.parametrize(
+    "size", [(65500, 1), (1, 65500), pytest.param((15000, 14000), marks=pytest.mark.large)]
+)
+def test_an_image_at_the_limits_is_read(preprocess, tmp_path, size):
+    write_settings(tmp_path, GEMMA)
+    (result,) = preprocess("image", encode(Image.new("1", size, 1), "PNG"))
+    assert result.error == "" and np.allclose(result.rows, 1)
+
+
+def test_a_clip_at_the_highest_rate_is_read(preprocess, tmp_path):
+    write_settings(tmp_path, GEMMA)
+    highest, past = preprocess("audio", sound(1536000, 0.2), sound(1536001, 0.2))
+    assert (highest.error, highest.tokens) == ("", 5)
+    assert "1536000" in past.error
+
+
 def test_other_formats_are_named(preprocess, tmp_path):
     write_settings(tmp_path, GEMMA)
     files = [encode(picture(), "GIF"), b"\0\0\0\x18ftypheic", sound(), b"words", b""]

@@ -113,16 +113,19 @@ def test_the_files_of_a_checkpoint(apus, byte_model, tmp_path):
 
 
 def test_a_config_alone(apus, tmp_path):
-    def plan(contents):
+    def synthesize(contents):
         path.write_bytes(contents)
-        return attempt(apus, "plan", "--model", path, "--bits", 4, "--mem-limit", 64, "--json")
+        shutil.rmtree(folder, ignore_errors=True)
+        return attempt(apus, "synth", path, "--bits", 4, "--out", folder)
 
-    path, text = tmp_path / "config.json", as_json(TINY_CONFIG)
-    expected = json.loads(plan(text.encode()).stdout)
+    path, folder, text = tmp_path / "config.json", tmp_path / "model", as_json(TINY_CONFIG)
+    synthesize(text.encode())
+    expected = (folder / "config.json").read_text()
     for contents in all_forms(text):
-        assert json.loads(plan(contents).stdout) == expected
+        assert synthesize(contents).returncode == 0
+        assert (folder / "config.json").read_text() == expected
     for contents, cause in unusable_forms(text):
-        assert_refused(plan(contents), path, cause)
+        assert_refused(synthesize(contents), path, cause)
 
 
 def test_a_request_with_a_schema(apus, byte_model):

@@ -145,12 +145,28 @@ static void check_exclusive(Compiler *compiler, const Terms *written, const Json
     }
 }
 
+// As in a list of values with titles, which may be too long to compare in pairs.
+static bool are_distinct_constants(Compiler *compiler, const Json *branches) {
+    Table seen;
+    table_init(&seen, compiler->builder->budget);
+    bool are_distinct = true;
+    for (size_t i = 0; are_distinct && i < branches->count; i++) {
+        const Json *value = member_find(compiler, &branches->items[i], slice_of("const"));
+        are_distinct =
+            json_is(value, JSON_STRING) && builder_spend(compiler->builder, value->text.length) &&
+            builder_intern(compiler->builder, &seen, value->text.bytes, value->text.length) == i;
+    }
+    table_free(&seen);
+    return are_distinct;
+}
+
 Rule union_rule(Compiler *compiler, const Terms *terms, Syntax syntax) {
     const JsonMember *first = terms->unions[0];
+    bool needs_proof = slice_is(first->key, "oneOf") && !are_distinct_constants(compiler, &first->value);
     Buffer rules = {.budget = compiler->builder->budget};
     for (size_t i = 0; i < first->value.count && builder_ok(compiler->builder); i++) {
         Terms branch = take_branch(compiler, terms, i);
-        if (slice_is(first->key, "oneOf")) {
+        if (needs_proof) {
             check_exclusive(compiler, &branch, &first->value, i);
         }
         words_push(&rules, compiler_value(compiler, &branch, syntax, compiler->property));

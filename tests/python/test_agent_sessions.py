@@ -1,0 +1,57 @@
+"""Sessions as an agent has them, in which the cache, the budget and a drafter work together."""
+
+import json
+
+import pytest
+from scripted import scripted_server
+from serving import serve, start_server
+from test_speculation import CONFIGS, FEW_TOKENS, synthesize
+from wire import metrics, post
+
+CHAT = "/v1/chat/completions"
+MIB = 1 << 20
+
+
+def test_a_changed_replay_of_a_call_costs_only_that_turn(build, byte_model):
+    tools = [{"type": "function", "function": {"name": "edit"}}]
+    messages = [{"role": "user", "content": "Fix it. " * 40}]
+    with scripted_server(build, byte_model, "json", "--threads", 1) as server:
+        server.say(server.syntax.reply(calls=[("edit", {"path": "a", "line": 3})]))
+        first = post(server.url, CHAT, {"messages": messages, "tools": tools})
+        message = first["choices"][0]["message"]
+        (call,) = message["tool_calls"]
+        assert list(json.loads(call["function"]["arguments"])) == ["path", "line"]
+        call["function"]["arguments"] = '{ "line":3,\n"path":"a" }'
+        messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": "Done."}]
+        usage = post(server.url, CHAT, {"messages": messages, "tools": tools})["usage"]
+    assert usage["prompt_tokens_details"]["cached_tokens"] >= first["usage"]["prompt_tokens"]
+
+
+def converse(url, turns):
+    """Two chats take turns. Each turn but the first must find its history in the cache."""
+    chats, known, replies = [[], []], [0, 0], []
+    for turn in range(turns):
+        messages = chats[turn % 2]
+        messages.append({"role": "user", "content": f"Turn {turn}"})
+        answer = post(url, CHAT, {"messages": messages, "max_tokens": 8} | FEW_TOKENS)
+        assert answer["usage"]["prompt_tokens_details"]["cached_tokens"] >= known[turn % 2]
+        known[turn % 2] = answer["usage"]["prompt_tokens"]
+        messages.append(answer["choices"][0]["message"])
+        replies.append(messages[-1]["content"])
+    return replies
+
+
+@pytest.mark.plain_only
+@pytest.mark.parametrize(("kind", "flags"), [("recurrent", ["--stream-experts"]), ("window", [])])
+def test_a_hundred_turns_with_a_drafter_stay_in_the_budget(apus, tmp_path, kind, flags):
+    model, drafter = (synthesize(apus, tmp_path / name, CONFIGS[name]) for name in (kind, "growing"))
+    common = ("--ctx-size", 2560, "--threads", 1)
+    with serve(apus, model, *common) as url:
+        expected = converse(url, 100)
+    limit = 24
+    drafting = ("--draft-model", drafter, "--always-draft", "--mem-limit", limit)
+    with start_server(apus, model, *common, *drafting, *flags) as server:
+        assert converse(server.url, 100) == expected
+        assert metrics(server.url)["swiftlm_memory_peak_bytes"] <= limit * MIB
+        assert server.memory("VmHWM") <= limit * MIB
+        print({k: v for k, v in metrics(server.url).items() if "evic" in k or "peak" in k or "draft" in k})

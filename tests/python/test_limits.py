@@ -1,0 +1,346 @@
+"""The limits of docs/limits.md: input at each works, and input past it is refused with the cause.
+
+Every process has a cap on processor time, so work that grows with the square of its input ends it.
+"""
+
+import json
+import os
+import resource
+import shutil
+
+import pytest
+from commands import assert_refused, attempt, succeed
+from dialects import MESSAGES, RESPONSES
+from mock_openai import END, MockOpenAI, delta
+from pseudo_terminal import PROMPT, on_terminal
+from scripted import TEMPLATES
+from serving import TINY_CONFIG, start_server
+from tensor_files import read_folder, write_file
+from tokenizer_cases import Driver, added, normalizers, step
+from wire import HELLO, fetch, post, refusal, send
+
+pytestmark = pytest.mark.plain_only
+large = pytest.mark.large
+
+KIB, MIB = 1 << 10, 1 << 20
+CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
+GOOD = {"messages": HELLO, "prompt": "a", "max_tokens": 1}
+MEMORY, SECONDS = 1024, 20  # MiB, and those of the processor.
+USUAL_OPEN_FILES = 1024
+CONTEXT = 2048
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (USUAL_OPEN_FILES, most))
+
+
+def capped(apus, *words, **options):
+    return attempt(apus, *words, preexec_fn=cap, **options)
+
+
+@pytest.fixture(scope="module")
+def url(apus, byte_model, tmp_path_factory):
+    """Its template shows only counts, so that many tools or messages still fit the context."""
+    template = tmp_path_factory.mktemp("limits") / "counts.jinja"
+    template.write_text("<tool_call>{ {{ (tools or [])|length }} {{ messages[-1].content }}")
+    flags = ("--chat-template-file", template, "--ctx-size", CONTEXT, "--threads", 1)
+    with start_server(apus, byte_model, *flags, "--mem-limit", MEMORY, preexec_fn=cap) as server:
+        yield server.url
+        assert server.memory("VmHWM") <= MEMORY * MIB
+
+
+def nest(depth, wrap, inner):
+    for _ in range(depth):
+        inner = wrap(inner)
+    return inner
+
+
+def names(count):
+    return [f"name{number:05}" for number in range(count)]
+
+
+def body_with(text):
+    """A good request with one more member, whose JSON is `text`."""
+    return f'{{"prompt": "a", "max_tokens": 1, "more": {text}}}'.encode()
+
+
+def chat_tools(count):
+    return [{"type": "function", "function": {"name": name}} for name in names(count)]
+
+
+def flat_tools(count):
+    return [{"type": "function", "name": name} for name in names(count)]
+
+
+def anthropic_tools(count):
+    return [{"name": name, "input_schema": {"type": "object"}} for name in names(count)]
+
+
+def responses_body(**fields):
+    return {"input": "a", "max_output_tokens": 1} | fields
+
+
+# A route, the limit, and the body that has so many.
+REQUESTS = {
+    "values": (COMPLETE, 4 << 20, lambda n: body_with("[" + "0," * (n - 5) + "0]")),
+    "nesting": (COMPLETE, 256, lambda n: body_with("[" * (n - 1) + "]" * (n - 1))),
+    "n": (CHAT, 128, lambda n: GOOD | {"n": n}),
+    "choices": (COMPLETE, 2048, lambda n: GOOD | {"prompt": ["a"] * n}),
+    "logprobs": (COMPLETE, 20, lambda n: GOOD | {"logprobs": n}),
+    "top_logprobs": (CHAT, 20, lambda n: GOOD | {"logprobs": True, "top_logprobs": n}),
+    "stop": (CHAT, 1024, lambda n: GOOD | {"stop": names(n)}),
+    "stop_sequences": (MESSAGES, 1024, lambda n: GOOD | {"stop_sequences": names(n)}),
+    "chat tools": (CHAT, 4096, lambda n: GOOD | {"tools": chat_tools(n), "tool_choice": "required"}),
+    "message tools": (MESSAGES, 4096, lambda n: GOOD | {"tools": anthropic_tools(n)}),
+    "response tools": (RESPONSES, 4096, lambda n: responses_body(tools=flat_tools(n))),
+    "context": (COMPLETE, CONTEXT - 1, lambda n: GOOD | {"prompt": "a" * n}),
+}
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+def test_a_request(url, name):
+    path, limit, body = REQUESTS[name]
+    post(url, path, body(limit))
+    status, answer = send(url, "POST", path, body(limit + 1))
+    assert status == 400 and str(limit) in answer["error"]["message"]
+
+
+def test_headers(url):
+    for size, status in [(60 * KIB, 200), (64 * KIB, 431)]:
+        assert fetch(url, "POST", COMPLETE, GOOD, {"Cookie": "a" * size})[0].status == status
+
+
+@pytest.mark.parametrize("size", [4 * MIB + 1, pytest.param(99 * MIB, marks=large)])
+def test_a_prompt_far_past_the_context_is_not_tokenized(url, size):
+    assert f"{4 * MIB} tokens >" in refusal(url, COMPLETE, {"prompt": "a" * 4 * MIB})["message"]
+    text = "a" * size
+    for path, field, value in [
+        (COMPLETE, "prompt", text),
+        (CHAT, "messages", [{"role": "user", "content": text}]),
+    ]:
+        error = refusal(url, path, {field: value})
+        assert (error["code"], error["param"]) == ("context_length_exceeded", field)
+        assert "prompt is too long" in error["message"] and f"bytes > {4 * MIB}" in error["message"]
+
+
+def past_calls(count):
+    ids = names(count)
+    calls = [{"id": id, "function": {"name": "name04095", "arguments": "{}"}} for id in ids]
+    results = [{"role": "tool", "tool_call_id": id, "content": "a"} for id in reversed(ids)]
+    return [*HELLO, {"role": "assistant", "tool_calls": calls}, *results]
+
+
+# What only the body's size bounds.
+CROWDS = {
+    "messages": (CHAT, lambda n: {"messages": HELLO * n}),
+    "late systems": (CHAT, lambda n: {"messages": HELLO + [HELLO[0] | {"role": "system"}] * n}),
+    "calls": (CHAT, lambda n: {"messages": past_calls(n // 2), "tools": chat_tools(4096)}),
+    "blocks": (MESSAGES, lambda n: GOOD | {"system": [{"type": "text", "text": "a"}] * n}),
+    "keys": (CHAT, lambda n: GOOD | {"chat_template_kwargs": dict.fromkeys(names(n))}),
+    "tools again": (RESPONSES, lambda n: responses_body(tools=flat_tools(4096) * (n // 1000))),
+}
+
+
+@large
+@pytest.mark.parametrize("name", CROWDS)
+def test_many_of_anything_take_linear_time(apus, byte_model, name):
+    path, body = CROWDS[name]
+    flags = ("--chat-template-file", TEMPLATES / "xml.jinja", "--ctx-size", 64, "--threads", 1)
+    with start_server(apus, byte_model, *flags, "--mem-limit", MEMORY, preexec_fn=cap) as server:
+        status, answer = send(server.url, "POST", path, body(300_000))
+        assert status == 200 or "prompt is too long" in answer["error"]["message"]
+
+
+def chain(depth):
+    links = {f"d{i}": {"$ref": f"#/$defs/d{i + 1}"} for i in range(1, depth)}
+    return {"$ref": "#/$defs/d1", "$defs": links | {f"d{depth}": {"const": 1}}}
+
+
+def patterns(count):
+    return {"patternProperties": {f"^{name}$": {"const": 1} for name in names(count)}}
+
+
+SCHEMAS = {
+    "enum": (10_000, lambda n: {"enum": names(n)}),
+    "allOf": (32, lambda n: {"allOf": [{"maxLength": 9 + i} for i in range(n)]}),
+    "$ref": (64, chain),
+    "patternProperties": (16, patterns),
+    "uniqueItems": (64, lambda n: {"items": {"enum": names(n)}, "uniqueItems": True}),
+    "multipleOf": (1000, lambda n: {"type": "integer", "multipleOf": n}),
+    "pattern": (64, lambda n: {"pattern": nest(n, "({})".format, "a")}),
+}
+
+
+def asking(schema, tokens=8):
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+    return GOOD | {"response_format": wanted, "max_tokens": tokens}
+
+
+@pytest.mark.parametrize("keyword", SCHEMAS)
+def test_a_schema(url, keyword):
+    limit, schema = SCHEMAS[keyword]
+    assert post(url, CHAT, asking(schema(limit)))["choices"][0]["message"]["content"]
+    message = refusal(url, CHAT, asking(schema(limit + 1)))["message"]
+    assert f'cannot enforce "{keyword}"' in message and str(limit) in message
+
+
+def test_a_long_list_of_titled_values(url):
+    branches = [{"const": name, "title": name.upper()} for name in names(5000)]
+    (choice,) = post(url, CHAT, asking({"oneOf": branches}, 100))["choices"]
+    assert json.loads(choice["message"]["content"]) in names(5000)
+    assert "must differ" in refusal(url, CHAT, asking({"oneOf": branches[:9] * 2}))["message"]
+
+
+@pytest.fixture
+def run(apus, byte_model):
+    def run(*words, model=byte_model, **options):
+        flags = ("--max-tokens", 1, "--ctx-size", 64, "--threads", 1, "--mem-limit", MEMORY)
+        return capped(apus, "run", "--model", model, *flags, *words, **options)
+
+    return run
+
+
+def counting_down(depth):
+    return "{% macro f(n) %}{{ f(n - 1) if n else 0 }}{% endmacro %}" + f"{{{{ f({depth - 1}) }}}}"
+
+
+TEMPLATE_LIMITS = [
+    (MIB, lambda n: "a{#" + " " * (n - 5) + "#}", "limit of 1 MiB"),
+    (200, counting_down, "200"),
+    (100_000, lambda n: f"{{{{ range({n})|length }}}}", "100000"),
+    pytest.param(
+        128 * MIB,
+        lambda n: f"{{{{ ('a' * ({n} if messages[0].content == 'go' else 1))|length }}}}",
+        "128 MiB",
+        marks=large,
+    ),
+]
+
+
+@pytest.mark.parametrize(("limit", "source", "words"), TEMPLATE_LIMITS)
+def test_a_template(run, tmp_path, limit, source, words):
+    for size in (limit, limit + 1):
+        (tmp_path / "template").write_text(source(size))
+        result = run("--chat-template-file", tmp_path / "template", "go")
+        assert result.returncode == size - limit, result.stderr
+    assert words in result.stderr
+
+
+def test_repeated_flags(run):
+    assert run(*["--stop", "never"] * 1024, "a").returncode == 0
+    assert "--stop passes the limit of 1024" in run(*["--stop", "never"] * 1025, "a").stderr
+
+
+def test_files_past_their_limit_are_not_read(apus, byte_model, run, tmp_path):
+    def hollow(size):
+        with open(path, "w") as file:
+            file.truncate(size * MIB + 1)
+        return path
+
+    path = tmp_path / "config.json"
+    with open(hollow(100)) as file:
+        assert_refused(run(stdin=file), "standard input", "limit of 100 MiB")
+    assert_refused(run("--image", hollow(256), "a"), path, "limit of 256 MiB")
+    assert_refused(capped(apus, "plan", "--model", hollow(256)), path, "limit of 256 MiB")
+    assert_refused(capped(apus, "score", hollow(1024), "--model", byte_model), "limit of 1024 MiB")
+
+
+def pad(path, text, size):
+    with open(path, "w") as file:
+        file.write(text.ljust(size))
+    return path
+
+
+@large
+def test_files_at_their_limit_are_read(apus, byte_model, run, tmp_path):
+    folder = shutil.copytree(byte_model, tmp_path / "model")
+    pad(folder / "config.json", (folder / "config.json").read_text(), 256 * MIB)
+    assert run("a", model=folder).returncode == 0
+    mock = MockOpenAI()
+    try:
+        mock.streams = [[delta(content="Yes."), END]]
+        with open(pad(tmp_path / "prompt", "a", 100 * MIB)) as file:
+            assert capped(apus, "run", "--url", mock.url, stdin=file).stdout == "Yes.\n"
+        assert len(mock.bodies.pop()["messages"][0]["content"]) == 100 * MIB
+        saved = json.dumps({"format": "apus-conversation", "version": 1, "messages": HELLO})
+        with on_terminal([apus, "run", "--url", mock.url], {"HOME": str(tmp_path)}) as terminal:
+            terminal.expect(PROMPT)
+            pad(tmp_path / "chat", saved, 256 * MIB)
+            assert "Hello" in terminal.enter("/load ~/chat")
+            os.truncate(tmp_path / "chat", 256 * MIB + 1)
+            assert "limit of 256 MiB" in terminal.enter("/load ~/chat")
+    finally:
+        mock.close()
+
+
+NARROW = TINY_CONFIG | {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16}
+MIXTURE = {
+    "model_type": "qwen3_5_moe_text",
+    "num_hidden_layers": 1,
+    "head_dim": 32,
+    "layer_types": ["full_attention"],
+    "num_experts": 65,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 32,
+}
+
+
+def synthesize(apus, folder, config):
+    (folder / "config.json").write_text(json.dumps(NARROW | config))
+    succeed(apus, "synth", folder / "config.json", "--bits", 16, "--out", folder / "model")
+    return folder / "model"
+
+
+@pytest.mark.parametrize(
+    ("key", "limit", "family"),
+    [
+        ("num_hidden_layers", 1024, {}),
+        ("head_dim", 512, {}),
+        ("max_position_embeddings", 1 << 24, {}),
+        ("num_experts", 4096, MIXTURE),
+        ("num_experts_per_tok", 64, MIXTURE),
+        pytest.param("vocab_size", 1 << 20, {}, marks=large),
+    ],
+)
+def test_a_model(apus, run, tmp_path, key, limit, family):
+    model = synthesize(apus, tmp_path, family | {key: limit})
+    assert run("a", model=model).returncode == 0
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {key: limit + 1}))
+    assert_refused(run("a", model=model), key, limit)
+
+
+def test_shards(apus, run, tmp_path):
+    model = synthesize(apus, tmp_path, {"num_hidden_layers": 57})
+    expected = run("--temp", 0, "a", model=model).stdout
+    tensors = list(read_folder(model).items())
+    for count in (512, 513):
+        for path in model.glob("model*"):
+            path.unlink()
+        for at in range(count):
+            path = model / f"model-{at + 1:05}-of-{count:05}.safetensors"
+            write_file(path, dict(tensors[at::count]))
+        result = run("--temp", 0, "a", model=model)
+        assert result.stdout == expected if count == 512 else "at most 512 shards" in result.stderr
+
+
+def bpe(tokens=2, **fields):
+    vocab = {"a": 0} | {f"w{id}": id for id in range(1, tokens)}
+    return {"model": step("BPE", vocab=vocab, merges=[])} | fields
+
+
+@pytest.mark.parametrize(
+    ("limit", "document"),
+    [
+        (1024, lambda n: bpe(added_tokens=[added("x" * n)])),
+        (64, lambda n: bpe(normalizer=normalizers(*[step("NFC")] * n))),
+        pytest.param(1 << 21, bpe, marks=large),
+    ],
+)
+def test_a_tokenizer(build, tmp_path, limit, document):
+    driver = Driver(build, tmp_path)
+    assert driver.encode(document(limit), ["a"]) == [[0]]
+    assert str(limit) in driver.run(document(limit + 1)).stderr.decode()
