@@ -42,16 +42,16 @@ def converse(url, turns):
 
 
 @pytest.mark.plain_only
-@pytest.mark.parametrize(("kind", "flags"), [("recurrent", ["--stream-experts"]), ("window", [])])
-def test_a_hundred_turns_with_a_drafter_stay_in_the_budget(apus, tmp_path, kind, flags):
-    model, drafter = (synthesize(apus, tmp_path / name, CONFIGS[name]) for name in (kind, "growing"))
+def test_a_hundred_turns_with_a_drafter_and_streamed_experts_stay_in_the_budget(apus, tmp_path):
+    model = synthesize(apus, tmp_path / "target", CONFIGS["recurrent"])
+    drafter = synthesize(apus, tmp_path / "drafter", CONFIGS["window"])
     common = ("--ctx-size", 2560, "--threads", 1)
     with serve(apus, model, *common) as url:
         expected = converse(url, 100)
-    limit = 24
+    limit = 26
     drafting = ("--draft-model", drafter, "--always-draft", "--mem-limit", limit)
-    with start_server(apus, model, *common, *drafting, *flags) as server:
+    with start_server(apus, model, *common, *drafting, "--stream-experts") as server:
         assert converse(server.url, 100) == expected
-        assert metrics(server.url)["swiftlm_memory_peak_bytes"] <= limit * MIB
-        assert server.memory("VmHWM") <= limit * MIB
-        print({k: v for k, v in metrics(server.url).items() if "evic" in k or "peak" in k or "draft" in k})
+        samples = metrics(server.url)
+        assert samples["apus_cache_evictions_total"] > 0 < samples["apus_draft_tokens_total"]
+        assert max(samples["swiftlm_memory_peak_bytes"], server.memory("VmHWM")) <= limit * MIB

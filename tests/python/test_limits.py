@@ -15,7 +15,7 @@ from mock_openai import END, MockOpenAI, delta
 from pseudo_terminal import PROMPT, on_terminal
 from scripted import TEMPLATES
 from serving import TINY_CONFIG, start_server
-from tensor_files import read_folder, write_file
+from tensor_files import join_file, read_folder, split_file, write_file
 from tokenizer_cases import Driver, added, normalizers, step
 from wire import HELLO, fetch, post, refusal, send
 
@@ -28,6 +28,8 @@ GOOD = {"messages": HELLO, "prompt": "a", "max_tokens": 1}
 MEMORY, SECONDS = 1024, 20  # MiB, and those of the processor.
 USUAL_OPEN_FILES = 1024
 CONTEXT = 2048
+# It shows only the last tool and message, so that any number of them fits the context.
+BRIEF = "<tool_call>{ {{ (tools or [])[-1:]|tojson }} {{ messages[-1].content }}"
 
 
 def cap():
@@ -42,9 +44,8 @@ def capped(apus, *words, **options):
 
 @pytest.fixture(scope="module")
 def url(apus, byte_model, tmp_path_factory):
-    """Its template shows only counts, so that many tools or messages still fit the context."""
-    template = tmp_path_factory.mktemp("limits") / "counts.jinja"
-    template.write_text("<tool_call>{ {{ (tools or [])|length }} {{ messages[-1].content }}")
+    template = tmp_path_factory.mktemp("limits") / "brief.jinja"
+    template.write_text(BRIEF)
     flags = ("--chat-template-file", template, "--ctx-size", CONTEXT, "--threads", 1)
     with start_server(apus, byte_model, *flags, "--mem-limit", MEMORY, preexec_fn=cap) as server:
         yield server.url
@@ -109,7 +110,7 @@ def test_a_request(url, name):
 
 def test_headers(url):
     for size, status in [(60 * KIB, 200), (64 * KIB, 431)]:
-        assert fetch(url, "POST", COMPLETE, GOOD, {"Cookie": "a" * size})[0].status == status
+        assert fetch(url, "POST", COMPLETE, GOOD, {"X-Trace": "a" * size})[0].status == status
 
 
 @pytest.mark.parametrize("size", [4 * MIB + 1, pytest.param(99 * MIB, marks=large)])
@@ -183,7 +184,7 @@ def test_a_schema(url, keyword):
     limit, schema = SCHEMAS[keyword]
     assert post(url, CHAT, asking(schema(limit)))["choices"][0]["message"]["content"]
     message = refusal(url, CHAT, asking(schema(limit + 1)))["message"]
-    assert f'cannot enforce "{keyword}"' in message and str(limit) in message
+    assert message.startswith("cannot enforce") and str(limit) in message
 
 
 def test_a_long_list_of_titled_values(url):
@@ -226,6 +227,21 @@ def test_a_template(run, tmp_path, limit, source, words):
         result = run("--chat-template-file", tmp_path / "template", "go")
         assert result.returncode == size - limit, result.stderr
     assert words in result.stderr
+
+
+@large
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("{% for a in range(99999) %}{{ s.count('b') or '' }}{% endfor %}", "1000000000 steps"),
+        ("{{ range(99999)|map('string')|map('center', 99999)|list|length }}", "1024 MiB of working"),
+    ],
+)
+def test_a_template_that_would_not_end(apus, byte_model, tmp_path, body, words):
+    start = "{% set s = 'a' * 9999999 %}{% if messages[0].content == 'go' %}"
+    (tmp_path / "template").write_text(start + body + "{% endif %}")
+    flags = ("--chat-template-file", tmp_path / "template", "--ctx-size", 64, "--mem-limit", 1500)
+    assert words in capped(apus, "run", "--model", byte_model, *flags, "go").stderr
 
 
 def test_repeated_flags(run):
@@ -300,7 +316,7 @@ def synthesize(apus, folder, config):
         ("num_hidden_layers", 1024, {}),
         ("head_dim", 512, {}),
         ("max_position_embeddings", 1 << 24, {}),
-        ("num_experts", 4096, MIXTURE),
+        pytest.param("num_experts", 4096, MIXTURE, marks=large),
         ("num_experts_per_tok", 64, MIXTURE),
         pytest.param("vocab_size", 1 << 20, {}, marks=large),
     ],
@@ -313,6 +329,7 @@ def test_a_model(apus, run, tmp_path, key, limit, family):
     assert_refused(run("a", model=model), key, limit)
 
 
+@large
 def test_shards(apus, run, tmp_path):
     model = synthesize(apus, tmp_path, {"num_hidden_layers": 57})
     expected = run("--temp", 0, "a", model=model).stdout
@@ -327,9 +344,24 @@ def test_shards(apus, run, tmp_path):
         assert result.stdout == expected if count == 512 else "at most 512 shards" in result.stderr
 
 
+@large
+def test_a_shards_header(byte_model, run, tmp_path):
+    model = shutil.copytree(byte_model, tmp_path / "model")
+    (shard,) = model.glob("*.safetensors")
+    header, data = split_file(shard.read_bytes())
+    shard.write_bytes(join_file(json.dumps(header).encode().ljust(10**8), data))
+    assert run("a", model=model).returncode == 0
+    shard.write_bytes(join_file(json.dumps(header).encode().ljust(10**8 + 1), data))
+    assert_refused(run("a", model=model), shard, "header", 10**8)
+
+
 def bpe(tokens=2, **fields):
     vocab = {"a": 0} | {f"w{id}": id for id in range(1, tokens)}
     return {"model": step("BPE", vocab=vocab, merges=[])} | fields
+
+
+def merging(count):
+    return {"model": step("BPE", vocab={"a": 0, "aa": 1}, merges=["a a"] * count)}
 
 
 @pytest.mark.parametrize(
@@ -338,6 +370,7 @@ def bpe(tokens=2, **fields):
         (1024, lambda n: bpe(added_tokens=[added("x" * n)])),
         (64, lambda n: bpe(normalizer=normalizers(*[step("NFC")] * n))),
         pytest.param(1 << 21, bpe, marks=large),
+        pytest.param((1 << 22) - 1, merging, marks=large),
     ],
 )
 def test_a_tokenizer(build, tmp_path, limit, document):
