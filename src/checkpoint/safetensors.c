@@ -51,6 +51,10 @@ static bool read_header_length(const Reader *reader, size_t *length, Error *erro
         return error_set(error, ERROR_INVALID, "%s is cut short: it has %zu bytes", path,
                          file_size);
     }
+    if (claimed <= file_size - LENGTH_SIZE) {
+        return error_set(error, ERROR_INVALID, "%s has a header of %zu bytes, and the limit is %d",
+                         path, *length, LARGEST_HEADER);
+    }
     return error_set(error, ERROR_INVALID,
                      "%s is cut short or damaged: it has %zu bytes and claims a header of %zu",
                      path, file_size, *length);

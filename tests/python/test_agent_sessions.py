@@ -48,7 +48,7 @@ def test_a_hundred_turns_with_a_drafter_and_streamed_experts_stay_in_the_budget(
     common = ("--ctx-size", 2560, "--threads", 1)
     with serve(apus, model, *common) as url:
         expected = converse(url, 100)
-    limit = 26
+    limit = 24
     drafting = ("--draft-model", drafter, "--always-draft", "--mem-limit", limit)
     with start_server(apus, model, *common, *drafting, "--stream-experts") as server:
         assert converse(server.url, 100) == expected

@@ -28,8 +28,8 @@ GOOD = {"messages": HELLO, "prompt": "a", "max_tokens": 1}
 MEMORY, SECONDS = 1024, 20  # MiB, and those of the processor.
 USUAL_OPEN_FILES = 1024
 CONTEXT = 2048
-# It shows only the last tool and message, so that any number of them fits the context.
-BRIEF = "<tool_call>{ {{ (tools or [])[-1:]|tojson }} {{ messages[-1].content }}"
+# It shows only the last tool and messages, so that any number of them fits the context.
+BRIEF = "{{ (tools or [])[-1:] }}{% for m in messages[-3:] %}<tool_call>{{ m|tojson }}{% endfor %}"
 
 
 def cap():

@@ -10,7 +10,7 @@ from mock_openai import END, MockOpenAI, delta
 from pseudo_terminal import PROMPT, on_terminal
 from saved_forms import unended_forms, unusable_forms, usable_forms
 from serving import TINY_CONFIG, serve
-from wire import HELLO, post, refusal
+from wire import HELLO, post, refusal, send
 
 TEXT = "Résumé 🐦\n\n  of two\rlines\n"
 TEMPLATE = "{% for m in messages %}\né{{ m.content }}\n{{ 'a\nb' }}{% endfor %}.\n"
@@ -140,6 +140,18 @@ def test_a_request_with_a_schema(apus, byte_model):
             else:
                 (choice,) = post(url, "/v1/chat/completions", contents)["choices"]
                 assert json.loads(choice["message"]["content"]) == "é"
+
+
+def test_a_key_file(apus, byte_model, tmp_path):
+    key = tmp_path / "key"
+    flags = ("--threads", 1, "--ctx-size", 64, "--api-key-file", key)
+    for contents in usable_forms("sesame\n"):
+        key.write_bytes(contents)
+        with serve(apus, byte_model, *flags) as url:
+            assert send(url, "GET", "/v1/models", None, {"X-Api-Key": "sesame"})[0] == 200
+    for contents, cause in unusable_forms("sesame\n"):
+        key.write_bytes(contents)
+        assert_refused(attempt(apus, "serve", "--model", byte_model, "--port", 0, *flags), cause)
 
 
 def test_a_saved_conversation(apus, mock, tmp_path):
