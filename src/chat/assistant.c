@@ -391,9 +391,10 @@ static bool check_prompt_size(const Assistant *assistant, Slice text, Error *err
     size_t context = assistant_model_info(assistant)->context;
     size_t most = size_max(context * MOST_BYTES_A_TOKEN, TEXT_ALWAYS_COUNTED);
     return text.length <= most ||
-           error_set(error, ERROR_CONTEXT_FULL,
-                     "prompt is too long: %zu bytes > %zu; the maximum context length is %zu tokens",
-                     text.length, most, context);
+           error_set(
+               error, ERROR_CONTEXT_FULL,
+               "prompt is too long: %zu bytes > %zu; the maximum context length is %zu tokens",
+               text.length, most, context);
 }
 
 bool assistant_encode_prompt(const Assistant *assistant, Slice text, TokenList *tokens,
@@ -408,7 +409,7 @@ bool assistant_encode_rendered(const Assistant *assistant, const RenderedPrompt 
     EncodeOptions options = {.untrusted = prompt->untrusted,
                              .untrusted_count = prompt->untrusted_count};
     return check_prompt_size(assistant, prompt->text, error) &&
- encode(assistant, prompt->text, options, tokens, error);
+           encode(assistant, prompt->text, options, tokens, error);
 }
 
 bool assistant_encode_chat(const Assistant *assistant, const Conversation *conversation,

@@ -100,8 +100,7 @@ bool chat_loop(const Flags *flags, Responder *responder, Slice system, Error *er
     terminal_modes_enter(session.screen);
     LineEditor *editor = line_editor_open(responder->budget, session.screen,
                                           keeps_history ? history.text : NULL, error);
-    bool ok =
-        editor && dialogue_set_system(&session.dialogue, system, error);
+    bool ok = editor && dialogue_set_system(&session.dialogue, system, error);
     if (ok) {
         converse(&session, responder, editor);
     }

@@ -12,8 +12,8 @@
 
 #define MAX_PIPED_PROMPT (100 * MIB)
 
-// It may be a file's text, as from "$(cat FILE)", which cuts the last LF and leaves its CR. The shell
-// also drops NULs, so UTF-16 cannot be recovered.
+// It may be a file's text, as from "$(cat FILE)", which cuts the last LF and leaves its CR. The
+// shell also drops NULs, so UTF-16 cannot be recovered.
 static bool read_argument(const char *argument, const char *what, Buffer *text, Error *error) {
     Slice given = slice_of(argument);
     if (utf8_valid_length(given) < given.length) {
@@ -107,7 +107,8 @@ bool command_run(const Invocation *invocation, Error *error) {
     Buffer prompt = {.budget = invocation->budget};
     Buffer system = {.budget = invocation->budget};
     Responder *responder = NULL;
-    if (check_flags(flags, error) && read_system(flags, &system, error) && (is_chat || read_prompt(flags, &prompt, error)) &&
+    if (check_flags(flags, error) && read_system(flags, &system, error) &&
+        (is_chat || read_prompt(flags, &prompt, error)) &&
         attached_files_read(&files, flags, &prompt, error)) {
         responder = flag_given(flags, FLAG_URL) ? responder_open_remote(invocation, error)
                                                 : responder_open_local(invocation, error);
@@ -117,7 +118,8 @@ bool command_run(const Invocation *invocation, Error *error) {
         responder->attachments = files.items;
         responder->attachment_count = files.count;
         ok = is_chat ? chat_loop(flags, responder, buffer_slice(&system), error)
-                     : answer(invocation, responder, buffer_slice(&system), buffer_slice(&prompt), error);
+                     : answer(invocation, responder, buffer_slice(&system), buffer_slice(&prompt),
+                              error);
         responder->close(responder);
     }
     buffer_free(&system);

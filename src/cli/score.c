@@ -37,7 +37,8 @@ static bool read_text(const Flags *flags, Buffer *text, Error *error) {
     if (flag_given(flags, FLAG_SAVE) && is_same_file(path, flag_text(flags, FLAG_SAVE))) {
         return error_set(error, ERROR_INVALID, "--save would overwrite the text, %s", path);
     }
-    return is_piped ? file_read_standard_input(MAX_TEXT_SIZE, text, error) : file_read_text(path, MAX_TEXT_SIZE, text, error);
+    return is_piped ? file_read_standard_input(MAX_TEXT_SIZE, text, error)
+                    : file_read_text(path, MAX_TEXT_SIZE, text, error);
 }
 
 static bool encode(const Invocation *invocation, const char *folder, Slice text, TokenList *tokens,

@@ -71,15 +71,15 @@ static bool make_room(Toolset *tools, const Field *field) {
     if (tools->count == CHAT_MAX_TOOLS) {
         return field_invalid(field, "passes the limit of %d tools", CHAT_MAX_TOOLS);
     }
-    if (tools->count < tools->capacity) {
-        return true;
-    }
     if (!tools->index) {
         tools->index = arena_alloc(tools->arena, sizeof *tools->index, &field->failure->error);
         if (!tools->index) {
             return false;
         }
         tools->index->seed = system_entropy();
+    }
+    if (tools->count < tools->capacity) {
+        return true;
     }
     size_t capacity = size_max(2 * tools->capacity, 16);
     DeclaredTool *items =

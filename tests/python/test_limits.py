@@ -93,7 +93,11 @@ REQUESTS = {
     "top_logprobs": (CHAT, 20, lambda n: GOOD | {"logprobs": True, "top_logprobs": n}),
     "stop": (CHAT, 1024, lambda n: GOOD | {"stop": names(n)}),
     "stop_sequences": (MESSAGES, 1024, lambda n: GOOD | {"stop_sequences": names(n)}),
-    "chat tools": (CHAT, 4096, lambda n: GOOD | {"tools": chat_tools(n), "tool_choice": "required"}),
+    "chat tools": (
+        CHAT,
+        4096,
+        lambda n: GOOD | {"tools": chat_tools(n), "tool_choice": "required"},
+    ),
     "message tools": (MESSAGES, 4096, lambda n: GOOD | {"tools": anthropic_tools(n)}),
     "response tools": (RESPONSES, 4096, lambda n: responses_body(tools=flat_tools(n))),
     "context": (COMPLETE, CONTEXT - 1, lambda n: GOOD | {"prompt": "a" * n}),
@@ -109,8 +113,8 @@ def test_a_request(url, name):
 
 
 def test_headers(url):
-    for size, status in [(60 * KIB, 200), (64 * KIB, 431)]:
-        assert fetch(url, "POST", COMPLETE, GOOD, {"X-Trace": "a" * size})[0].status == status
+    for name, size, status in [("X-Trace", 60, 200), ("Cookie", 30, 200), ("X-Trace", 64, 431)]:
+        assert fetch(url, "POST", COMPLETE, GOOD, {name: "a" * size * KIB})[0].status == status
 
 
 @pytest.mark.parametrize("size", [4 * MIB + 1, pytest.param(99 * MIB, marks=large)])
@@ -234,7 +238,10 @@ def test_a_template(run, tmp_path, limit, source, words):
     ("body", "words"),
     [
         ("{% for a in range(99999) %}{{ s.count('b') or '' }}{% endfor %}", "1000000000 steps"),
-        ("{{ range(99999)|map('string')|map('center', 99999)|list|length }}", "1024 MiB of working"),
+        (
+            "{{ range(99999)|map('string')|map('center', 99999)|list|length }}",
+            "1024 MiB of working",
+        ),
     ],
 )
 def test_a_template_that_would_not_end(apus, byte_model, tmp_path, body, words):

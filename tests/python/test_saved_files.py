@@ -60,7 +60,9 @@ def test_a_prompt_and_a_system_prompt_from_a_shells_substitution(apus, mock):
             assert_refused(result, "--system is not UTF-8")
         else:
             assert result.returncode == 0
-            assert [message["content"] for message in mock.bodies[-1]["messages"]] == [TEXT[:-1]] * 2
+            assert [message["content"] for message in mock.bodies[-1]["messages"]] == [
+                TEXT[:-1]
+            ] * 2
 
 
 def test_a_text_to_score(pipe, byte_model, tmp_path):

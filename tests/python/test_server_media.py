@@ -104,7 +104,7 @@ class HostHandler(BaseHTTPRequestHandler):
                 self.wfile.write(bytes(1 << 20))
             if route == "/silent":
                 self.rfile.read(1)
-            self.wfile.write(SQUARE)
+            self.wfile.write(SQUARE.ljust(64 << 20) if route == "/largest" else SQUARE)
         except OSError:
             pass
 
@@ -351,6 +351,8 @@ def test_local_files_are_never_read(url, hosts, tmp_path):
 
 def test_a_fetch_has_limits(apus, model, url, hosts):
     listed = hosts[0]
+    expected = chat(url, user(image(SQUARE)))
+    assert chat(url, user(image(listed.url + "/to?" * 4 + "/largest"))) == expected
     assert "status 404" in cause_of(url, f"{listed.url}/gone")
     assert "redirects more than 4 times" in cause_of(url, f"{listed.url}/loop")
     assert listed.paths.count("/loop") == 5

@@ -162,7 +162,8 @@ static bool are_distinct_constants(Compiler *compiler, const Json *branches) {
 
 Rule union_rule(Compiler *compiler, const Terms *terms, Syntax syntax) {
     const JsonMember *first = terms->unions[0];
-    bool needs_proof = slice_is(first->key, "oneOf") && !are_distinct_constants(compiler, &first->value);
+    bool needs_proof =
+        slice_is(first->key, "oneOf") && !are_distinct_constants(compiler, &first->value);
     Buffer rules = {.budget = compiler->builder->budget};
     for (size_t i = 0; i < first->value.count && builder_ok(compiler->builder); i++) {
         Terms branch = take_branch(compiler, terms, i);
