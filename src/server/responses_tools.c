@@ -41,19 +41,14 @@ static uint16_t *function_slot(const Toolset *tools, Slice name) {
     return &slots[at];
 }
 
-static const DeclaredTool *find(const Toolset *tools, Slice group, Slice name) {
-    size_t slot = tools->index ? *name_slot(tools, group, name) : 0;
-    return slot ? &tools->items[slot - 1] : NULL;
-}
-
 const DeclaredTool *toolset_find_function(const Toolset *tools, Slice name) {
     size_t slot = tools->index ? *function_slot(tools, name) : 0;
     return slot ? &tools->items[slot - 1] : NULL;
 }
 
 Slice toolset_function_name(const Toolset *tools, Slice group, Slice name) {
-    const DeclaredTool *tool = find(tools, group, name);
-    return tool ? tool->function.name : name;
+    size_t slot = tools->index ? *name_slot(tools, group, name) : 0;
+    return slot ? tools->items[slot - 1].function.name : name;
 }
 
 // Makes `*text` itself, the separator and `more`. An empty one needs no separator.
@@ -70,13 +65,6 @@ static bool extend(Arena *arena, Slice *text, const char *separator, Slice more,
 static bool make_room(Toolset *tools, const Field *field) {
     if (tools->count == CHAT_MAX_TOOLS) {
         return field_invalid(field, "passes the limit of %d tools", CHAT_MAX_TOOLS);
-    }
-    if (!tools->index) {
-        tools->index = arena_alloc(tools->arena, sizeof *tools->index, &field->failure->error);
-        if (!tools->index) {
-            return false;
-        }
-        tools->index->seed = system_entropy();
     }
     if (tools->count < tools->capacity) {
         return true;
@@ -95,20 +83,31 @@ static bool make_room(Toolset *tools, const Field *field) {
     return true;
 }
 
+static bool make_index(Toolset *tools, Error *error) {
+    tools->index = arena_alloc(tools->arena, sizeof *tools->index, error);
+    if (tools->index) {
+        tools->index->seed = system_entropy();
+    }
+    return tools->index != NULL;
+}
+
 // A search may find a tool again.
 static bool add(Toolset *tools, const Field *field, DeclaredTool tool) {
-    if (find(tools, tool.group, tool.name)) {
+    if (!tools->index && !make_index(tools, &field->failure->error)) {
+        return false;
+    }
+    if (*name_slot(tools, tool.group, tool.name)) {
         return true;
     }
     Slice *name = &tool.function.name;
     *name = tool.name;
-    if (toolset_find_function(tools, *name)) {
+    if (*function_slot(tools, *name)) {
         *name = tool.group.length > 0 ? tool.group : slice_of("functions");
         if (!extend(tools->arena, name, "__", tool.name, &field->failure->error)) {
             return false;
         }
     }
-    if (toolset_find_function(tools, *name)) {
+    if (*function_slot(tools, *name)) {
         return field_invalid(field, "has the name '%.*s', which is taken", SLICE_ARGS(*name));
     }
     if (!make_room(tools, field)) {

@@ -5,7 +5,6 @@ import json
 import pytest
 from scripted import scripted_server
 from serving import serve, start_server
-from test_plan import plan
 from test_speculation import CONFIGS, FEW_TOKENS, synthesize
 from wire import metrics, post
 
@@ -49,10 +48,9 @@ def test_a_hundred_turns_with_a_drafter_and_streamed_experts_stay_in_the_budget(
     common = ("--ctx-size", 2560, "--threads", 1)
     with serve(apus, model, *common) as url:
         expected = converse(url, 100)
-    flags = (*common, "--draft-model", drafter, "--always-draft", "--stream-experts")
-    limit = plan(apus, model, *flags)["peak_bytes"] // MIB + 2
-    print(limit)
-    with start_server(apus, model, *flags, "--mem-limit", limit) as server:
+    flags = (*common, "--draft-model", drafter, "--stream-experts")
+    limit = 24  # MiB, in which not every snapshot fits.
+    with start_server(apus, model, *flags, "--always-draft", "--mem-limit", limit) as server:
         assert converse(server.url, 100) == expected
         samples = metrics(server.url)
         assert samples["apus_cache_evictions_total"] > 0 < samples["apus_draft_tokens_total"]
