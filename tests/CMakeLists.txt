@@ -42,5 +42,10 @@ target_link_libraries(apus_scripted PRIVATE apus_program)
 target_link_options(apus_scripted PRIVATE
                     LINKER:--wrap=engine_submit,--wrap=model_picked_token,--wrap=model_fetch_row)
 
+add_executable(apus_broken faults/broken_bits.c)
+target_link_libraries(apus_broken PRIVATE apus_program)
+target_link_options(apus_broken PRIVATE
+                    LINKER:--wrap=sequence_reject,--wrap=model_step,--wrap=model_step_picking)
+
 add_subdirectory(kernels)
 add_subdirectory(gpu)

@@ -16,6 +16,7 @@ bool command_serve(const Invocation *invocation, Error *error);
 bool command_run(const Invocation *invocation, Error *error);
 bool command_plan(const Invocation *invocation, Error *error);
 bool command_score(const Invocation *invocation, Error *error);
+bool command_verify(const Invocation *invocation, Error *error);
 bool command_bench(const Invocation *invocation, Error *error);
 bool command_pull(const Invocation *invocation, Error *error);
 bool command_list(const Invocation *invocation, Error *error);

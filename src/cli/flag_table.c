@@ -3,9 +3,10 @@
 #include "cli/flag_table.h"
 
 #define GENERATORS (COMMAND_SERVE | COMMAND_RUN)
-#define CACHERS (GENERATORS | COMMAND_PLAN)
+#define SAMPLERS (GENERATORS | COMMAND_VERIFY)
+#define CACHERS (SAMPLERS | COMMAND_PLAN)
 #define DRAFTERS (CACHERS | COMMAND_BENCH)
-#define RUNNERS (GENERATORS | COMMAND_PLAN | COMMAND_LIST | COMMAND_SCORE | COMMAND_BENCH)
+#define RUNNERS (SAMPLERS | COMMAND_PLAN | COMMAND_LIST | COMMAND_SCORE | COMMAND_BENCH)
 #define READERS ((RUNNERS & ~COMMAND_LIST) | COMMAND_QUANTIZE)
 #define WRITERS (COMMAND_QUANTIZE | COMMAND_SYNTH)
 
@@ -84,6 +85,22 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_AGAINST] = {"--against", "FILE_OR_MODEL", COMMAND_SCORE, VALUE_TEXT,
                       .help = "Report the KL divergence from a saved run or another model"},
 
+    [FLAG_VERIFY_FILE] = {"--file", "FILE", COMMAND_VERIFY, VALUE_TEXT,
+                          .help = "The prompt, as raw text (default: a made-up list)"},
+    [FLAG_VERIFY_PROMPT_TOKENS] =
+        {"--prompt-tokens", "N", COMMAND_VERIFY, VALUE_INTEGER, 1, MOST,
+         .help = "Its length (default: the file's, or past the model's window)"},
+    [FLAG_VERIFY_MAX_TOKENS] = {"--max-tokens", "N", COMMAND_VERIFY, VALUE_INTEGER, 2, MOST,
+                                .fallback = "64", .help = "Tokens in each reply"},
+    [FLAG_VERIFY_TEMP] = {"--temp", "X", COMMAND_VERIFY, VALUE_REAL, 0.01, 100, .fallback = "1",
+                          .help = "The temperature of the seeded reply"},
+    [FLAG_VERIFY_SEED] = {"--seed", "N", COMMAND_VERIFY, VALUE_INTEGER, 0, LARGEST_SEED,
+                          .fallback = "1", .help = "Its seed"},
+    [FLAG_VERIFY_AGAINST] = {"--against", "FILE", COMMAND_VERIFY, VALUE_TEXT,
+                             .help = "Also compare with another engine's recorded logprobs"},
+    [FLAG_MAX_KL] = {"--max-kl", "X", COMMAND_VERIFY, VALUE_REAL, 0, 100, .fallback = "0.03",
+                     .help = "The most mean KL divergence from those that passes"},
+
     [FLAG_PROMPT_TOKENS] = {"--prompt-tokens", "N", COMMAND_BENCH, VALUE_INTEGER, 1, MOST,
                             .fallback = "512", .help = "Tokens to prefill"},
     [FLAG_DECODE_TOKENS] = {"--decode-tokens", "N", COMMAND_BENCH, VALUE_INTEGER, 1, MOST,
@@ -142,11 +159,11 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                          .help = "The longest reply (default: until the context is full)"},
     [FLAG_TEMP] = {"--temp", "X", GENERATORS, VALUE_REAL, 0, 100,
                    .help = "Temperature; 0 is greedy (default: the model's)"},
-    [FLAG_TOP_P] = {"--top-p", "X", GENERATORS, VALUE_REAL, 0, 1,
+    [FLAG_TOP_P] = {"--top-p", "X", SAMPLERS, VALUE_REAL, 0, 1,
                     .help = "Keep the likeliest tokens up to this mass (default: the model's)"},
-    [FLAG_TOP_K] = {"--top-k", "N", GENERATORS, VALUE_INTEGER, 0, MOST,
+    [FLAG_TOP_K] = {"--top-k", "N", SAMPLERS, VALUE_INTEGER, 0, MOST,
                     .help = "Keep the N likeliest tokens; 0 is off (default: the model's)"},
-    [FLAG_MIN_P] = {"--min-p", "X", GENERATORS, VALUE_REAL, 0, 1,
+    [FLAG_MIN_P] = {"--min-p", "X", SAMPLERS, VALUE_REAL, 0, 1,
                     .help = "Drop tokens below this share of the likeliest (default: the model's)"},
     [FLAG_REPEAT_PENALTY] = {"--repeat-penalty", "X", GENERATORS, VALUE_REAL, 0.01, 100,
                              .help =
@@ -182,7 +199,7 @@ const FlagSpec flag_table[FLAG_COUNT] = {
                              .help = "The latest tokens that this model keeps (default: 4096)"},
     [FLAG_NUM_DRAFT_TOKENS] = {"--num-draft-tokens", "N", DRAFTERS, VALUE_INTEGER, 1, MOST,
                                .help = "The most drafts a round (default: 4, or 8 with --ngram)"},
-    [FLAG_ALWAYS_DRAFT] = {"--always-draft", "", GENERATORS, VALUE_NONE,
+    [FLAG_ALWAYS_DRAFT] = {"--always-draft", "", SAMPLERS, VALUE_NONE,
                            .help = "Draft the most in every round, even where that is slower"},
 
     [FLAG_CTX_SIZE] = {"--ctx-size", "N", RUNNERS, VALUE_INTEGER, 2, MOST,

@@ -70,6 +70,7 @@ typedef struct {
     size_t stop_token_count;
     bool logprobs;
     size_t top_logprobs;
+    bool hash_logits;  // Each token comes with a hash of the row that it was picked from.
     bool score_prompt; // Send a JOB_PROMPT_TOKEN for each prompt token but the first.
     // For a reader with short timeouts: a JOB_TOKEN that comes within this long of the last event
     // that woke it does not wake it again. It is read at the next waking or timeout.
@@ -98,8 +99,9 @@ typedef enum {
 typedef struct {
     JobEventKind kind;
     size_t choice;
-    double time;       // When it happened, by system_seconds.
-    TokenScore chosen; // Its logprob is set for a prompt token, or with `logprobs`.
+    double time;         // When it happened, by system_seconds.
+    TokenScore chosen;   // Its logprob is set for a prompt token, or with `logprobs`.
+    uint64_t logit_hash; // With `hash_logits`.
     size_t top_count;
     TokenScore top[ENGINE_MAX_TOP_LOGPROBS]; // Most likely first.
 } JobEvent;

@@ -53,7 +53,9 @@ static bool send_event(Choice *choice, JobEvent *event, JobEventKind kind, Error
 
 static bool send_token(Choice *choice, const Picked *picked, size_t nth, JobEventKind kind,
                        Error *error) {
-    JobEvent event = {.chosen = picked->chosen[nth], .top_count = picked->likely_count};
+    JobEvent event = {.chosen = picked->chosen[nth],
+                      .logit_hash = picked->logit_hash,
+                      .top_count = picked->likely_count};
     memcpy(event.top, picked->likely, picked->likely_count * sizeof *event.top);
     return send_event(choice, &event, kind, error);
 }
@@ -114,7 +116,8 @@ static bool start_choices(Job *job, const Picked *picked, Error *error) {
 // `output` is the row for the choice's `next_output`.
 static bool read_row(Choice *choice, Model *model, Sampler *sampler, size_t output, Error *error) {
     Picked picked;
-    if (!picker_read(model, sampler, output, choice->constraint, &picked, error)) {
+    if (!picker_read(model, sampler, output, choice->constraint, &picked, error) ||
+        (choice->job->request.hash_logits && !picker_hash(model, output, &picked, error))) {
         return false;
     }
     size_t predicted = choice->next_output + 1;

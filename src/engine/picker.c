@@ -1,6 +1,7 @@
 #include "engine/picker.h"
 
 #include "base/gumbel.h"
+#include "engine/logit_hash.h"
 #include "engine/penalties.h"
 
 typedef struct {
@@ -122,6 +123,7 @@ bool picker_read(Model *model, Sampler *sampler, size_t output, Constraint *cons
                   .output = output,
                   .request = model_pick_requests(model) + output,
                   .constraint = constraint};
+    picked->logit_hash = 0;
     picked->likely_count = 0;
     if (row.request->scored && !score(&row, picked, error)) {
         return false;
@@ -132,4 +134,12 @@ bool picker_read(Model *model, Sampler *sampler, size_t output, Constraint *cons
         }
     }
     return true;
+}
+
+bool picker_hash(Model *model, size_t output, Picked *picked, Error *error) {
+    const float *row = model_fetch_row(model, output, error);
+    if (row) {
+        picked->logit_hash = logit_hash_add(0, row, model_info(model)->vocabulary);
+    }
+    return row != NULL;
 }

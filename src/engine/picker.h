@@ -9,6 +9,7 @@
 
 typedef struct {
     TokenScore chosen[PICK_MOST_CHOICES]; // Their logprobs are set if the row was scored.
+    uint64_t logit_hash;                  // Set only by picker_hash.
     size_t likely_count;
     TokenScore likely[PICK_MOST_LIKELY];
 } Picked;
@@ -17,3 +18,5 @@ typedef struct {
 // constraint if there is one. Fails if a logit is NaN or infinitely large.
 bool picker_read(Model *model, Sampler *sampler, size_t output, Constraint *constraint,
                  Picked *picked, Error *error);
+// Of the output's whole row, which a GPU must copy for it.
+bool picker_hash(Model *model, size_t output, Picked *picked, Error *error);

@@ -33,6 +33,9 @@ static Split spill(Split most, size_t count) {
 // The most that the options allow.
 static Split most_spilled(const Planner *planner, size_t gpu_layers) {
     const ModelOptions *options = &planner->model->options;
+    if (options->split) {
+        return *options->split;
+    }
     Split most = split_leanest(&planner->model->network, gpu_layers);
     return options->has_gpu_spill ? spill(most, options->gpu_spill) : most;
 }
@@ -75,6 +78,10 @@ static size_t aimed_rows(const Planner *planner, size_t gpu_layers) {
 // Tables cost nothing to leave on the host, so they go before anything else gives way.
 static bool fit_unspilled(Planner *planner, Layout *layout) {
     Split most = most_spilled(planner, layout->split.gpu_layers);
+    if (planner->model->options.split) {
+        layout->split = most;
+        return fits_card(planner, *layout);
+    }
     if (planner->model->options.has_gpu_spill && spills(most)) {
         return false;
     }

@@ -58,6 +58,9 @@ static bool declare(Model *model, const Json *config, Error *error) {
     model->info = (ModelInfo){.family = network->family,
                               .vocabulary = network->vocabulary,
                               .layers = network->layer_count,
+                              .window = network->states[STATE_WINDOW].layers > 0
+                                            ? network->states[STATE_WINDOW].window
+                                            : 0,
                               .max_rows = options->prefill_size ? options->prefill_size : rows};
     model->info.kv_coding =
         kv_coding_of_bits(options->kv_bits, options->turbo_kv ? KV_K8V4 : KV_PLAIN);

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "media/media.h"
+#include "models/split.h"
 
 // The prefill sizes that the plan gives a model when memory allows.
 #define MODEL_PREFILL_SIZE 512
@@ -44,6 +45,7 @@ typedef struct {
     size_t gpu_layers;       // As many as fit.
     bool has_gpu_spill;      // Otherwise as few as must:
     size_t gpu_spill;        // those layers' banks of experts, and then MLPs, that stay in RAM.
+    const Split *split;      // Another plan's, to get its bits. See plan_repeat_split.
     size_t gpu_memory_limit; // What is free on the card, less a reserve.
     bool general_kernels;    // Uses nothing that only some cards have.
     bool only_plans;         // It will not be finished, so a limit may stand in for the card.
@@ -68,6 +70,7 @@ typedef struct {
     size_t max_drafts;   // In one span.
     size_t weight_bytes;
     size_t layers;
+    size_t window; // Of its sliding layers, or 0.
     size_t gpu_layers;
     size_t gpu_memory_peak; // The plan's, in bytes. Both are 0 without a GPU.
     size_t gpu_memory_limit;

@@ -116,6 +116,17 @@ bool plan_choose(Model *model, Plan *plan, Error *error) {
     return !planner.failed;
 }
 
+void plan_repeat_split(const Split *split, ModelOptions *options) {
+    if (split->gpu_layers == 0) {
+        options->device = "cpu";
+        return;
+    }
+    options->split = split;
+    options->gpu_layers = split->gpu_layers;
+    options->has_gpu_spill = true;
+    options->gpu_spill = split->host_banks + split->host_mlps;
+}
+
 bool plan_largest_context(Model *model, const Plan *plan, size_t *context, Error *error) {
     Planner planner = planner_start(model, error);
     planner.towers = plan->layout.towers;

@@ -96,6 +96,8 @@ typedef struct {
 // For a model that is prepared and not finished. A plan that does not fit is no failure.
 bool plan_choose(Model *model, Plan *plan, Error *error);
 bool plan_largest_context(Model *model, const Plan *plan, size_t *context, Error *error);
+// Makes the options ask for exactly this split, whatever else they change. They borrow it.
+void plan_repeat_split(const Split *split, ModelOptions *options);
 // Also times the processor and its memory, for a fraction of a second.
 bool plan_forecast(Model *model, Forecast *forecast, Error *error);
 
