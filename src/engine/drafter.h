@@ -7,7 +7,6 @@
 
 #define DRAFT_MOST_TOKENS 16
 #define DRAFT_GRADES 4
-#define DRAFT_NO_OUTPUT SIZE_MAX
 
 // What a drafter keeps for one choice, as a first member. It is freed when the choice ends or is
 // paused, so state that must outlive that belongs in the target's pages.
@@ -24,9 +23,6 @@ typedef struct {
     // The target's. It holds all those tokens but the newest. Unless the drafter is free, it owns
     // pages for `most` + 1 more.
     Sequence *sequence;
-    // The output of the target's latest step that gave the newest token, and so its last accepted
-    // row. DRAFT_NO_OUTPUT if the choice had no part in that step.
-    size_t output;
     DraftMemory **memory; // NULL at first.
     PickRequest pick;     // How the target will sample the token after the newest.
     size_t most;          // From 1 to the drafter's `most_tokens`.

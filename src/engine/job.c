@@ -177,7 +177,6 @@ void choice_forget_drafts(Choice *choice) {
     }
     drafting->memory = NULL;
     drafting->length = 0;
-    drafting->output = DRAFT_NO_OUTPUT;
 }
 
 JobEventKind job_next(Job *job, double timeout, JobEvent *event, Error *error) {

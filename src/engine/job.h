@@ -20,8 +20,6 @@ typedef enum {
 typedef struct {
     DraftMemory *memory; // Or NULL.
     size_t length;       // The choice's, when the drafter last ran for it.
-    size_t output;       // That gave its newest token,
-    uint64_t step;       // and in which step.
     Acceptance acceptance[DRAFT_GRADES];
 } ChoiceDrafting;
 

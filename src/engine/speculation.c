@@ -16,7 +16,6 @@ struct Speculation {
     bool always_drafts;
     DraftCosts costs;
     Acceptance acceptance[DRAFT_GRADES];
-    uint64_t steps;
 
     // Of this step. The three arrays are in the same order.
     Round round;
@@ -45,9 +44,9 @@ void speculation_free(Speculation *speculation) {
 static size_t most_drafts(const Speculation *speculation, const StepPlan *plan,
                           const Choice *choice) {
     size_t most = size_min(speculation->drafter->most_tokens, plan->info->max_drafts);
-    return choice->reply.length > 0
-               ? size_min(most, job_longest(choice->job) - choice_length(choice) - 1)
-               : 0;
+    const JobRequest *request = &choice->job->request;
+    size_t left = request->prompt_length + request->max_tokens - choice_length(choice);
+    return choice->reply.length > 0 ? size_min(most, left - 1) : 0;
 }
 
 static void gather_streams(Speculation *speculation, StepPlan *plan) {
@@ -66,7 +65,6 @@ static void gather_streams(Speculation *speculation, StepPlan *plan) {
             .reply = (const int32_t *)choice->reply.bytes,
             .reply_length = choice->reply.length / sizeof(int32_t),
             .sequence = choice->sequence,
-            .output = drafting->step == speculation->steps ? drafting->output : DRAFT_NO_OUTPUT,
             .memory = &drafting->memory,
             .pick = generate_request(choice, choice_length(choice), plan->info->vocabulary),
             .most = most,
@@ -194,7 +192,6 @@ bool speculation_extend(Speculation *speculation, StepPlan *plan, Sampler *sampl
         }
         lengthen_spans(speculation);
     }
-    speculation->steps++;
     speculation->step_start = system_seconds();
     return true;
 }
@@ -214,19 +211,6 @@ static void compare_with_reply(Speculation *speculation, Choice *choice,
     }
 }
 
-static void note_outputs(Speculation *speculation, const StepPlan *plan) {
-    size_t output = 0;
-    for (size_t i = 0; i < plan->span_count; i++) {
-        const Span *span = &plan->spans[i];
-        if (span->outputs > 0) {
-            // What is left of a span with drafts has an output for each token.
-            plan->choices[i]->drafting.output = output + size_min(span->outputs, span->count) - 1;
-            plan->choices[i]->drafting.step = speculation->steps;
-        }
-        output += span->outputs;
-    }
-}
-
 void speculation_learn(Speculation *speculation, const StepPlan *plan, EngineStats *stats) {
     Round *round = &speculation->round;
     round->seconds = system_seconds() - speculation->step_start;
@@ -240,5 +224,4 @@ void speculation_learn(Speculation *speculation, const StepPlan *plan, EngineSta
     if (speculation->is_timed) {
         depth_note(&speculation->costs, *round);
     }
-    note_outputs(speculation, plan);
 }

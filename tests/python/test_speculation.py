@@ -223,6 +223,13 @@ def test_a_cached_reply_is_continued_from_memory_and_from_disk(apus, models, kin
     assert warm["timings"]["cache_n"] >= 1129 and restarted["timings"]["cache_n"] >= 1024
 
 
+def test_no_draft_passes_the_limit_of_a_reply_in_a_wider_format(apus, models):
+    flags = ("--draft-model", models["growing"], "--kv-bits", 4, "--ctx-size", 512, *ALWAYS)
+    with serve(apus, models["growing"], *flags) as url:
+        checked, _ = drafted(ask(url, completion(100, 2, kv_bits=8)))
+    assert checked == 0
+
+
 def plan(apus, model, *flags):
     return json.loads(succeed(apus, "plan", "--model", model, "--json", *flags).stdout)
 
