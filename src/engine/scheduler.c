@@ -247,7 +247,7 @@ static bool read_rows(Scheduler *scheduler, Error *fatal) {
         state_store_fail_job(scheduler->store, choice->job, &error);
     }
     if (scheduler->speculation) {
-        speculation_learn(scheduler->speculation, plan, &scheduler->report.stats);
+        speculation_learn(scheduler->speculation, &scheduler->report.stats);
     }
     return true;
 }

@@ -211,7 +211,7 @@ static void compare_with_reply(Speculation *speculation, Choice *choice,
     }
 }
 
-void speculation_learn(Speculation *speculation, const StepPlan *plan, EngineStats *stats) {
+void speculation_learn(Speculation *speculation, EngineStats *stats) {
     Round *round = &speculation->round;
     round->seconds = system_seconds() - speculation->step_start;
     for (size_t i = 0; i < speculation->count; i++) {

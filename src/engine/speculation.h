@@ -15,4 +15,4 @@ void speculation_free(Speculation *speculation);
 // memory have room. Fails only if a device has.
 bool speculation_extend(Speculation *speculation, StepPlan *plan, Sampler *sampler, Error *error);
 // Once that step's rows are read. Adds to the totals of drafts.
-void speculation_learn(Speculation *speculation, const StepPlan *plan, EngineStats *stats);
+void speculation_learn(Speculation *speculation, EngineStats *stats);

@@ -16,17 +16,16 @@ static size_t next_size(Stride stride, size_t size, size_t plain_size, size_t mo
 
 static bool read_prompt(Model *model, Sequence *sequence, const Reading *reading, Error *error) {
     size_t most = model_info(model)->prefill_size;
-    const float *logits = NULL;
     for (size_t done = 0, size = 0; done < reading->prompt_length; done += size) {
         size_t left = reading->prompt_length - done;
         size = size_min(next_size(reading->stride, size, most, most), left);
         Span span = {sequence, reading->prompt + done, size, .outputs = size == left};
-        logits = model_step(model, &span, 1, error);
-        if (!logits) {
+        const float *logits = model_step(model, &span, 1, error);
+        if (!logits || (span.outputs > 0 && !reading->visit(reading->context, 0, logits, error))) {
             return false;
         }
     }
-    return reading->visit(reading->context, 0, logits, error);
+    return true;
 }
 
 static bool read_reply(Model *model, Sequence *sequence, const Reading *reading, Error *error) {
