@@ -23,7 +23,6 @@ typedef struct {
     DraftMemory *memory;
     int32_t *tokens; // The prompt, and then the reply.
     size_t prompt_length;
-    size_t output; // The latest step's last.
 } Run;
 
 typedef struct {
@@ -53,7 +52,6 @@ static bool step(Run *run, Span span, double *seconds, Error *error) {
     if (ok && span.drafts > 0) {
         sequence_reject(run->sequence, 0);
     }
-    run->output = span.outputs - 1;
     *seconds = system_seconds() - start;
     return ok;
 }
@@ -77,7 +75,6 @@ static bool draft(Run *run, size_t depth, double *seconds, Error *error) {
                             .reply = run->tokens + run->prompt_length,
                             .reply_length = length - run->prompt_length,
                             .sequence = run->sequence,
-                            .output = run->output,
                             .memory = &run->memory,
                             .pick = {.choices = 1, .position = (uint32_t)length},
                             .most = depth};
