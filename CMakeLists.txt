@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(apus VERSION 0.1.0 LANGUAGES C)
 
 option(APUS_TESTS "Build the tests" OFF)
+option(APUS_FUZZ "Report coverage to libFuzzer, which needs clang" OFF)
 option(APUS_WERROR "Treat warnings as errors" OFF)
 set(APUS_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")
 set(APUS_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
@@ -61,11 +62,12 @@ else()
   set_property(SOURCE ${kernels}/neon/kernels_i8mm.c PROPERTY COMPILE_OPTIONS ${NEON_I8MM_FLAGS})
   list(FILTER library_sources EXCLUDE REGEX "${kernels}/avx")
 endif()
-# Instrumented kernels would take nearly all of ThreadSanitizer's time, and unrolled ones the build's.
-if(APUS_SANITIZE STREQUAL "thread")
+# Instrumented kernels would take most of ThreadSanitizer's time, and unrolled ones the build's.
+# Fuzzing hardly runs them.
+if(APUS_SANITIZE STREQUAL "thread" OR APUS_FUZZ)
   file(GLOB kernel_units ${kernels}/*/kernels*.c)
   set_property(SOURCE ${kernel_units} APPEND
-               PROPERTY COMPILE_OPTIONS -fno-sanitize=thread -DROLLED_KERNELS)
+               PROPERTY COMPILE_OPTIONS -fno-sanitize=all -DROLLED_KERNELS)
 endif()
 
 add_library(apus_library STATIC ${library_sources})
@@ -78,6 +80,13 @@ file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/cli/harness/*.c src/
 add_library(apus_program OBJECT ${program_sources})
 target_link_libraries(apus_program PUBLIC apus_library PkgConfig::SERVER_DEPS)
 include(src/server/page.cmake)
+if(APUS_FUZZ)
+  set(covered ${library_sources} ${program_sources})
+  list(FILTER covered EXCLUDE REGEX "/src/backend/")
+  set_property(SOURCE ${covered} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  # It asks as gcc would, and clang 14 does not answer.
+  set_property(SOURCE src/base/budget.c PROPERTY COMPILE_DEFINITIONS __SANITIZE_ADDRESS__)
+endif()
 add_executable(apus)
 target_link_libraries(apus PRIVATE apus_program)
 

@@ -3,6 +3,8 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
+set_property(SOURCE support/samples.c PROPERTY COMPILE_DEFINITIONS
+             TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC apus_library PkgConfig::CMOCKA)
 
 # Outside gpu/, tests are of the CPU, on a machine with a card too.
@@ -47,5 +49,7 @@ target_link_libraries(apus_broken PRIVATE apus_program)
 target_link_options(apus_broken PRIVATE
                     LINKER:--wrap=sequence_reject,--wrap=model_step,--wrap=model_step_picking)
 
+add_subdirectory(faults/sweep)
+add_subdirectory(fuzz)
 add_subdirectory(kernels)
 add_subdirectory(gpu)

@@ -1,0 +1,20 @@
+# Any build with AddressSanitizer gets the fuzzer, from the objects that it has anyway. Only with
+# APUS_FUZZ do they report coverage; without it libFuzzer mutates the seeds blindly.
+if(NOT APUS_SANITIZE MATCHES address)
+  return()
+endif()
+
+file(GLOB clang_libraries /usr/lib/llvm-*/lib/clang/*/lib/linux)
+find_library(LIBFUZZER clang_rt.fuzzer_no_main-${CMAKE_SYSTEM_PROCESSOR} HINTS ${clang_libraries}
+             REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(apus_fuzz ${sources})
+target_link_libraries(apus_fuzz PRIVATE apus_program test_support ${LIBFUZZER} stdc++)
+target_link_options(apus_fuzz PRIVATE LINKER:--wrap=main,--wrap=generation_respond
+                    LINKER:--wrap=http_header,--wrap=http_add_header,--wrap=http_client_left)
+
+foreach(target json safetensors config tokenizer text jinja schema reply chat completions messages
+               responses disk conversation sse)
+  add_test(NAME fuzz_${target} COMMAND apus_fuzz ${target} -seed=1 -runs=1500 -keep_seed=1)
+endforeach()
