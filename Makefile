@@ -6,6 +6,7 @@
 #   make test-gpu  run the GPU's tests on a real card, and then under compute-sanitizer
 #   make test-agents
 #                  run Claude Code and Codex against a scripted server
+#   make fuzz      fuzz each parser, or those in TARGETS, for FUZZ_SECONDS
 #   make screenshot
 #                  remake the README's picture of the web page
 #   make lint      check formatting, and run clang-tidy, ruff and mypy
@@ -14,6 +15,9 @@
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
+
+FUZZ_SECONDS = 600
+TARGETS =
 
 # Folders of other people's files. The tests that read one are skipped without it.
 TEMPLATES =
@@ -26,7 +30,7 @@ CUDA = AUTO
 OUTSIDE = --templates="$(TEMPLATES)" --configs="$(CONFIGS)" --vocabs="$(VOCABS)"
 CHECKED = -DAPUS_TESTS=ON -DAPUS_WERROR=ON
 
-.PHONY: all run test test-gpu test-agents screenshot lint format clean
+.PHONY: all run test test-gpu test-agents fuzz screenshot lint format clean
 .NOTPARALLEL:
 
 all:
@@ -64,6 +68,13 @@ test-agents:
 	scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
 	cmake --build build --parallel "$$(nproc)" --target apus apus_scripted
 	scripts/test-agents.sh build
+
+fuzz:
+	@scripts/install-packages.sh build test fuzz
+	scripts/configure.sh build/fuzz -DAPUS_TESTS=ON -DAPUS_CUDA=OFF -DAPUS_FUZZ=ON \
+		-DAPUS_SANITIZE=address,undefined -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
+		-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-O1 -g1"
+	scripts/fuzz.sh build/fuzz $(FUZZ_SECONDS) $(TARGETS)
 
 screenshot:
 	@scripts/install-packages.sh build test

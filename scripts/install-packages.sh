@@ -1,17 +1,19 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the named groups: build, test, lint, agents.
+# Installs the Debian packages that are missing from the named groups: build, test, lint, agents,
+# fuzz.
 set -eu
 
 build="gcc make libc6-dev cmake ninja-build pkgconf ca-certificates libcurl4-openssl-dev libssl-dev
        libmicrohttpd-dev libedit-dev libpcre2-dev libutf8proc-dev libxxhash-dev
        libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libogg-dev libsoxr-dev"
 test="g++ libcmocka-dev libsimde-dev python3-venv locales openssl zsh fish groff-base
-      chromium chromium-driver haproxy patchelf dpkg-dev file systemd"
+      chromium chromium-driver haproxy patchelf dpkg-dev file systemd libclang-rt-dev"
 if [ "$(uname -m)" = x86_64 ]; then
     test="$test gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 fi
 lint="clang-format clang-tidy"
 agents="iproute2"
+fuzz="clang"
 
 wanted=
 for group; do
@@ -20,7 +22,8 @@ for group; do
     test) wanted="$wanted $test" ;;
     lint) wanted="$wanted $lint" ;;
     agents) wanted="$wanted $agents" ;;
-    *) echo "usage: $0 [build] [test] [lint] [agents]" >&2 && exit 2 ;;
+    fuzz) wanted="$wanted $fuzz" ;;
+    *) echo "usage: $0 [build] [test] [lint] [agents] [fuzz]" >&2 && exit 2 ;;
     esac
 done
 

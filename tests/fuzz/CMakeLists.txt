@@ -1,5 +1,8 @@
 # Any build with AddressSanitizer gets the fuzzer, from the objects that it has anyway. Only with
 # APUS_FUZZ do they report coverage; without it libFuzzer mutates the seeds blindly.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${sources}) # The linter finds them in any build.
+target_link_libraries(fuzz_targets PUBLIC test_support)
 if(NOT APUS_SANITIZE MATCHES address)
   return()
 endif()
@@ -8,9 +11,8 @@ file(GLOB clang_libraries /usr/lib/llvm-*/lib/clang/*/lib/linux)
 find_library(LIBFUZZER clang_rt.fuzzer_no_main-${CMAKE_SYSTEM_PROCESSOR} HINTS ${clang_libraries}
              REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_executable(apus_fuzz ${sources})
-target_link_libraries(apus_fuzz PRIVATE apus_program test_support ${LIBFUZZER} stdc++)
+add_executable(apus_fuzz)
+target_link_libraries(apus_fuzz PRIVATE fuzz_targets apus_program test_support ${LIBFUZZER} stdc++)
 target_link_options(apus_fuzz PRIVATE LINKER:--wrap=main,--wrap=generation_respond
                     LINKER:--wrap=http_header,--wrap=http_add_header,--wrap=http_client_left)
 

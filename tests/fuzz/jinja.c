@@ -7,7 +7,8 @@
 
 // The short names are those that the seeds from tests/python use.
 static const char VARIABLES[] =
-    "{\"n\": 7, \"f\": 2.5, \"s\": \" Åb <c> 🐦\\n\", \"l\": [3, 1, \"a\", null, [true]],"
+    "{\"n\": 7, \"r\": 2.5, \"s\": \" Åb <c> 🐦\\n\", \"l\": [3, 1, \"a\", null, [true]],"
+    " \"t\": \"a,b\\tc\", \"w\": [\"pear\", \"\"], \"m\": [{\"role\": \"user\", \"n\": 2}], \"z\": null,"
     " \"d\": {\"b\": 1, \"a\": {\"c\": \"é\"}}, \"add_generation_prompt\": true,"
     " \"tools\": [{\"function\": {\"name\": \"see\"}}],"
     " \"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}, {\"role\": \"assistant\","

@@ -9,7 +9,7 @@
 #include "injection.h"
 #include "scenario.h"
 
-#define SAMPLE_SIZE 16
+#define SAMPLE_SIZE 40
 #define SEED 1
 #define TOWER "samples/tower.json"
 #define COMPLETION "samples/completions.json", "/v1/completions"

@@ -15,6 +15,15 @@
 #define HANG_SECONDS 120
 #define MOST_DESCRIPTORS 64
 
+// A pool counts the program's own code for good, which would look like a leak.
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's name.
+size_t __wrap_system_program_size(void);
+
+size_t __wrap_system_program_size(void) {
+    return 0;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
 static void complain(Stage *stage, const char *fault, const char *detail) {
     fprintf(stderr, "FAULT: %s: %.2000s\n", fault, detail);
     stage->has_fault = true;
@@ -96,7 +105,7 @@ static bool serve(Stage *stage, ModelPool *pool, size_t number, Error *error) {
 }
 
 static void live(Stage *stage, size_t number) {
-    bool may_fail = stage->scenario->spares_loading ? false : !injection_victim();
+    bool may_fail = !stage->scenario->spares_loading && !injection_victim();
     Budget budget;
     budget_init(&budget, MEMORY_LIMIT);
     Error error = {0};
