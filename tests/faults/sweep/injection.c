@@ -22,7 +22,8 @@ static atomic_size_t count;
 static atomic_size_t chosen;
 static const char *_Atomic victim;
 static _Thread_local bool thread_is_spared;
-static atomic_bool callers_seen[1 << 20]; // By the low bits of their addresses.
+static _Thread_local const Buffer *reserved; // The last that was promised room.
+static atomic_bool callers_seen[1 << 20];    // By the low bits of their addresses.
 static void *stack[24];
 static int stack_depth;
 
@@ -80,6 +81,7 @@ WRAPPED(calloc);
 WRAPPED(pthread_create);
 WRAPPED(arena_alloc);
 WRAPPED(arena_copy);
+WRAPPED(buffer_reserve);
 WRAPPED(buffer_extend);
 WRAPPED(buffer_append);
 WRAPPED(open);
@@ -127,13 +129,20 @@ char *__wrap_arena_copy(Arena *arena, const char *bytes, size_t length, Error *e
                : __real_arena_copy(arena, bytes, length, error);
 }
 
+bool __wrap_buffer_reserve(Buffer *buffer, size_t length, Error *error) {
+    reserved = buffer;
+    return !(is_new(CALLER) && lacks_memory("buffer_reserve", error)) &&
+           __real_buffer_reserve(buffer, length, error);
+}
+
 void *__wrap_buffer_extend(Buffer *buffer, size_t length) {
-    buffer->failed |= is_new(CALLER) && fails("buffer_extend", ENOMEM);
+    buffer->failed |= buffer != reserved && is_new(CALLER) && fails("buffer_extend", ENOMEM);
     return __real_buffer_extend(buffer, length);
 }
 
 void __wrap_buffer_append(Buffer *buffer, const void *bytes, size_t length) {
-    buffer->failed |= length > 0 && is_new(CALLER) && fails("buffer_append", ENOMEM);
+    buffer->failed |=
+        buffer != reserved && length > 0 && is_new(CALLER) && fails("buffer_append", ENOMEM);
     __real_buffer_append(buffer, bytes, length);
 }
 

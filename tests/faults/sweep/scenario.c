@@ -109,7 +109,8 @@ static void live(Stage *stage, size_t number) {
     Budget budget;
     budget_init(&budget, MEMORY_LIMIT);
     Error error = {0};
-    ModelPool *pool = pool_open(&(PoolOptions){assistant_options(stage), .budget = &budget}, &error);
+    ModelPool *pool =
+        pool_open(&(PoolOptions){assistant_options(stage), .budget = &budget}, &error);
     if (!pool || !serve(stage, pool, number, &error)) {
         bool is_true_cause = error.code == ERROR_MEMORY || error.code == ERROR_IO;
         if (!may_fail || !injection_victim() || !is_true_cause || !*error.message) {
