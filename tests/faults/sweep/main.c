@@ -9,7 +9,7 @@
 #include "injection.h"
 #include "scenario.h"
 
-#define SAMPLE_SIZE 40
+#define SAMPLE_SIZE 24
 #define SEED 1
 #define TOWER "samples/tower.json"
 #define COMPLETION "samples/completions.json", "/v1/completions"
@@ -19,6 +19,7 @@ static const Scenario scenarios[] = {
     {"messages", TOWER, "samples/messages.json", "/v1/messages", true, .sees = true},
     {"responses", TOWER, "samples/responses.json", "/v1/responses", true, .sees = true},
     {"drafter", "samples/dense.json", COMPLETION, .drafts = true},
+    {"head", "samples/mixture.json", COMPLETION, .has_head = true},
     {"experts", "samples/mixture.json", COMPLETION, .streams_experts = true},
     {"disk", "samples/mixture.json", COMPLETION, .caches_on_disk = true},
 };

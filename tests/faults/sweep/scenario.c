@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "client.h"
+#include "convert/synth.h"
 #include "injection.h"
 #include "server/listener.h"
 #include "server/server.h"
@@ -50,8 +51,10 @@ static AssistantOptions assistant_options(const Stage *stage) {
                   .image_tokens = 4},
         .engine = {.parallel = 2,
                    .cache_folder = scenario->caches_on_disk ? stage->cache.text : NULL,
-                   .always_drafts = scenario->drafts},
-        .drafts.model = scenario->drafts ? folder : NULL,
+                   .always_drafts = scenario->drafts || scenario->has_head},
+        .drafts = {.model = scenario->drafts ? folder : NULL,
+                   .mtp = scenario->has_head,
+                   .mtp_model = scenario->has_head ? stage->head.text : NULL},
     };
 }
 
@@ -149,6 +152,14 @@ bool stage_play(Stage *stage, size_t number) {
     return !stage->has_fault;
 }
 
+static bool write_head(Stage *stage, Error *error) {
+    SynthOptions synth = {.type = SCALAR_BF16, .seed = 1};
+    OutputOptions output = {
+        .budget = &stage->budget, .folder = stage->head.text, .head_alone = true};
+    return path_format(&stage->head, error, "%s/head", stage->checkpoint.root.text) &&
+           synth_checkpoint(stage->checkpoint.folder.text, &synth, &output, error);
+}
+
 bool stage_open(Stage *stage, const Scenario *scenario) {
     Error error;
     *stage = (Stage){.scenario = scenario, .is_rehearsal = true};
@@ -157,8 +168,12 @@ bool stage_open(Stage *stage, const Scenario *scenario) {
     stage->expected.budget = &stage->budget;
     stage->request = sample_read(&stage->arena, scenario->request);
     sample_create_checkpoint(&stage->checkpoint, scenario->config);
-    bool ok = path_format(&stage->cache, &error, "%s/cache", stage->checkpoint.root.text) &&
-              stage_play(stage, SIZE_MAX) && stage->expected.length > 0;
+    if (!path_format(&stage->cache, &error, "%s/cache", stage->checkpoint.root.text) ||
+        (scenario->has_head && !write_head(stage, &error))) {
+        complain(stage, "cannot set the scene", error.message);
+        return false;
+    }
+    bool ok = stage_play(stage, SIZE_MAX) && stage->expected.length > 0;
     stage->is_rehearsal = false;
     return ok;
 }

@@ -12,6 +12,7 @@ typedef struct {
     bool spares_loading; // Another scenario loads the same.
     bool sees;
     bool drafts;
+    bool has_head;
     bool streams_experts;
     bool caches_on_disk; // The server then has a second life, which reads what the first wrote.
 } Scenario;
@@ -22,6 +23,7 @@ typedef struct {
     Arena arena;
     TinyCheckpoint checkpoint;
     Path cache;
+    Path head;
     Slice request;
     Buffer expected;   // The gist of the answer when nothing fails.
     size_t call_count; // Likewise. Threads make it vary a little.
