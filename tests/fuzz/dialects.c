@@ -23,18 +23,14 @@ static void check_request(const Call *call, const ReplyRequest *request) {
 }
 
 static void write_stream(const GenerationPlan *plan, ReplyEvent finish, Buffer *out) {
-    const ReplyEvent events[] = {
-        {REPLY_REASONING, .text = finish.reasoning},
-        {REPLY_TEXT, .text = finish.text},
-        {REPLY_CALL_START, .call = *finish.calls},
-        {REPLY_CALL_ARGUMENTS, .text = finish.calls->arguments, .call = *finish.calls},
-        {REPLY_CALL_END, .call = *finish.calls},
-    };
+    const Slice texts[REPLY_FINISH] = {[REPLY_TEXT] = finish.text,
+                                       [REPLY_REASONING] = finish.reasoning,
+                                       [REPLY_CALL_ARGUMENTS] = finish.calls->arguments};
+    ReplyEventKind last = finish.call_count > 0 ? REPLY_CALL_END : REPLY_TEXT;
     plan->translator->write_opening(plan->dialect, 1, out);
-    for (size_t i = 0; i < COUNT_OF(events); i++) {
-        if (finish.call_count > 0 || events[i].kind == REPLY_TEXT) {
-            plan->translator->write_event(plan->dialect, &events[i], out);
-        }
+    for (ReplyEventKind kind = REPLY_TEXT; kind <= last; kind++) {
+        ReplyEvent event = {kind, .text = texts[kind], .call = *finish.calls};
+        plan->translator->write_event(plan->dialect, &event, out);
     }
     plan->translator->write_event(plan->dialect, &(ReplyEvent){.kind = REPLY_FINISH}, out);
     plan->translator->write_ending(plan->dialect, (ReplyUsage){0}, NULL, out);
