@@ -22,13 +22,14 @@ static atomic_size_t count;
 static atomic_size_t chosen;
 static const char *_Atomic victim;
 static _Thread_local bool thread_is_spared;
-static _Thread_local const Buffer *reserved; // The last that was promised room.
-static atomic_bool callers_seen[1 << 20];    // By the low bits of their addresses.
+static atomic_bool callers_seen[1 << 20];     // By the low bits of their addresses.
+static atomic_bool buffers_reserved[1 << 16]; // Likewise.
 static void *stack[24];
 static int stack_depth;
 
 void injection_arm(size_t number) {
     memset(callers_seen, 0, sizeof callers_seen);
+    memset(buffers_reserved, 0, sizeof buffers_reserved);
     count = 0;
     chosen = number;
     victim = NULL;
@@ -70,6 +71,11 @@ static bool lacks_memory(const char *name, Error *error) {
 // place that makes such a call also counts, once.
 static bool is_new(uintptr_t caller) {
     return !thread_is_spared && !atomic_exchange(&callers_seen[caller % sizeof callers_seen], true);
+}
+
+// A buffer whose room is taken in advance can fail only then.
+static atomic_bool *is_reserved(const Buffer *buffer) {
+    return &buffers_reserved[(uintptr_t)buffer / sizeof(void *) % sizeof buffers_reserved];
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
@@ -130,19 +136,19 @@ char *__wrap_arena_copy(Arena *arena, const char *bytes, size_t length, Error *e
 }
 
 bool __wrap_buffer_reserve(Buffer *buffer, size_t length, Error *error) {
-    reserved = buffer;
+    *is_reserved(buffer) = true;
     return !(is_new(CALLER) && lacks_memory("buffer_reserve", error)) &&
            __real_buffer_reserve(buffer, length, error);
 }
 
 void *__wrap_buffer_extend(Buffer *buffer, size_t length) {
-    buffer->failed |= buffer != reserved && is_new(CALLER) && fails("buffer_extend", ENOMEM);
+    buffer->failed |= !*is_reserved(buffer) && is_new(CALLER) && fails("buffer_extend", ENOMEM);
     return __real_buffer_extend(buffer, length);
 }
 
 void __wrap_buffer_append(Buffer *buffer, const void *bytes, size_t length) {
     buffer->failed |=
-        buffer != reserved && length > 0 && is_new(CALLER) && fails("buffer_append", ENOMEM);
+        !*is_reserved(buffer) && length > 0 && is_new(CALLER) && fails("buffer_append", ENOMEM);
     __real_buffer_append(buffer, bytes, length);
 }
 
