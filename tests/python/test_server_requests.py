@@ -144,7 +144,7 @@ BAD_ANYWHERE = [
     ("logprobs", ["yes", -1, 21]),
     ("response_format", ["text"]),
     ("best_of", [2]),
-    ("kv_bits", [4]),
+    ("kv_bits", [5]),
 ]
 BAD = [
     *(
