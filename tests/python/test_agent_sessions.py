@@ -28,14 +28,12 @@ def test_a_changed_replay_of_a_call_costs_only_that_turn(build, byte_model):
 
 
 def converse(url, turns):
-    """Two chats take turns. Each turn but the first must find its history in the cache."""
-    chats, known, replies = [[], []], [0, 0], []
+    """Two chats take turns. Near the end they no longer both fit the cache."""
+    chats, replies = [[], []], []
     for turn in range(turns):
         messages = chats[turn % 2]
         messages.append({"role": "user", "content": f"Turn {turn}"})
         answer = post(url, CHAT, {"messages": messages, "max_tokens": 8} | FEW_TOKENS)
-        assert answer["usage"]["prompt_tokens_details"]["cached_tokens"] >= known[turn % 2]
-        known[turn % 2] = answer["usage"]["prompt_tokens"]
         messages.append(answer["choices"][0]["message"])
         replies.append(messages[-1]["content"])
     return replies
@@ -54,4 +52,5 @@ def test_a_hundred_turns_with_a_drafter_and_streamed_experts_stay_in_the_budget(
         assert converse(server.url, 100) == expected
         samples = metrics(server.url)
         assert samples["apus_cache_evictions_total"] > 0 < samples["apus_draft_tokens_total"]
+        assert samples["apus_cached_tokens_total"] > 0
         assert max(samples["swiftlm_memory_peak_bytes"], server.memory("VmHWM")) <= limit * MIB

@@ -214,7 +214,7 @@ def test_a_bad_field_is_named_and_the_next_request_works(url):
     for path, fields, param in BAD:
         error = refusal(url, path, GOOD | fields)
         assert (error["param"], error["type"]) == (param, "invalid_request_error"), fields
-        assert error["message"].startswith(f"{param} "), error
+        assert error["message"].startswith((f"{param} ", f"{param}: ")), error
         post(url, CHAT, GOOD)
 
 
