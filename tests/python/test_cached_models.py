@@ -98,6 +98,16 @@ def test_rm_deletes_nothing_else(run, cache, byte_model, tmp_path):
     assert {path.name for path in mine.iterdir()} == {path.name for path in byte_model.iterdir()}
 
 
+@pytest.mark.parametrize("link, inside", [("owner", "model"), ("models", "owner/model")])
+def test_rm_spares_a_copy_behind_a_link(run, cache, byte_model, tmp_path, link, inside):
+    run("pull", MODEL)
+    mine = shutil.copytree(byte_model, tmp_path / "mine" / inside)
+    (cache / link).symlink_to(tmp_path / "mine")
+    assert_refused(run("rm", MODEL), f"{cache / link / inside} lies behind a link")
+    assert {path.name for path in mine.iterdir()} == {path.name for path in byte_model.iterdir()}
+    assert not (cache / "models--owner--model").exists()
+
+
 def suggested(run, limit):
     report = json.loads(run("list", "--json", "--mem-limit", limit).stdout)
     return {model["id"]: model["strategy"] for model in report["suggestions"]}

@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "checkpoint/hub.h"
+#include "checkpoint/hub/environment.h"
 #include "checkpoint/hub/places.h"
 
 static bool is_held(int folder, const char *name) {
@@ -32,6 +34,36 @@ static bool is_being_downloaded(const Cache *cache) {
     return held;
 }
 
+// Whether a folder between the cache and the place is a link, as to another program's models.
+static bool is_behind_link(const Path *root, Path place) {
+    for (char *end; (end = strrchr(place.text + strlen(root->text) + 1, '/'));) {
+        *end = '\0';
+        struct stat status;
+        if (lstat(place.text, &status) != 0 || S_ISLNK(status.st_mode)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool remove_places(const Places *places, uint64_t *freed, Error *error) {
+    Path root;
+    if (!environment_cache_folder(&root, error)) {
+        return false;
+    }
+    const Path *spared = NULL;
+    for (const Path *place = places->folders; place < places->folders + places->count; place++) {
+        if (is_behind_link(&root, *place)) {
+            spared = place;
+        } else if (!folder_remove(place->text, freed, error)) {
+            return false;
+        }
+    }
+    return !spared || error_set(error, ERROR_INVALID,
+                                "%s lies behind a link, so it is left for you to delete",
+                                spared->text);
+}
+
 bool hub_remove(const char *id, uint64_t *freed, Error *error) {
     *freed = 0;
     if (!places_is_id(id)) {
@@ -51,10 +83,5 @@ bool hub_remove(const char *id, uint64_t *freed, Error *error) {
         return error_set(error, ERROR_IO, "another program is downloading %s", id);
     }
     // The locks stay, as huggingface_hub leaves them: a program may be about to take one.
-    for (size_t i = 0; i < places.count; i++) {
-        if (!folder_remove(places.folders[i].text, freed, error)) {
-            return false;
-        }
-    }
-    return true;
+    return remove_places(&places, freed, error);
 }
