@@ -211,6 +211,15 @@ bool file_write(int file, const char *path, Slice contents, Error *error) {
     return true;
 }
 
+// Before anything is written, since the file that it replaces may be private.
+static bool inherit_mode(int file, const char *path, Error *error) {
+    struct stat old;
+    return lstat(path, &old) != 0 || !S_ISREG(old.st_mode) ||
+           fchmod(file, old.st_mode & ACCESSPERMS) == 0 ||
+           errno == EPERM || // As on FAT, which has no modes.
+           error_from_errno(error, "cannot write %s", path);
+}
+
 bool file_write_atomically(const char *path, Slice contents, Error *error) {
     Path draft;
     if (!path_format(&draft, error, "%s.%016" PRIx64 ".tmp", path, system_entropy())) {
@@ -220,7 +229,7 @@ bool file_write_atomically(const char *path, Slice contents, Error *error) {
     if (file < 0) {
         return error_from_errno(error, "cannot write %s", path);
     }
-    bool ok = file_write(file, path, contents, error);
+    bool ok = inherit_mode(file, path, error) && file_write(file, path, contents, error);
     if (ok && (fsync(file) != 0 || rename(draft.text, path) != 0)) {
         ok = error_from_errno(error, "cannot write %s", path);
     }

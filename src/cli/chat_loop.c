@@ -23,7 +23,14 @@ static bool find_history_file(Path *path) {
            path_format(path, &ignored, "%s/history", folder.text);
 }
 
-// The turn stays in the dialogue only if it has an answer, even one that was stopped.
+static bool keep_answer(Dialogue *dialogue, const ReplyView *view, Error *error) {
+    return buffer_check(view->answer, error) && buffer_check(view->reasoning, error) &&
+           (view->answer->length == 0 ||
+            dialogue_add(dialogue, ROLE_ASSISTANT, buffer_slice(view->answer),
+                         buffer_slice(view->reasoning), error));
+}
+
+// The turn stays in the dialogue only if it has an answer, even one that was stopped or broke off.
 static bool take_turn(ChatSession *session, Responder *responder, Slice message, Error *error) {
     Dialogue *dialogue = &session->dialogue;
     size_t before = dialogue_count(dialogue);
@@ -35,12 +42,10 @@ static bool take_turn(ChatSession *session, Responder *responder, Slice message,
                       .reasoning = &reasoning};
     terminal_modes_hold_keys(true);
     bool ok = dialogue_add(dialogue, ROLE_USER, message, slice_of(""), error) &&
-              reply_view_show(&view, responder, dialogue_messages(dialogue), before + 1, error) &&
-              buffer_check(&answer, error) && buffer_check(&reasoning, error) &&
-              dialogue_add(dialogue, ROLE_ASSISTANT, buffer_slice(&answer),
-                           buffer_slice(&reasoning), error);
+              reply_view_show(&view, responder, dialogue_messages(dialogue), before + 1, error);
+    ok = keep_answer(dialogue, &view, error) && ok;
     terminal_modes_hold_keys(false);
-    if (!ok || answer.length == 0) {
+    if (dialogue_count(dialogue) < before + 2) {
         dialogue_truncate(dialogue, before);
     }
     if (ok && *view.summary) {

@@ -1,4 +1,5 @@
 // A dialogue as JSON. docs/chat.md describes the saved form.
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/checked.h"
@@ -90,7 +91,10 @@ bool dialogue_save(const Dialogue *dialogue, const char *model, const char *path
     dialogue_write_messages(&json, dialogue_messages(dialogue), dialogue_count(dialogue), NULL);
     json_end_object(&json);
     buffer_append_byte(&text, '\n');
-    bool ok = buffer_check(&text, error) && file_write_atomically(path, buffer_slice(&text), error);
+    // A link stays one.
+    Path target;
+    const char *name = realpath(path, target.text) ? target.text : path;
+    bool ok = buffer_check(&text, error) && file_write_atomically(name, buffer_slice(&text), error);
     buffer_free(&text);
     return ok;
 }

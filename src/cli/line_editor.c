@@ -140,6 +140,21 @@ static void bind_keys(EditLine *line) {
     }
 }
 
+// `file` may be NULL, or absent.
+static History *open_history(const char *file) {
+    History *list = history_init();
+    if (!list) {
+        return NULL;
+    }
+    HistEvent event;
+    history(list, &event, H_SETSIZE, HISTORY_SIZE);
+    history(list, &event, H_SETUNIQUE, 1);
+    if (file) {
+        history(list, &event, H_LOAD, file);
+    }
+    return list;
+}
+
 LineEditor *line_editor_open(Budget *budget, FILE *screen, const char *history_file, Error *error) {
     LineEditor *editor = budget_alloc(budget, sizeof *editor, error);
     if (!editor) {
@@ -153,17 +168,11 @@ LineEditor *line_editor_open(Budget *budget, FILE *screen, const char *history_f
     editor->screen = screen;
     editor->history_file = history_file;
     editor->line = el_init("apus", stdin, screen, stderr);
-    editor->history = history_init();
+    editor->history = open_history(history_file);
     if (!editor->line || !editor->history) {
         error_format(error, ERROR_MEMORY, "libedit did not start");
         line_editor_close(editor);
         return NULL;
-    }
-    HistEvent event;
-    history(editor->history, &event, H_SETSIZE, HISTORY_SIZE);
-    history(editor->history, &event, H_SETUNIQUE, 1);
-    if (history_file) {
-        history(editor->history, &event, H_LOAD, history_file);
     }
     el_set(editor->line, EL_CLIENTDATA, editor);
     el_set(editor->line, EL_PROMPT, prompt);
@@ -219,8 +228,12 @@ static Slice read_lines(LineEditor *editor, Buffer *typed) {
 static void remember(LineEditor *editor, const char *text) {
     HistEvent event;
     history(editor->history, &event, H_ENTER, text);
-    if (editor->history_file) {
-        history(editor->history, &event, H_SAVE, editor->history_file);
+    // Another chat may have added to the file since this one read it.
+    History *stored = editor->history_file ? open_history(editor->history_file) : NULL;
+    if (stored) {
+        history(stored, &event, H_ENTER, text);
+        history(stored, &event, H_SAVE, editor->history_file);
+        history_end(stored);
     }
 }
 

@@ -112,6 +112,24 @@ def test_history_outlives_the_chat_unless_it_is_refused(chat, mock, tmp_path):
         assert mock.messages[-1] == ("user", "second")
 
 
+def test_two_chats_at_once_both_leave_their_history(chat, mock):
+    with chat("--url", mock.url) as first, chat("--url", mock.url) as second:
+        first.enter("one")
+        second.enter("two")
+        first.enter("three")
+    with chat("--url", mock.url) as terminal:
+        terminal.enter(UP * 2)
+        assert mock.messages == [("user", "two")]
+
+
+def test_a_reply_that_breaks_off_is_kept(chat, mock):
+    mock.streams = [[delta(content="Half")]]
+    with chat("--url", mock.url) as terminal:
+        assert "before the reply was finished" in terminal.enter("one")
+        terminal.enter("go on")
+    assert mock.messages == [("user", "one"), ("assistant", "Half"), ("user", "go on")]
+
+
 def test_ctrl_c_stops_the_reply_or_the_line_and_not_the_program(chat, mock):
     mock.streams = [[delta(content="Once upon"), HOLD]]
     with chat("--url", mock.url) as terminal:
@@ -236,6 +254,16 @@ def test_a_saved_conversation_goes_on(chat, mock, tmp_path):
         assert "Hello." in terminal.enter("/load ~/my chat.json")
         terminal.enter("More")
     assert mock.bodies[-1]["messages"] == [*messages, {"role": "user", "content": "More"}]
+
+
+def test_saving_again_keeps_a_file_private_and_a_link_a_link(chat, mock, tmp_path):
+    path, link = tmp_path / "private", tmp_path / "link"
+    path.touch(0o600)
+    link.symlink_to(path)
+    with chat("--url", mock.url, "--system", "Be brief") as terminal:
+        terminal.enter("/save ~/link")
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
+    assert json.loads(path.read_text())["messages"] == [{"role": "system", "content": "Be brief"}]
 
 
 def test_a_damaged_conversation_is_named_and_loses_nothing(chat, mock, tmp_path):
