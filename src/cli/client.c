@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/checked.h"
 #include "base/system.h"
 #include "cli/sse_reader.h"
 
@@ -87,6 +88,24 @@ const char *client_only_model(const ClientServer *server, Arena *arena, Error *e
                  server->url, count, buffer_slice(&names).bytes);
     buffer_free(&names);
     return NULL;
+}
+
+static size_t read_mib(const Json *object, const char *key) {
+    int64_t mib;
+    return json_to_int(json_get(object, key), &mib) && mib > 0 ? size_mul((size_t)mib, MIB) : 0;
+}
+
+bool client_ask_memory(const ClientServer *server, double timeout, ClientMemory *memory) {
+    Arena arena = {.budget = server->budget};
+    Error ignored;
+    const Json *told = json_get(client_get(server, "/health", timeout, &arena, &ignored), "memory");
+    *memory = (ClientMemory){.resident = read_mib(told, "resident_mb"),
+                             .limit = read_mib(told, "limit_mb"),
+                             .gpu = read_mib(told, "gpu_active_mb"),
+                             .swap = read_mib(told, "swap_used_mb")};
+    bool is_told = json_get(told, "swap_used_mb") != NULL;
+    arena_free(&arena);
+    return is_told;
 }
 
 ClientStream *client_stream_start(const ClientServer *server, const char *path, Slice body,

@@ -1,7 +1,6 @@
 // Replies from a server with OpenAI's API.
 #include <inttypes.h>
 
-#include "base/checked.h"
 #include "base/system.h"
 #include "cli/assistant_flags.h"
 #include "cli/client.h"
@@ -100,25 +99,15 @@ static ReplyEventKind next(Responder *self, double timeout, ReplyEvent *event, E
     return event->kind;
 }
 
-static bool read_mib(const Json *memory, const char *key, size_t *size) {
-    int64_t mib;
-    bool found = json_to_int(json_get(memory, key), &mib) && mib >= 0;
-    *size = found ? size_mul((size_t)mib, MIB) : 0;
-    return found;
-}
-
 // A server that is not Apus may have no such route, and is then left alone.
 static void ask_for_memory(Remote *remote) {
-    Arena arena = {.budget = remote->server.budget};
-    Error ignored;
-    const Json *health = client_get(&remote->server, "/health", HEALTH_SECONDS, &arena, &ignored);
-    const Json *memory = json_get(health, "memory");
-    read_mib(memory, "resident_mb", &remote->prefill.memory);
-    read_mib(memory, "limit_mb", &remote->prefill.memory_limit);
-    remote->prefill.knows_swap = read_mib(memory, "swap_used_mb", &remote->prefill.swap);
-    remote->lacks_health = !memory;
+    ClientMemory memory;
+    remote->lacks_health = !client_ask_memory(&remote->server, HEALTH_SECONDS, &memory);
+    remote->prefill = (Prefill){.memory = memory.resident,
+                                .memory_limit = memory.limit,
+                                .knows_swap = !remote->lacks_health,
+                                .swap = memory.swap};
     remote->next_health = system_seconds() + HEALTH_SECONDS;
-    arena_free(&arena);
 }
 
 static Prefill prefill(Responder *self) {

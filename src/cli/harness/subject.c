@@ -7,25 +7,15 @@
 #define QUESTION_SECONDS 1.0 // Between two questions to /health, and for an answer.
 #define STOP_SECONDS 10.0
 
-static size_t read_mib(const Json *memory, const char *key) {
-    int64_t mib;
-    return json_to_int(json_get(memory, key), &mib) && mib > 0 ? size_mul((size_t)mib, MIB) : 0;
-}
-
 // False if the server does not say.
 static bool ask_for_memory(Subject *subject, size_t *swap) {
-    Arena arena = {.budget = subject->server.budget};
-    Error ignored;
-    const Json *health =
-        client_get(&subject->server, "/health", QUESTION_SECONDS, &arena, &ignored);
-    const Json *memory = json_get(health, "memory");
-    subject->peak_memory = size_max(subject->peak_memory, read_mib(memory, "resident_mb"));
-    subject->peak_gpu_memory =
-        size_max(subject->peak_gpu_memory, read_mib(memory, "gpu_active_mb"));
-    *swap = read_mib(memory, "swap_used_mb");
+    ClientMemory memory;
+    bool is_told = client_ask_memory(&subject->server, QUESTION_SECONDS, &memory);
+    subject->peak_memory = size_max(subject->peak_memory, memory.resident);
+    subject->peak_gpu_memory = size_max(subject->peak_gpu_memory, memory.gpu);
+    *swap = memory.swap;
     subject->next_question = system_seconds() + QUESTION_SECONDS;
-    arena_free(&arena);
-    return memory != NULL;
+    return is_told;
 }
 
 static bool check(Subject *subject, bool asks, Error *error) {
