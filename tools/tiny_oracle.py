@@ -28,8 +28,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python"))
 
 import tiny_models
-from tensor_files import INDEX, Tensor, digest, read_folder, write_file
-from tiny_cases import CASES, Case
+from tensor_files import INDEX, Tensor, digest, read_file, read_folder, write_file
+from tiny_cases import BY_NAME, CASES, Case
 from tiny_families import Config
 from tiny_models import LOGPROBS, RECORDS
 from tiny_naming import is_offset_norm, without_borrowed, wrap_config
@@ -287,22 +287,27 @@ def run_case(case: Case, scratch: Path, apus: Path | None) -> tuple[dict[str, An
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--apus", type=Path, help="the program whose output mlx-lm must load")
-    apus = parser.parse_args().apus
+    parser.add_argument("names", nargs="*", help="remake only these cases, and keep the others")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - BY_NAME.keys():
+        parser.error(f"no case is named {', '.join(sorted(unknown))}")
+    cases = [BY_NAME[name] for name in arguments.names] or CASES
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
 
-    records, logprobs = {}, {}
-    for case in CASES:
+    records = read_json(RECORDS) if arguments.names else {}
+    logprobs = read_file(LOGPROBS) if arguments.names else {}
+    for case in cases:
         with tempfile.TemporaryDirectory() as scratch:
-            records[case.name], values = run_case(case, Path(scratch), apus)
+            records[case.name], values = run_case(case, Path(scratch), arguments.apus)
         logprobs[case.name] = Tensor("F32", values)
         print(case.name, records[case.name].get("int8_error", ""), flush=True)
     lines = [f"{json.dumps(name)}: {json.dumps(record)}" for name, record in records.items()]
     RECORDS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     write_file(LOGPROBS, logprobs)
 
-    for case in CASES:
+    for case in cases:
         with tempfile.TemporaryDirectory() as scratch:
             rebuilt = describe(tiny_models.rebuild(case, Path(scratch)))
         assert rebuilt.items() <= records[case.name].items(), case.name

@@ -11,21 +11,11 @@
 typedef struct {
     const char *model_type;
     void (*declare)(Network *network);
-    bool multimodal; // The text model is described in "text_config".
+    bool multimodal;
 } Family;
 
-static const Family FAMILIES[] = {
-    {"gemma4", gemma4_declare, true},
-    {"gemma4_text", gemma4_declare, false},
-    {"llama", llama_declare, false},
-    {"qwen2", qwen2_declare, false},
-    {"qwen3", qwen3_declare, false},
-    {"qwen3_moe", qwen3_moe_declare, false},
-    {"qwen3_5", qwen3_5_declare, true},
-    {"qwen3_5_text", qwen3_5_declare, false},
-    {"qwen3_5_moe", qwen3_5_moe_declare, true},
-    {"qwen3_5_moe_text", qwen3_5_moe_declare, false},
-};
+#define FAMILY_ENTRY(model_type, declare, multimodal) {model_type, declare, multimodal},
+static const Family FAMILIES[] = {EACH_FAMILY(FAMILY_ENTRY)};
 
 static void declare_as(Network *network, const Family *family) {
     network->family = family->model_type;

@@ -141,7 +141,7 @@ def attention(config: Config, head: int, kv_heads: int) -> Shapes:
     kind, hidden, bias = config["model_type"], config["hidden_size"], config.get("attention_bias")
     queries, qkv_bias = head * config["num_attention_heads"], bias or kind == "qwen2"
     gates = queries if kind.startswith("qwen3_5") else 0
-    has_norms = kind not in ("llama", "qwen2")
+    has_norms = kind.startswith(("qwen3", "gemma4"))
     return (
         linear("self_attn.q_proj", queries + gates, hidden, qkv_bias)
         | linear("self_attn.k_proj", head * kv_heads, hidden, qkv_bias)
