@@ -4,16 +4,12 @@
 
 #include "base/checked.h"
 #include "base/system.h"
-#include "base/utf8.h"
 #include "chat/model_defaults.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/hub.h"
 
 // The default limit leaves a tenth of the free memory, up to this, to other programs.
 #define LARGEST_RESERVE (2 * GIB)
-// Real text has about 4 bytes a token. Up to these a prompt that is too long gets its exact count.
-#define MOST_BYTES_A_TOKEN 32
-#define TEXT_ALWAYS_COUNTED (4 * MIB)
 // A request holds a connection and its thread, and for each token its part of the body, of the
 // JSON tree, of the prompt's copies and of the reply.
 #define REQUEST_SIZE (3 * MIB / 2)
@@ -375,70 +371,4 @@ bool assistant_render(const Assistant *assistant, const Conversation *conversati
                          "one with --chat-template-file");
     }
     return chat_template_render(assistant->template, conversation, arena, prompt, error);
-}
-
-static bool encode(const Assistant *assistant, Slice text, EncodeOptions options, TokenList *tokens,
-                   Error *error) {
-    size_t valid = utf8_valid_length(text);
-    if (valid < text.length) {
-        return error_set(error, ERROR_INVALID, "the text is not UTF-8 at byte %zu", valid);
-    }
-    return tokenizer_encode(assistant->tokenizer, text, options, tokens, error);
-}
-
-// Tokenizing it would take seconds, or fail for memory and so invite the client to try again.
-static bool check_prompt_size(const Assistant *assistant, Slice text, Error *error) {
-    size_t context = assistant_model_info(assistant)->context;
-    size_t most = size_max(context * MOST_BYTES_A_TOKEN, TEXT_ALWAYS_COUNTED);
-    return text.length <= most ||
-           error_set(
-               error, ERROR_CONTEXT_FULL,
-               "prompt is too long: %zu bytes > %zu; the maximum context length is %zu tokens",
-               text.length, most, context);
-}
-
-bool assistant_encode_prompt(const Assistant *assistant, Slice text, TokenList *tokens,
-                             Error *error) {
-    return check_prompt_size(assistant, text, error) &&
-           assistant_encode_text(assistant, text, true, tokens, error);
-}
-
-bool assistant_encode_rendered(const Assistant *assistant, const RenderedPrompt *prompt,
-                               TokenList *tokens, Error *error) {
-    // A template writes its own BOS.
-    EncodeOptions options = {.untrusted = prompt->untrusted,
-                             .untrusted_count = prompt->untrusted_count};
-    return check_prompt_size(assistant, prompt->text, error) &&
-           encode(assistant, prompt->text, options, tokens, error);
-}
-
-bool assistant_encode_chat(const Assistant *assistant, const Conversation *conversation,
-                           TokenList *tokens, Error *error) {
-    Arena arena = {.budget = tokens->budget};
-    RenderedPrompt prompt;
-    bool ok = assistant_render(assistant, conversation, &arena, &prompt, error) &&
-              assistant_encode_rendered(assistant, &prompt, tokens, error);
-    arena_free(&arena);
-    return ok;
-}
-
-bool assistant_encode_text(const Assistant *assistant, Slice text, bool add_special,
-                           TokenList *tokens, Error *error) {
-    return encode(assistant, text, (EncodeOptions){.add_special = add_special}, tokens, error);
-}
-
-bool assistant_decode(const Assistant *assistant, const int32_t *tokens, size_t count, Buffer *out,
-                      Error *error) {
-    size_t id_count =
-        size_max(tokenizer_size(assistant->tokenizer), model_info(assistant->model)->vocabulary);
-    Detokenizer detokenizer = {.tokenizer = assistant->tokenizer, .starts_text = true};
-    for (size_t i = 0; i < count; i++) {
-        if (tokens[i] < 0 || (size_t)tokens[i] >= id_count) {
-            return error_set(error, ERROR_INVALID, "tokens has %d, but ids run from 0 to %zu",
-                             tokens[i], id_count - 1);
-        }
-        detokenizer_push(&detokenizer, tokens[i], out);
-    }
-    detokenizer_finish(&detokenizer, out);
-    return buffer_check(out, error);
 }

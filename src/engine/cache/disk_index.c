@@ -47,12 +47,6 @@ static uint16_t *link_to(DiskIndex *index, const DiskFile *file) {
     return link;
 }
 
-void disk_index_clear(DiskIndex *index) {
-    index->count = 0;
-    index->size = 0;
-    memset(index->buckets, 0, sizeof index->buckets);
-}
-
 void disk_index_add(DiskIndex *index, DiskFile file) {
     uint16_t *bucket = bucket_of(index, file.key.pages);
     file.next = *bucket;

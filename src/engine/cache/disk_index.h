@@ -42,7 +42,7 @@ static inline size_t disk_key_rest(DiskKey key) {
 }
 
 // Pointers to files last until the next removal.
-void disk_index_clear(DiskIndex *index);
+
 // The key must be new, and the count below DISK_MAX_FILES.
 void disk_index_add(DiskIndex *index, DiskFile file);
 void disk_index_remove(DiskIndex *index, DiskFile *file);

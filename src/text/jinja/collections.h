@@ -85,7 +85,6 @@ static inline Value dict_value(Value dict, size_t index) {
 }
 
 bool value_is_iterable(Value value);
-void expect_iterable(Vm *vm, Value value);
 // The next item, or absent. `*position` starts at 0.
 Value value_next(Vm *vm, Value iterable, size_t *position);
 size_t value_length(Vm *vm, Value value);

@@ -59,6 +59,8 @@ static void print_quoted(Vm *vm, Value *out, Value string) {
     string_append_text(vm, out, is_markup(string) ? ")" : "", origin);
 }
 
+static void print_repr(Vm *vm, Value *out, Value value);
+
 static void print_items(Vm *vm, Value *out, Value list, const char *open, const char *close) {
     string_append_text(vm, out, open, list.origin);
     for (size_t i = 0; i < list.length; i++) {
@@ -118,7 +120,7 @@ static void print_simple(Vm *vm, Value *out, Value value) {
     string_append_bytes(vm, out, vm_scratch_text(vm), value.origin);
 }
 
-void print_repr(Vm *vm, Value *out, Value value) {
+static void print_repr(Vm *vm, Value *out, Value value) {
     vm_check_stack(vm);
     switch (value.type) {
     case TYPE_BIG_INT:

@@ -3,9 +3,8 @@
 
 #include "text/jinja/vm.h"
 
-// Both append to the string `out`.
+// Appends to the string `out`.
 void print_value(Vm *vm, Value *out, Value value);
-void print_repr(Vm *vm, Value *out, Value value);
 
 // Markup stays markup in the first, and not in the second.
 Value value_to_string(Vm *vm, Value value);

@@ -111,7 +111,7 @@ bool value_is_iterable(Value value) {
            (value.type >= TYPE_STRING && value.type <= TYPE_DICT);
 }
 
-void expect_iterable(Vm *vm, Value value) {
+static void expect_iterable(Vm *vm, Value value) {
     if (!value_is_iterable(value)) {
         value_reject(vm, value, "expected something to iterate over");
     }

@@ -210,7 +210,8 @@ size_t string_count(Vm *vm, Value string) {
     return is_ascii(string) ? string.length : cursor_for(vm, string, &(StringCursor){0})->count;
 }
 
-size_t string_offset(Vm *vm, Value string, size_t index) {
+// An index past the end gives the end.
+static size_t string_offset(Vm *vm, Value string, size_t index) {
     if (is_ascii(string) || index == 0) {
         return size_min(index, string.length);
     }

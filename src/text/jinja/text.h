@@ -63,8 +63,6 @@ JinjaOrigin string_origin(Value string);
 Character string_character_at(Value string, size_t offset);
 Character string_character_before(Value string, size_t offset);
 size_t string_count(Vm *vm, Value string);
-// An index past the end gives the end.
-size_t string_offset(Vm *vm, Value string, size_t index);
 // The characters from index `from` up to `to`.
 Value string_characters(Vm *vm, Value string, size_t from, size_t to);
 
