@@ -56,7 +56,8 @@ bool settings_set_json(Settings *settings, Setting setting, const Json *value, E
     return settings_set(settings, setting, number, error);
 }
 
-bool settings_set_seed(Settings *settings, Slice digits, Error *error) {
+// Any signed or unsigned 64-bit integer. -1 asks for a random seed, as llama.cpp's clients mean it.
+static bool set_seed(Settings *settings, Slice digits, Error *error) {
     bool negative = slice_starts_with(digits, "-");
     bool valid = digits.length > negative;
     uint64_t magnitude = 0;
@@ -86,7 +87,7 @@ static bool read_seed(Settings *settings, const Json *seed, Error *error) {
     // Clients whose numbers are all floats write 7 as 7.0.
     Slice digits = seed->text;
     digits.length -= slice_ends_with(digits, ".0") ? 2 : 0;
-    return settings_set_seed(settings, digits, error);
+    return set_seed(settings, digits, error);
 }
 
 bool settings_read(Settings *settings, const Json *object, Error *error) {

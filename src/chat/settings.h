@@ -33,9 +33,6 @@ const char *setting_name(Setting setting);
 bool settings_set(Settings *settings, Setting setting, double value, Error *error);
 // The same from JSON. An absent or null value changes nothing.
 bool settings_set_json(Settings *settings, Setting setting, const Json *value, Error *error);
-// Any signed or unsigned 64-bit integer. -1 asks for a random seed, as clients of llama.cpp mean
-// it.
-bool settings_set_seed(Settings *settings, Slice digits, Error *error);
 // Reads every setting, and "seed", from the members of that name. Messages begin with the name.
 bool settings_read(Settings *settings, const Json *object, Error *error);
 

@@ -23,8 +23,6 @@ const Grammar *grammar_finish(GrammarBuilder *builder, Rule root, Arena *arena, 
 
 // These bytes, from any tokens but special ones.
 Rule grammar_literal(GrammarBuilder *builder, Slice text);
-// A special token, or one that ends replies.
-Rule grammar_token(GrammarBuilder *builder, int32_t token);
 // The special token that is spelled so, or else the literal.
 Rule grammar_marker(GrammarBuilder *builder, Slice text);
 Rule grammar_sequence(GrammarBuilder *builder, const Rule *rules, size_t count);

@@ -34,12 +34,6 @@ static size_t wave_capacity(size_t rows) {
     return size_max(rows, WAVE_EXPERTS);
 }
 
-static GatedMlp expert_mlp(const Experts *experts, void *block) {
-    return (GatedMlp){expert_matrix(&experts->bank, block, EXPERT_GATE),
-                      expert_matrix(&experts->bank, block, EXPERT_UP),
-                      expert_matrix(&experts->bank, block, EXPERT_DOWN), experts->nonlinearity};
-}
-
 static void copy_row(const Activations *to, size_t to_row, const Activations *from,
                      size_t from_row) {
     if (activations_are_floats(from->kind)) {

@@ -16,3 +16,10 @@ typedef struct {
 
 // For a device that runs the experts in the CPU's place.
 Routes cpu_routes(Backend *backend, const Experts *experts, size_t rows);
+
+// The expert whose matrices lie in `block`.
+static inline GatedMlp expert_mlp(const Experts *experts, void *block) {
+    return (GatedMlp){expert_matrix(&experts->bank, block, EXPERT_GATE),
+                      expert_matrix(&experts->bank, block, EXPERT_UP),
+                      expert_matrix(&experts->bank, block, EXPERT_DOWN), experts->nonlinearity};
+}

@@ -59,9 +59,9 @@ static bool remove_places(const Places *places, uint64_t *freed, Error *error) {
             return false;
         }
     }
-    return !spared || error_set(error, ERROR_INVALID,
-                                "%s lies behind a link, so it is left for you to delete",
-                                spared->text);
+    return !spared ||
+           error_set(error, ERROR_INVALID, "%s lies behind a link, so it is left for you to delete",
+                     spared->text);
 }
 
 bool hub_remove(const char *id, uint64_t *freed, Error *error) {

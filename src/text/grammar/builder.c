@@ -160,16 +160,11 @@ Rule grammar_literal(GrammarBuilder *builder, Slice text) {
     return builder_join(builder, NODE_SEQUENCE, &rules);
 }
 
-Rule grammar_token(GrammarBuilder *builder, int32_t token) {
-    return token < 0
-               ? RULE_NEVER
-               : builder_add_node(builder, (Node){.kind = NODE_TOKEN, .data = (uint32_t)token});
-}
-
 Rule grammar_marker(GrammarBuilder *builder, Slice text) {
     int32_t token = tokenizer_find(builder->tokenizer, text);
-    return tokenizer_is_special(builder->tokenizer, token) ? grammar_token(builder, token)
-                                                           : grammar_literal(builder, text);
+    return tokenizer_is_special(builder->tokenizer, token)
+               ? builder_add_node(builder, (Node){.kind = NODE_TOKEN, .data = (uint32_t)token})
+               : grammar_literal(builder, text);
 }
 
 Rule grammar_sequence(GrammarBuilder *builder, const Rule *rules, size_t count) {

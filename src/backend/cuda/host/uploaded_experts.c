@@ -15,12 +15,6 @@ typedef struct {
     RowSpans spans; // One for each expert in the slot.
 } Piece;
 
-static GatedMlp mlp_at(const Experts *experts, void *block) {
-    return (GatedMlp){expert_matrix(&experts->bank, block, EXPERT_GATE),
-                      expert_matrix(&experts->bank, block, EXPERT_UP),
-                      expert_matrix(&experts->bank, block, EXPERT_DOWN), experts->nonlinearity};
-}
-
 static void fill_from_bank(const UploadedExperts *uploaded, Slot slot, size_t place, size_t first,
                            size_t count) {
     const ExpertBank *bank = &uploaded->experts->bank;
@@ -65,7 +59,7 @@ static void add_expert(Piece *piece, size_t expert) {
 static void run_piece(Piece *piece) {
     const UploadedExperts *uploaded = piece->uploaded;
     Cuda *cuda = uploaded->cuda;
-    GatedMlp mlp = mlp_at(uploaded->experts, piece->slot.memory);
+    GatedMlp mlp = expert_mlp(uploaded->experts, piece->slot.memory);
     slot_use(cuda, piece->slot);
     launch_hidden(cuda, &mlp, 0, &uploaded->mlp_rows, &piece->spans);
     launch_down(cuda, &mlp.down, 0, &uploaded->mlp_rows, &piece->spans,
