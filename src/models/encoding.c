@@ -65,7 +65,7 @@ bool model_start_encoding(Model *model, const MediaItem *item, float *embeddings
     end_reservation(model, sense);
     if (!tower_load(sense->tower, &model->senses.log, error)) {
         senses_note_claim(model, item->kind);
-        return error_prefix(error, "cannot load the %s tower", sense_name(item->kind));
+        return error_prefix(error, "cannot load the %s tower", tower_kind_name(item->kind));
     }
     return tower_start(sense->tower, item, embeddings, work, error);
 }

@@ -82,7 +82,7 @@ static void warn_of_gpu(const Model *model, const Plan *plan, const Log *log) {
 static void warn_of_towers(const Model *model, const Plan *plan, const Log *log) {
     for (MediaKind kind = 0; kind < MEDIA_KIND_COUNT; kind++) {
         const Sense *sense = &model->senses.of[kind];
-        const char *name = sense_name(kind);
+        const char *name = tower_kind_name(kind);
         const char *input = kind == MEDIA_IMAGE ? "images are" : "audio is";
         if (sense->is_faulty) {
             log_printf(log, LOG_WARNING, "%s refused, because %s", input, sense->absence.message);
@@ -140,7 +140,7 @@ static void log_towers(const Plan *plan, const Log *log) {
             log_printf(
                 log, LOG_INFO,
                 "%s: up to %zu tokens an item; its tower takes %zu MiB %s from its first use",
-                sense_name(kind), towers.tokens[kind],
+                tower_kind_name(kind), towers.tokens[kind],
                 size_div_up(plan->each_tower[kind].sizes[towers.side], MIB),
                 towers.side == SIDE_GPU ? "on the GPU" : "of RAM");
         }

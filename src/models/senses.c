@@ -7,10 +7,6 @@
 #define BYTES_A_PIXEL 6
 #define BYTES_A_SAMPLE 16
 
-const char *sense_name(MediaKind kind) {
-    return kind == MEDIA_IMAGE ? "vision" : "audio";
-}
-
 static bool read_settings(Model *model, MediaKind kind, const char *folder, const Json *config,
                           Error *error) {
     Senses *senses = &model->senses;
@@ -69,7 +65,7 @@ static bool detect(Model *model, MediaKind kind, const char *folder, const Json 
                    Error *error) {
     Sense *sense = &model->senses.of[kind];
     Error *absence = &sense->absence;
-    const char *name = sense_name(kind);
+    const char *name = tower_kind_name(kind);
     TowerWish wish = model->options.towers[kind];
     if (!tower_is_described(config, kind)) {
         error_format(absence, ERROR_INVALID, "the checkpoint has no %s tower", name);
@@ -165,7 +161,7 @@ void senses_settle(Model *model, const Log *log) {
             tower_free(sense->tower);
             sense->tower = NULL;
             error_format(&sense->absence, ERROR_MEMORY, "memory has no room for the %s tower",
-                         sense_name(kind));
+                         tower_kind_name(kind));
         }
         senses_note_claim(model, kind);
     }

@@ -25,9 +25,6 @@ typedef struct {
     Log log;
 } Senses;
 
-// "vision" or "audio", as in the flags.
-const char *sense_name(MediaKind kind);
-
 // For a declared model, and against its checkpoint if it has one. `folder` may be NULL. A tower
 // that cannot be used is an error only if the options require it.
 bool senses_detect(Model *model, const char *folder, const Json *config, Error *error);

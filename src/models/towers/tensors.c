@@ -6,10 +6,6 @@
 #include "models/naming.h"
 #include "models/towers/design.h"
 
-const char *tower_kind_name(MediaKind kind) {
-    return kind == MEDIA_IMAGE ? "vision" : "audio";
-}
-
 void tower_add_shaped_matrix(Network *network, Matrix *matrix, const char *name, WeightShape *shape,
                              size_t rows, size_t columns) {
     WeightSpec spec = {name, WEIGHT_TENSOR, rows, columns, .shape = shape};

@@ -5,9 +5,6 @@
 #include "models/network.h"
 #include "models/towers/tower.h"
 
-// For messages: "vision" or "audio".
-const char *tower_kind_name(MediaKind kind);
-
 // A matrix that is a tensor of another shape, and so is never quantized. `shape` is as in MLX's
 // checkpoints, and lives as long as the network.
 void tower_add_shaped_matrix(Network *network, Matrix *matrix, const char *name, WeightShape *shape,

@@ -215,3 +215,7 @@ bool tower_advance(Tower *tower, TowerWork *work, Error *error) {
     tower->design->run_piece(tower, &pass, work->done++);
     return backend->finish(backend, error);
 }
+
+const char *tower_kind_name(MediaKind kind) {
+    return kind == MEDIA_IMAGE ? "vision" : "audio";
+}

@@ -88,3 +88,6 @@ bool tower_advance(Tower *tower, TowerWork *work, Error *error);
 static inline bool tower_work_is_done(const TowerWork *work) {
     return work->done == work->total;
 }
+
+// "vision" or "audio", as in the flags.
+const char *tower_kind_name(MediaKind kind);
