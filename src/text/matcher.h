@@ -3,8 +3,6 @@
 
 #include "text/grammar.h"
 
-#define MATCHER_HISTORY 64
-
 // A vocabulary, arranged for masks. It never changes, so threads can share it.
 typedef struct Lexicon Lexicon;
 // It belongs to one thread at a time.
@@ -30,5 +28,3 @@ bool matcher_allows(Matcher *matcher, int32_t token, bool *allowed, Error *error
 const uint64_t *matcher_mask(Matcher *matcher, Error *error);
 // ERROR_INVALID if the token is not allowed.
 bool matcher_accept(Matcher *matcher, int32_t token, Error *error);
-// Takes back tokens, to at most MATCHER_HISTORY behind the furthest that it has been.
-void matcher_roll_back(Matcher *matcher, size_t count);

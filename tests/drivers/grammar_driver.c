@@ -3,7 +3,7 @@
 // is
 // {"error"}, or {"walks": the random replies that ended, "accepted": a bool for each text}.
 // With a text to "starve", it adds how many limits on memory were "failures".
-// It exits with an error at a dead end, or if masks, single checks and rollback disagree.
+// It exits with an error at a dead end, or if masks and single checks disagree.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -88,8 +88,6 @@ static void walk(Rig *rig, Matcher *matcher, JsonWriter *writer) {
             json_write_slice(writer, NULL, buffer_slice(&text));
             break;
         }
-        require(matcher_accept(matcher, rig->allowed[count / 2], &error), "a draft");
-        matcher_roll_back(matcher, 1);
         require(matcher_accept(matcher, token, &error), "accept");
         Slice piece = tokenizer_piece(rig->tokenizer, token);
         buffer_append(&text, piece.bytes, piece.length);

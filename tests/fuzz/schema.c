@@ -67,10 +67,6 @@ static bool walk(Trial *trial, Matcher *matcher, Buffer *text) {
         bool is_allowed;
         REQUIRE(matcher_allows(matcher, other, &is_allowed, trial->error));
         REQUIRE(is_allowed == is_in_mask);
-        if (is_allowed) {
-            REQUIRE(matcher_accept(matcher, other, trial->error));
-            matcher_roll_back(matcher, 1);
-        }
         REQUIRE(matcher_accept(matcher, token, trial->error));
         Slice piece = tokenizer_piece(byte_tokenizer(), token);
         buffer_append(text, piece.bytes, piece.length);

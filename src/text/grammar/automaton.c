@@ -163,7 +163,7 @@ static void copy_frames(const Frames *from, Frames *to, uint32_t *moved) {
     }
 }
 
-bool automaton_keep_only(Automaton *automaton, State *states, size_t count) {
+bool automaton_keep_only(Automaton *automaton, State *state) {
     Frames *frames = &automaton->frames;
     Budget *budget = automaton->steps.budget;
     buffer_free(&automaton->steps); // First, to make room.
@@ -171,23 +171,18 @@ bool automaton_keep_only(Automaton *automaton, State *states, size_t count) {
     if (!moved) {
         return false;
     }
-    for (size_t s = 0; s < count; s++) {
-        Threads threads = threads_of(automaton, states[s]);
-        for (size_t i = 0; i < threads.count; i++) {
-            moved[threads.ids[i]] = true;
-        }
+    Threads threads = threads_of(automaton, *state);
+    for (size_t i = 0; i < threads.count; i++) {
+        moved[threads.ids[i]] = true;
     }
     Automaton kept;
     automaton_init(&kept, budget, frames->grammar);
     copy_frames(frames, &kept.frames, moved);
-    for (size_t s = 0; s < count; s++) {
-        Threads threads = threads_of(automaton, states[s]);
-        buffer_truncate(&kept.frames.threads, 0);
-        for (size_t i = 0; i < threads.count; i++) {
-            words_push(&kept.frames.threads, moved[threads.ids[i]]);
-        }
-        states[s] = add_state(&kept);
+    buffer_truncate(&kept.frames.threads, 0);
+    for (size_t i = 0; i < threads.count; i++) {
+        words_push(&kept.frames.threads, moved[threads.ids[i]]);
     }
+    *state = add_state(&kept);
     budget_free(moved);
     kept.frames.work_left = frames->work_left;
     automaton_free(automaton);

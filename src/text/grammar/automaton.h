@@ -28,8 +28,8 @@ State automaton_step_token(Automaton *automaton, State state, int32_t token);
 bool automaton_may_end(const Automaton *automaton, State state);
 // Sets the bits of the tokens below `size` that the grammar names here.
 void automaton_mark_tokens(const Automaton *automaton, State state, uint64_t *mask, size_t size);
-// Forgets all but these states, which get new numbers.
-bool automaton_keep_only(Automaton *automaton, State *states, size_t count);
+// Forgets all but this state, which gets a new number.
+bool automaton_keep_only(Automaton *automaton, State *state);
 
 static inline State automaton_step(Automaton *automaton, State state, uint8_t byte) {
     State next = ((const State *)automaton->steps.bytes)[(size_t)state * 256 + byte];

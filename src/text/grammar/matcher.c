@@ -12,7 +12,6 @@
 #define GROWTH_BETWEEN_PURGES (2 * MIB)
 #define GROWTH_WORTH_A_PURGE (32 * KIB)
 #define SPARE_MEMORY (768 * KIB)
-#define RING (MATCHER_HISTORY + 1)
 
 struct Matcher {
     const Lexicon *lexicon;
@@ -24,8 +23,7 @@ struct Matcher {
     size_t reserved;
     size_t size_after_purge;
 
-    State history[RING];
-    size_t position;
+    State state;
 
     State mask_states[KEPT_MASKS]; // STATE_DEAD for a free place.
     size_t next_mask;
@@ -49,7 +47,7 @@ static void purge_if_grown(Matcher *matcher, size_t growth) {
     Automaton *automaton = &matcher->automaton;
     if (frames_ok(&automaton->frames) &&
         automaton_size(automaton) > matcher->size_after_purge + growth) {
-        automaton_keep_only(automaton, matcher->history, RING);
+        automaton_keep_only(automaton, &matcher->state);
         memset(matcher->mask_states, 0, sizeof matcher->mask_states);
         matcher->size_after_purge = automaton_size(automaton);
     }
@@ -85,7 +83,7 @@ Matcher *matcher_create(Budget *budget, const Grammar *grammar, const Lexicon *l
     matcher->budget = budget;
     automaton_init(&matcher->automaton, budget, matcher->grammar);
     matcher->automaton.frames.work_left = MOST_WORK_SAVED;
-    matcher->history[0] = automaton_start(&matcher->automaton);
+    matcher->state = automaton_start(&matcher->automaton);
     if (!check(matcher, error)) {
         matcher_free(matcher);
         return NULL;
@@ -101,14 +99,10 @@ void matcher_free(Matcher *matcher) {
     }
 }
 
-static State current(const Matcher *matcher) {
-    return matcher->history[matcher->position % RING];
-}
-
 static State step(Matcher *matcher, int32_t token) {
     const Lexicon *lexicon = matcher->lexicon;
     Automaton *automaton = &matcher->automaton;
-    State state = current(matcher);
+    State state = matcher->state;
     PieceKind kind = (size_t)token < lexicon->size ? lexicon->kinds[token] : PIECE_NONE;
     if (kind == PIECE_PLAIN || kind == PIECE_OTHER) {
         Slice piece = tokenizer_piece(lexicon->tokenizer, token);
@@ -132,7 +126,7 @@ const uint64_t *matcher_mask(Matcher *matcher, Error *error) {
     if (!begin_call(matcher, error)) {
         return NULL;
     }
-    State state = current(matcher);
+    State state = matcher->state;
     size_t words = matcher->lexicon->mask_words;
     for (size_t i = 0; i < KEPT_MASKS; i++) {
         if (matcher->mask_states[i] == state) {
@@ -155,10 +149,6 @@ bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
     }
     size_t *work = &matcher->automaton.frames.work_left;
     *work = size_min(*work + WORK_FOR_A_TOKEN, MOST_WORK_SAVED);
-    matcher->history[++matcher->position % RING] = next;
+    matcher->state = next;
     return true;
-}
-
-void matcher_roll_back(Matcher *matcher, size_t count) {
-    matcher->position -= count;
 }
