@@ -45,7 +45,8 @@ static bool refuse(const ClientServer *server, long status, Slice body, Error *e
     return false;
 }
 
-const Json *client_get(const ClientServer *server, const char *path, double timeout, Arena *arena,
+// The answer to a GET, in `arena`. A refusal gives the status and the server's own message.
+static const Json *get(const ClientServer *server, const char *path, double timeout, Arena *arena,
                        Error *error) {
     double deadline = system_seconds() + timeout;
     Buffer body = {.budget = server->budget};
@@ -70,7 +71,7 @@ const Json *client_get(const ClientServer *server, const char *path, double time
 }
 
 const char *client_only_model(const ClientServer *server, Arena *arena, Error *error) {
-    const Json *listing = client_get(server, "/v1/models", LISTING_SECONDS, arena, error);
+    const Json *listing = get(server, "/v1/models", LISTING_SECONDS, arena, error);
     if (!listing) {
         return NULL;
     }
@@ -98,7 +99,7 @@ static size_t read_mib(const Json *object, const char *key) {
 bool client_ask_memory(const ClientServer *server, double timeout, ClientMemory *memory) {
     Arena arena = {.budget = server->budget};
     Error ignored;
-    const Json *told = json_get(client_get(server, "/health", timeout, &arena, &ignored), "memory");
+    const Json *told = json_get(get(server, "/health", timeout, &arena, &ignored), "memory");
     *memory = (ClientMemory){.resident = read_mib(told, "resident_mb"),
                              .limit = read_mib(told, "limit_mb"),
                              .gpu = read_mib(told, "gpu_active_mb"),

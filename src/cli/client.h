@@ -37,9 +37,6 @@ typedef struct {
     size_t swap; // The machine's.
 } ClientMemory;
 
-// The answer to a GET, in `arena`. A refusal gives the status and the server's own message.
-const Json *client_get(const ClientServer *server, const char *path, double timeout, Arena *arena,
-                       Error *error);
 // The id of the server's model, in `arena`. If it has several, the error lists them.
 const char *client_only_model(const ClientServer *server, Arena *arena, Error *error);
 // False if the server does not say within `timeout` seconds, as one that is not Apus will not.
