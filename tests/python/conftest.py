@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from mock_openai import MockOpenAI
 
 ROOT = Path(__file__).resolve().parents[2]
 OUTSIDE = {
@@ -119,3 +120,10 @@ def byte_model(apus, tmp_path_factory):
     from serving import write_tiny_model
 
     return write_tiny_model(apus, tmp_path_factory.mktemp("byte_model"))
+
+
+@pytest.fixture
+def mock():
+    server = MockOpenAI()
+    yield server
+    server.close()

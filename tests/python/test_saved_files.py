@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from commands import assert_refused, attempt, succeed
-from mock_openai import END, MockOpenAI, delta
+from mock_openai import END, delta
 from pseudo_terminal import PROMPT, on_terminal
 from saved_forms import unended_forms, unusable_forms, usable_forms
 from serving import TINY_CONFIG, serve
@@ -23,13 +23,6 @@ def all_forms(text):
 
 def as_json(value):
     return json.dumps(value, indent=1, ensure_ascii=False) + "\n"
-
-
-@pytest.fixture
-def mock():
-    server = MockOpenAI()
-    yield server
-    server.close()
 
 
 @pytest.fixture

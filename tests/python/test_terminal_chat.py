@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 from commands import assert_refused, attempt, succeed
-from mock_openai import END, HOLD, MockOpenAI, delta, event
+from mock_openai import END, HOLD, delta, event
 from pseudo_terminal import PROMPT, on_terminal
 from scripted import scripted_server
 from serving import PATIENCE, serve
@@ -23,13 +23,6 @@ SAVED = {"format": "apus-conversation", "version": 1}
 
 def paste(text):
     return f"\x1b[200~{text}\x1b[201~"
-
-
-@pytest.fixture
-def mock():
-    server = MockOpenAI()
-    yield server
-    server.close()
 
 
 @pytest.fixture
