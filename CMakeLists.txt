@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(apus VERSION 0.1.0 LANGUAGES C)
+project(apus VERSION 0.1.0 LANGUAGES C DESCRIPTION "LLM inference engine and server")
 
 option(APUS_TESTS "Build the tests" OFF)
 option(APUS_FUZZ "Report coverage to libFuzzer, which needs clang" OFF)
@@ -70,8 +70,10 @@ if(APUS_SANITIZE STREQUAL "thread" OR APUS_FUZZ)
                PROPERTY COMPILE_OPTIONS -fno-sanitize=all -DROLLED_KERNELS)
 endif()
 
+# The program and the tests link this archive, and the public libraries are made from its objects.
 add_library(apus_library STATIC ${library_sources})
-set_target_properties(apus_library PROPERTIES OUTPUT_NAME apus)
+set_target_properties(apus_library PROPERTIES OUTPUT_NAME apus_internal POSITION_INDEPENDENT_CODE ON)
+target_compile_options(apus_library PRIVATE -fno-semantic-interposition)
 target_include_directories(apus_library PUBLIC include src)
 target_link_libraries(apus_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
 include(src/backend/cuda/cuda.cmake)
@@ -90,8 +92,12 @@ endif()
 add_executable(apus)
 target_link_libraries(apus PRIVATE apus_program)
 
+include(packaging/libraries.cmake)
+include(packaging/install.cmake)
+include(packaging/cpack.cmake)
+
 add_executable(example_chat examples/chat.c)
-target_link_libraries(example_chat PRIVATE apus_library)
+target_link_libraries(example_chat PRIVATE apus_static)
 
 if(APUS_TESTS)
   enable_testing()

@@ -1,7 +1,9 @@
 # A thin front for CMake and the scripts in scripts/.
 #
-#   make           build build/apus
+#   make           build build/apus and the libraries
 #   make run       install what is missing, build, and serve MODEL with ARGS
+#   make install   copy them and their files to PREFIX, under DESTDIR
+#   make package   make a .deb and a tarball in build/packages
 #   make test      set up and run every test, plain and under sanitizers
 #   make test-gpu  run the GPU's tests on a real card, and then under compute-sanitizer
 #   make test-agents
@@ -15,6 +17,8 @@
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
+PREFIX ?= /usr/local
+DESTDIR ?=
 
 FUZZ_SECONDS = 600
 TARGETS =
@@ -30,17 +34,25 @@ CUDA = AUTO
 OUTSIDE = --templates="$(TEMPLATES)" --configs="$(CONFIGS)" --vocabs="$(VOCABS)"
 CHECKED = -DAPUS_TESTS=ON -DAPUS_WERROR=ON
 
-.PHONY: all run test test-gpu test-agents fuzz screenshot lint format clean
+.PHONY: all run install package test test-gpu test-agents fuzz screenshot lint format clean
 .NOTPARALLEL:
 
 all:
 	@scripts/configure.sh build
-	@cmake --build build --parallel "$$(nproc)" --target apus
+	@cmake --build build --parallel "$$(nproc)" --target installed_files
 
 run:
 	@scripts/install-packages.sh build
 	@$(MAKE) --no-print-directory all
 	exec build/apus serve --model "$(MODEL:~/%=$(HOME)/%)" $(ARGS)
+
+install: all
+	DESTDIR="$(DESTDIR)" cmake --install build --prefix "$(PREFIX:~/%=$(HOME)/%)"
+
+package:
+	@scripts/install-packages.sh build package
+	@$(MAKE) --no-print-directory all
+	cpack --config build/CPackConfig.cmake
 
 test:
 	@scripts/install-packages.sh build test

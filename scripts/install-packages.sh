@@ -1,13 +1,14 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the named groups: build, test, lint, agents,
-# fuzz.
+# Installs the Debian packages that are missing from the named groups: build, package, test, lint,
+# agents, fuzz.
 set -eu
 
 build="gcc make libc6-dev cmake ninja-build pkgconf ca-certificates libcurl4-openssl-dev libssl-dev
        libmicrohttpd-dev libedit-dev libpcre2-dev libutf8proc-dev libxxhash-dev
        libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libogg-dev libsoxr-dev"
+package_tools="dpkg-dev file patchelf"
 test="g++ libcmocka-dev libsimde-dev python3-venv locales openssl zsh fish groff-base
-      chromium chromium-driver haproxy patchelf dpkg-dev file systemd libclang-rt-dev"
+      chromium chromium-driver haproxy systemd libclang-rt-dev $package_tools"
 if [ "$(uname -m)" = x86_64 ]; then
     test="$test gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 fi
@@ -19,11 +20,12 @@ wanted=
 for group; do
     case $group in
     build) wanted="$wanted $build" ;;
+    package) wanted="$wanted $package_tools" ;;
     test) wanted="$wanted $test" ;;
     lint) wanted="$wanted $lint" ;;
     agents) wanted="$wanted $agents" ;;
     fuzz) wanted="$wanted $fuzz" ;;
-    *) echo "usage: $0 [build] [test] [lint] [agents] [fuzz]" >&2 && exit 2 ;;
+    *) echo "usage: $0 [build] [package] [test] [lint] [agents] [fuzz]" >&2 && exit 2 ;;
     esac
 done
 

@@ -92,6 +92,7 @@ find_package(CUDAToolkit REQUIRED)
 
 file(GLOB cuda_kernels CONFIGURE_DEPENDS ${cuda_folder}/kernels/*.cu)
 add_library(apus_kernels OBJECT ${cuda_kernels})
+set_target_properties(apus_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(apus_kernels PRIVATE src)
 target_compile_options(apus_kernels PRIVATE ${cuda_options})
 file(GLOB host_kernels CONFIGURE_DEPENDS ${cuda_folder}/kernels/host_*.cu)
