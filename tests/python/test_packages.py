@@ -59,7 +59,7 @@ def check_contents(tree):
 def check_starts(program, **variables):
     """The library itself says that the program's folder is no model."""
     complaint = run("sh", "-c", f"! {program} {program.parent} Hi 2>&1", **variables)
-    assert "config.json" in complaint
+    assert "has no weights" in complaint
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,7 @@ def test_a_program_builds_as_the_manual_says(tree, tmp_path):
     manual = (ROOT / "docs/library.md").read_text()
     libraries = find(tree, "lib*/libapus.so").parent
     shutil.copy(EXAMPLE, tmp_path / "program.c")
-    shared, static = re.findall(r"^cc .*pkg-config.* apus\).*", manual, re.M)
+    shared, static = re.findall(r"^cc .*pkg-config.* apus\b.*", manual, re.M)
     for command, search in [(shared, libraries), (static, "")]:
         run("sh", "-c", f"cd {tmp_path} && {command}", PKG_CONFIG_LIBDIR=libraries / "pkgconfig")
         check_starts(tmp_path / "a.out", LD_LIBRARY_PATH=search)
