@@ -24,8 +24,8 @@ if ! command -v dpkg-query >/dev/null; then
 fi
 mkdir -p "$licences"
 # dpkg knows a file by the name that it was packed with, which may or may not begin with /usr.
-owners=$(echo "$libraries" | xargs realpath | sed 's|^/usr||;s|^|*|' | xargs dpkg-query -S |
-    sed 's/: .*//' | sort -u)
+owners=$(echo "$libraries" | xargs realpath | sed 'p;s|^/usr||' | xargs dpkg-query -S 2>/dev/null |
+    sed '/^diversion/d;s/: .*//' | sort -u)
 echo "$owners" | xargs dpkg-query -W -f '${Package} is from ${source:Package} ${source:Version}\n' \
     >"$licences/SOURCES"
 for owner in $owners; do

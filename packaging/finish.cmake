@@ -9,7 +9,7 @@ endif()
 
 # Debian has its own places for these.
 set(share ${tree}/usr/share)
-file(INSTALL ${CMAKE_CURRENT_LIST_DIR}/../deploy/apus.conf DESTINATION ${tree}/etc/apus MESSAGE_NEVER)
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/../deploy/apus.conf DESTINATION ${tree}/etc/apus)
 file(RENAME ${share}/zsh/site-functions ${share}/zsh/vendor-completions)
 file(RENAME ${share}/doc/apus/LICENSE ${share}/doc/apus/copyright)
 execute_process(COMMAND gzip -9n ${share}/man/man1/apus.1 COMMAND_ERROR_IS_FATAL ANY)

@@ -139,6 +139,7 @@ def test_systemd_accepts_the_unit_and_apus_its_flags(tree, tmp_path, byte_model)
 def test_the_deb_states_what_it_needs(packages, tmp_path):
     [deb] = packages.glob("apus_*.deb")
     run("dpkg-deb", "--raw-extract", deb, tmp_path / "deb")
+    assert sorted(os.listdir(tmp_path / "deb")) == ["DEBIAN", "etc", "usr"]
     check_contents(tmp_path / "deb/usr")
     assert (tmp_path / "deb/DEBIAN/conffiles").read_text() == "/etc/apus/apus.conf\n"
     find(tmp_path / "deb", "etc/apus/apus.conf")
