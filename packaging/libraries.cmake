@@ -1,12 +1,17 @@
 # libapus.a and libapus.so. Both hold one object: src/api/ linked with all that it calls, in which
-# every name but apus_* is then made local, so that none can clash with a program's own.
+# every name but the header's is then made local, so that none can clash with a program's own.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/apus.h)
+file(READ include/apus.h header)
+string(REGEX MATCHALL "apus_[a-z0-9_]+" public_names "${header}")
+list(TRANSFORM public_names PREPEND --keep-global-symbol=)
+
 set(api_objects "$<FILTER:$<TARGET_OBJECTS:apus_library>,INCLUDE,src/api/[^/]*$>")
 set(public_object ${PROJECT_BINARY_DIR}/CMakeFiles/apus.o)
 add_custom_command(
   OUTPUT ${public_object}
   COMMAND ${CMAKE_LINKER} --relocatable --force-group-allocation -o ${public_object}
           ${api_objects} $<TARGET_FILE:apus_library>
-  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=apus_* ${public_object}
+  COMMAND ${CMAKE_OBJCOPY} ${public_names} ${public_object}
   DEPENDS apus_library
   COMMAND_EXPAND_LISTS VERBATIM)
 # Without a target of its own, Make would write the object twice at once.
