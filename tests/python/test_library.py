@@ -31,7 +31,9 @@ def test_the_example_reports_a_bad_model(build, tmp_path):
 @pytest.mark.usefixtures("unsanitized")
 def test_a_program_links_as_the_manual_says(build, tmp_path):
     """A build with CUDA needs no further library."""
-    command = re.search(r"^cc -Iinclude [^`]*", (ROOT / "docs/library.md").read_text(), re.MULTILINE)[0]
+    command = re.search(
+        r"^cc -Iinclude [^`]*", (ROOT / "docs/library.md").read_text(), re.MULTILINE
+    )[0]
     (tmp_path / "program.c").symlink_to(ROOT / "examples/chat.c")
     (tmp_path / "include").symlink_to(INCLUDE)
     (tmp_path / "build").symlink_to(build.resolve())
