@@ -47,9 +47,24 @@ bool path_is_contained(Slice name) {
     return true;
 }
 
-bool path_is_file(const char *path) {
+PathKind path_kind(const char *path) {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    if (stat(path, &status) != 0) {
+        return errno == ENOENT || errno == ENOTDIR ? PATH_NEITHER : PATH_UNKNOWN;
+    }
+    if (S_ISREG(status.st_mode)) {
+        return PATH_FILE;
+    }
+    return S_ISDIR(status.st_mode) ? PATH_FOLDER : PATH_NEITHER;
+}
+
+bool path_is_file(const char *path) {
+    return path_kind(path) == PATH_FILE;
+}
+
+bool path_may_be_file(const char *path) {
+    PathKind kind = path_kind(path);
+    return kind == PATH_FILE || kind == PATH_UNKNOWN;
 }
 
 bool path_is_absent(const char *path) {
@@ -58,8 +73,7 @@ bool path_is_absent(const char *path) {
 }
 
 bool path_is_folder(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    return path_kind(path) == PATH_FOLDER;
 }
 
 static bool create_one_folder(const char *path, Error *error) {

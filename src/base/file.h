@@ -14,9 +14,21 @@ PRINTF_LIKE(3) bool path_format(Path *path, Error *error, const char *format, ..
 // Whether a name from a manifest stays inside the folder that it is joined to: not empty, not
 // absolute, and with no "..", backslash or control character.
 bool path_is_contained(Slice name);
+
+typedef enum {
+    PATH_FILE,
+    PATH_FOLDER,
+    PATH_NEITHER, // Nothing, or a thing such as a pipe.
+    PATH_UNKNOWN, // The system would not say, and errno has the cause.
+} PathKind;
+
 // These follow links.
+PathKind path_kind(const char *path);
 bool path_is_file(const char *path);
 bool path_is_folder(const char *path);
+// For a file that is optional: one that cannot be examined is not passed over, so that opening it
+// reports the cause.
+bool path_may_be_file(const char *path);
 // False if there is such a name, even of a broken link, and if that cannot be told.
 bool path_is_absent(const char *path);
 

@@ -17,7 +17,7 @@ static bool read_source(Arena *arena, const char *path, TemplateSource *source, 
 static bool read_optional_source(Arena *arena, const char *folder, const char *name,
                                  TemplateSource *source, Error *error) {
     const char *path = arena_printf(arena, error, "%s/%s", folder, name);
-    return path && (!path_is_file(path) || read_source(arena, path, source, error));
+    return path && (!path_may_be_file(path) || read_source(arena, path, source, error));
 }
 
 typedef struct {
@@ -37,7 +37,7 @@ static bool read_json(Arena *arena, JsonFile *file, Error *error) {
 static bool read_optional_json(Arena *arena, const char *folder, const char *name, JsonFile *file,
                                Error *error) {
     *file = (JsonFile){.path = arena_printf(arena, error, "%s/%s", folder, name)};
-    return file->path && (!path_is_file(file->path) || read_json(arena, file, error));
+    return file->path && (!path_may_be_file(file->path) || read_json(arena, file, error));
 }
 
 static bool has_template(const TemplateFiles *files) {

@@ -105,7 +105,7 @@ static bool check_vocabulary(const Model *model, const char *folder, const Draft
     if (!path_format(&path, error, "%s/tokenizer.json", folder)) {
         return false;
     }
-    if (!target->tokenizer || !path_is_file(path.text)) {
+    if (!target->tokenizer || !path_may_be_file(path.text)) {
         return true;
     }
     Tokenizer *tokenizer = tokenizer_load(target->hub.budget, path.text, error);
@@ -129,9 +129,9 @@ static bool prepare_model(Drafting *drafting, const DraftOptions *options,
     }
     ModelOptions own = draft_model_options(options, &target->options);
     budget_init(&drafting->budget, budget_left(hub.budget));
-    drafting->model = path_is_folder(path.text)
-                          ? model_prepare(&drafting->budget, path.text, &own, error)
-                          : sketch_model(&drafting->budget, path.text, &own, error);
+    drafting->model = path_is_file(path.text)
+                          ? sketch_model(&drafting->budget, path.text, &own, error)
+                          : model_prepare(&drafting->budget, path.text, &own, error);
     if (!drafting->model || !check_vocabulary(drafting->model, path.text, target, error) ||
         !model_take_guest(target->model, drafting->model, error)) {
         return false;

@@ -13,7 +13,7 @@ static bool read_file(Arena *arena, const char *folder, const char *name, Config
     if (!path_format(&file->path, error, "%s/%s", folder, name)) {
         return false;
     }
-    if (!path_is_file(file->path.text)) {
+    if (!path_may_be_file(file->path.text)) {
         return true;
     }
     file->root = json_read_file(arena, file->path.text, error);

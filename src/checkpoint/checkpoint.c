@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -125,7 +126,8 @@ static bool index_is_stale(const Checkpoint *checkpoint, const Json *map) {
     for (size_t i = 0; i < map->count; i++) {
         Path path;
         Error ignored;
-        if (!shard_path(checkpoint, &map->members[i], &path, &ignored) || path_is_file(path.text)) {
+        if (!shard_path(checkpoint, &map->members[i], &path, &ignored) ||
+            path_may_be_file(path.text)) {
             return false;
         }
     }
@@ -156,7 +158,7 @@ static bool survey_folder(const char *folder, Survey *survey, Error *error) {
         return error_from_errno(error, "cannot open the folder %s", folder);
     }
     *survey = (Survey){0};
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    for (const struct dirent *entry; errno = 0, entry = readdir(listing);) {
         Slice name = slice_of(entry->d_name);
         if (slice_starts_with(name, FIRST_SHARD_PREFIX) && slice_ends_with(name, ".safetensors")) {
             size_t count = strtoul(name.bytes + strlen(FIRST_SHARD_PREFIX), NULL, 10);
@@ -165,8 +167,9 @@ static bool survey_folder(const char *folder, Survey *survey, Error *error) {
         survey->has_gguf |= slice_ends_with(name, ".gguf");
         survey->has_pickle |= slice_ends_with(name, ".bin") || slice_ends_with(name, ".pth");
     }
+    bool ok = errno == 0 || error_from_errno(error, "cannot list the folder %s", folder);
     closedir(listing);
-    return true;
+    return ok;
 }
 
 static bool refuse_folder(const char *folder, Survey survey, Error *error) {
@@ -192,10 +195,10 @@ static bool open_weights(Checkpoint *checkpoint, Error *error) {
         !path_format(&index, error, "%s/" CHECKPOINT_INDEX, folder)) {
         return false;
     }
-    if (path_is_file(single.text)) {
+    if (path_may_be_file(single.text)) {
         return add_file(checkpoint, single.text, error) && sort_tensors(checkpoint, error);
     }
-    if (path_is_file(index.text)) {
+    if (path_may_be_file(index.text)) {
         return open_index(checkpoint, index.text, survey, error);
     }
     if (survey.shard_count > 0) {

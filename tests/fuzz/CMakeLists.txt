@@ -16,7 +16,11 @@ target_link_libraries(apus_fuzz PRIVATE fuzz_targets apus_program test_support $
 target_link_options(apus_fuzz PRIVATE LINKER:--wrap=main,--wrap=generation_respond
                     LINKER:--wrap=http_header,--wrap=http_add_header,--wrap=http_client_left)
 
-foreach(target json safetensors config tokenizer text jinja schema reply chat completions messages
-               responses disk conversation sse)
-  add_test(NAME fuzz_${target} COMMAND apus_fuzz ${target} -seed=1 -runs=1500 -keep_seed=1)
+foreach(target json safetensors config folder tokenizer text jinja schema reply chat completions
+               messages responses disk conversation sse)
+  set(runs 1500)
+  if(target STREQUAL folder) # Each run loads a model.
+    set(runs 200)
+  endif()
+  add_test(NAME fuzz_${target} COMMAND apus_fuzz ${target} -seed=1 -runs=${runs} -keep_seed=1)
 endforeach()

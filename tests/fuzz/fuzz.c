@@ -53,7 +53,7 @@ static void remove_folder(void) {
     folder_remove(folder, &(uint64_t){0}, &ignored);
 }
 
-const char *fuzz_folder(void) {
+const char *fuzz_scratch(void) {
     static bool exists;
     if (!exists) {
         REQUIRE(mkdtemp(folder));
@@ -67,7 +67,7 @@ const char *fuzz_folder(void) {
 const char *fuzz_write(const char *name, Slice contents) {
     static Path path;
     Error error;
-    REQUIRE(path_format(&path, &error, "%s/%s", fuzz_folder(), name));
+    REQUIRE(path_format(&path, &error, "%s/%s", fuzz_scratch(), name));
     unlink(path.text);
     int file = open(path.text, O_WRONLY | O_CREAT | O_EXCL, 0600);
     REQUIRE(file >= 0 && file_write(file, path.text, contents, &error));

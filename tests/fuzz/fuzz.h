@@ -26,6 +26,7 @@ typedef struct {
 void fuzz_json(Trial *trial);
 void fuzz_safetensors(Trial *trial);
 void fuzz_config(Trial *trial);
+void fuzz_folder(Trial *trial);
 void fuzz_tokenizer(Trial *trial);
 void fuzz_text(Trial *trial);
 void fuzz_jinja(Trial *trial);
@@ -53,7 +54,7 @@ Slice fuzz_take_piece(Trial *trial, Slice *text);
 // For what a target sets up once, and keeps.
 Budget *fuzz_lasting_budget(void);
 // A folder that is removed at exit.
-const char *fuzz_folder(void);
+const char *fuzz_scratch(void);
 // Puts a file there. The path lasts until the next call.
 const char *fuzz_write(const char *name, Slice contents);
 

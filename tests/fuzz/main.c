@@ -14,6 +14,7 @@ static const Target targets[] = {
     {"json", fuzz_json, .takes_json = false},
     {"safetensors", fuzz_safetensors, .takes_json = true},
     {"config", fuzz_config, true, {"samples/mixture.json", "samples/tower.json"}},
+    {"folder", fuzz_folder, .takes_json = true},
     {"tokenizer", fuzz_tokenizer, .takes_json = true},
     {"text", fuzz_text, .takes_json = false},
     {"jinja",
@@ -82,7 +83,7 @@ static void write_seeds(Arena *arena, const char *file) {
 
 static char *make_seed_folder(Arena *arena) {
     Error error;
-    char *folder = arena_printf(arena, &error, "%s/seeds", fuzz_folder());
+    char *folder = arena_printf(arena, &error, "%s/seeds", fuzz_scratch());
     char *own = arena_printf(arena, &error, "fuzz/seeds/%s.txt", target->name);
     REQUIRE(folder && own && folder_create(folder, &error));
     write_seeds(arena, own);

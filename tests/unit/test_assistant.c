@@ -1,6 +1,7 @@
 // A checkpoint's defaults, and replies from end to end. A large bias makes the tokens known.
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/checked.h"
 #include "chat/reply.h"
@@ -262,12 +263,31 @@ static void nan_weights_fail_the_reply(void **state) {
     reply_free(reply);
 }
 
+// A link to itself cannot be examined, just like a file on a failing disk.
+static void a_file_that_cannot_be_examined_is_not_taken_for_absent(void **state) {
+    (void)state;
+    static const char *const names[] = {"chat_template.jinja", "generation_config.json",
+                                        "tokenizer_config.json", "model.safetensors"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        Path path;
+        Path aside;
+        assert_true(path_format(&path, &error, "%s/%s", tiny.folder.text, names[i]) &&
+                    path_format(&aside, &error, "%s/aside", tiny.root.text));
+        assert_int_equal(rename(path.text, aside.text), 0);
+        assert_int_equal(symlink(names[i], path.text), 0);
+        assert_unopened((AssistantOptions){0}, path.text);
+        assert_int_equal(error.code, ERROR_IO);
+        assert_int_equal(rename(aside.text, path.text), 0);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(defaults_come_from_the_checkpoint),
         TEST(small_files_fail_before_the_weights),
+        TEST(a_file_that_cannot_be_examined_is_not_taken_for_absent),
         TEST(the_tokenizer_must_fit_the_model),
         TEST(only_the_template_spells_control_tokens),
         TEST(without_a_template_only_chat_fails),

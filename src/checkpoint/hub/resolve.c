@@ -4,6 +4,8 @@
 #include "checkpoint/hub/places.h"
 #include "checkpoint/hub/snapshot.h"
 
+#include <errno.h>
+
 #define CONFIG "config.json"
 #define MAIN "main"
 
@@ -94,15 +96,16 @@ bool hub_find_cached(const char *id, Budget *budget, Path *folder, Error *error)
 }
 
 bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Error *error) {
-    if (path_is_folder(name)) {
+    PathKind kind = path_kind(name);
+    int cause = errno;
+    if (kind == PATH_FOLDER) {
         bool is_bare = options->config_suffices && !places_has_weights(name);
         return path_format(folder, error, "%s%s", name, is_bare ? "/" CONFIG : "");
     }
-    if (options->config_suffices && slice_ends_with(slice_of(name), ".json") &&
-        path_is_file(name)) {
+    if (options->config_suffices && slice_ends_with(slice_of(name), ".json") && kind == PATH_FILE) {
         return path_format(folder, error, "%s", name);
     }
-    if (path_is_file(name)) {
+    if (kind == PATH_FILE) {
         return error_set(error, ERROR_INVALID,
                          "%s is a file, but a model is a folder with config.json and safetensors%s",
                          name, slice_ends_with(slice_of(name), ".gguf") ? ", not GGUF" : "");
@@ -112,6 +115,10 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
     Path id;
     if (!path_format(&id, error, "%.*s", (int)id_length, name)) {
         return false;
+    }
+    if (!places_is_id(id.text) && kind == PATH_UNKNOWN && cause != ENAMETOOLONG) {
+        errno = cause;
+        return error_from_errno(error, "%.400s", name);
     }
     if (!places_is_id(id.text)) {
         return error_set(error, ERROR_NOT_FOUND,

@@ -130,7 +130,10 @@ static void stamp(const DiskFolder *folder, const char *name, int64_t time) {
 // Whoever could write there could put words in the model's mouth.
 static bool make_private(int descriptor, const char *path, Error *error) {
     struct stat status;
-    if (fstat(descriptor, &status) == 0 && status.st_uid != geteuid()) {
+    if (fstat(descriptor, &status) != 0) {
+        return error_from_errno(error, "cannot tell who owns %s", path);
+    }
+    if (status.st_uid != geteuid()) {
         return error_set(error, ERROR_INVALID, "%s belongs to another user", path);
     }
     return fchmod(descriptor, S_IRWXU) == 0 ||

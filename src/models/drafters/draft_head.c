@@ -65,7 +65,7 @@ static bool open_built_in(Model *model, const Json *config, Error *error) {
 
 static bool open_separate(Model *model, const char *path, Error *error) {
     DraftHead *head = model->draft_head;
-    if (!path_is_folder(path)) {
+    if (path_is_file(path)) {
         const Json *config = json_read_file(&model->arena, path, error);
         return config && declare(model, config, NULL, error);
     }

@@ -47,7 +47,7 @@ static bool read_tokens_by_id(Arena *tree, const char *beside, const Json **by_i
     if (!path_format(&path, error, "%.*stokenizer_config.json", folder_length, beside)) {
         return false;
     }
-    if (!path_is_file(path.text)) {
+    if (!path_may_be_file(path.text)) {
         return true;
     }
     const Json *config = json_read_file(tree, path.text, error);

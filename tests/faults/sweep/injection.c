@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -93,6 +94,9 @@ WRAPPED(buffer_append);
 WRAPPED(open);
 WRAPPED(openat);
 WRAPPED(opendir);
+WRAPPED(readdir);
+WRAPPED(stat);
+WRAPPED(fstat);
 WRAPPED(read);
 WRAPPED(pread);
 WRAPPED(write);
@@ -170,6 +174,18 @@ int __wrap_openat(int folder, const char *path, int flags, ...) {
 
 DIR *__wrap_opendir(const char *path) {
     return fails("opendir", EMFILE) ? NULL : __real_opendir(path);
+}
+
+struct dirent *__wrap_readdir(DIR *folder) {
+    return fails("readdir", EIO) ? NULL : __real_readdir(folder);
+}
+
+int __wrap_stat(const char *path, struct stat *status) {
+    return fails("stat", EIO) ? -1 : __real_stat(path, status);
+}
+
+int __wrap_fstat(int file, struct stat *status) {
+    return fails("fstat", EIO) ? -1 : __real_fstat(file, status);
 }
 
 ssize_t __wrap_read(int file, void *out, size_t size) {
