@@ -64,7 +64,7 @@ bool path_is_file(const char *path) {
 
 bool path_may_be_file(const char *path) {
     PathKind kind = path_kind(path);
-    return kind == PATH_FILE || kind == PATH_UNKNOWN;
+    return kind == PATH_FILE || (kind == PATH_UNKNOWN && !path_is_absent(path));
 }
 
 bool path_is_absent(const char *path) {

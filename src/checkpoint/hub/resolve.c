@@ -1,10 +1,10 @@
 // Decides what a model's name means, and whether the network is needed for it.
+#include <errno.h>
+
 #include "checkpoint/hub.h"
 #include "checkpoint/hub/environment.h"
 #include "checkpoint/hub/places.h"
 #include "checkpoint/hub/snapshot.h"
-
-#include <errno.h>
 
 #define CONFIG "config.json"
 #define MAIN "main"
