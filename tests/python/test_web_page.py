@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import multimodal_cases
 import pytest
 from browser import open_browser
 from commands import succeed
 from scripted import scripted_model, scripted_server
 from selenium.webdriver import Keys
 from serving import TINY_CONFIG, serve, start_server, wait_until
-from wire import fetch, health, metrics, send
+from wire import fetch, health, metrics, post, send
 
 SOURCES = Path(__file__).resolve().parents[2] / "src/server/page"
 ENDLESS = "".join(f"Line {number}.\n\n" for number in range(8000))
@@ -93,6 +94,7 @@ def test_a_reply_streams_as_markdown_with_its_thinking_folded(page, script):
     answer = "# Swifts\n\nThey are **fast** 🐦.\n\n```python\nprint('a < b')  # So.\n```"
     script.say(script.syntax.reply(answer, reasoning="A bird, *not* a language."))
     page.ask("What is a swift?")
+    assert not page.find("#attach").is_displayed()
     assert page.texts(".answer :is(h1, strong, pre)") == ["Swifts", "fast", "print('a < b')  # So."]
     assert page.texts(".answer :is(.string, .comment)") == ["'a < b'", "# So."]
     assert "language" not in page.find(".assistant").text
@@ -339,3 +341,30 @@ def test_the_panel_shows_the_plan_and_the_counters(blank, apus, tmp_path):
         blank.expect("#drafts", f"{stats['draft_n_accepted']} of {stats['draft_n']}")
         blank.expect("#experts", f"Reads from disk\n{report['experts']['misses']:,}")
         assert re.match(r"[\d,.]+ tokens/s", blank.texts("#speed .figure")[0])
+
+
+@in_browser
+def test_an_image_reaches_a_model_that_sees(blank, apus, tmp_path):
+    model = multimodal_cases.write(multimodal_cases.BY_NAME["qwen"], tmp_path / "qwen")
+    picture = multimodal_cases.Picture(64, 64)
+    (tmp_path / "good.png").write_bytes(picture.file())
+    (tmp_path / "bad.png").write_bytes(b"not a picture")
+    with serve(apus, model, "--threads", 1, "--max-tokens", 4) as url:
+        blank.open(url)
+        blank.find("#attach:not([hidden])")
+        blank.find("#files").send_keys(f"{tmp_path}/bad.png\n{tmp_path}/good.png")
+        blank.expect("#notices", "bad.png was not attached")
+        blank.find("#attachments img")
+        blank.ask("What?")
+        # The same image, sent directly, is found in the caches.
+        question = {"role": "user", "content": [picture.part(), {"type": "text", "text": "What?"}]}
+        usage = post(url, "/v1/chat/completions", {"messages": [question]})["usage"]
+        assert usage["prompt_tokens_details"]["cached_tokens"] > usage["prompt_tokens"] / 2
+        assert metrics(url)["apus_media_encodes_total"] == 1
+        blank.reload()
+        assert blank.find(".user img").get_property("naturalWidth") == 64
+        blank.press(Keys.UP)
+        blank.click("Remove the image")
+        blank.press(Keys.ENTER)
+        blank.expect(".user", "2/2")
+        assert blank.all(".user img") == []
