@@ -23,8 +23,9 @@ if(APUS_WERROR)
   list(APPEND host_options -Werror)
 endif()
 if(APUS_SANITIZE)
+  # A plain char is unsigned on Arm, so the tests see it both ways.
   list(APPEND host_options -fsanitize=${APUS_SANITIZE} -fno-sanitize-recover=all
-                           -fno-omit-frame-pointer)
+                           -fno-omit-frame-pointer -funsigned-char)
   add_link_options(-fsanitize=${APUS_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>"
