@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/system.h"
 #include "models/placement.h"
+#include "models/state_cost.h"
 #include "models/weights.h"
 
 // One sequence asks for one row of logits a step. Touching it may bring in a whole huge page, and

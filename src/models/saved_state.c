@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "models/loaded.h"
 #include "models/sequence.h"
+#include "models/state_cost.h"
 
 #define PROBE_TOKENS 4
 #define PROBE_PIECE (64 * KIB)
