@@ -68,9 +68,10 @@ class Server(ThreadingHTTPServer):
 
 
 class MockHub:
-    """Serves MODEL. Large files redirect to a second server, as they do on the real hub."""
+    """Serves one model. Large files redirect to a second server, as they do on the real hub."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, model=MODEL):
+        self.model = model
         self.main = Server(self, tls)
         self.file_host = Server(self)
         self.redirects_files = tls is None
@@ -105,10 +106,10 @@ class MockHub:
         on_file_host = handler.server is self.file_host
         self.requests.append(Request(url.path, dict(handler.headers), on_file_host))
         if "/owner/renamed/" in url.path:
-            moved = handler.path.replace("owner/renamed", MODEL)
+            moved = handler.path.replace("owner/renamed", self.model)
             return handler.reply(307, headers={"Location": moved})
-        _, found, rest = url.path.partition(f"/{MODEL}/")
-        if url.path == f"/api/models/{MODEL}":
+        _, found, rest = url.path.partition(f"/{self.model}/")
+        if url.path == f"/api/models/{self.model}":
             found, rest = True, "revision/main"
         if not found:
             return handler.reply(401, b"{}", {"X-Error-Code": "RepoNotFound"})
@@ -123,7 +124,7 @@ class MockHub:
         if kind == "tree":
             return self.send_page(handler, commit, url)
         siblings = [{"rfilename": name} for name in self.commits[commit]]
-        model = {"id": MODEL, "sha": commit, "siblings": siblings}
+        model = {"id": self.model, "sha": commit, "siblings": siblings}
         return handler.reply(200, json.dumps(model).encode())
 
     def is_shut_out(self, handler):
