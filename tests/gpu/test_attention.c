@@ -373,6 +373,8 @@ static void codes_keep_their_bits(void **state) {
     size_t past = gpu_is_slow() ? 60 : 17000;
     check_case((Case){6, 2, 80, 13, .past = past, .rows = enough_rows(6), .coding = KV_K4V4});
     check_case((Case){8, 1, 512, 64, .past = past, .rows = enough_rows(8), .coding = KV_K8V4});
+    check_case((Case){8, 1, 256, 32, .past = past, .rows = enough_rows(8), .gated = true,
+                      .coding = KV_K8V4});
     check_case((Case){2, 1, 64, 32, .past = 200, .rows = 20, .bare = true, .swell = 1e5F,
                       .coding = KV_K8V8});
 }
