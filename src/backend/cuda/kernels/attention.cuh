@@ -72,7 +72,8 @@ struct Attention {
         ring.start(stores ? block.first_slot : NO_SLOT);
         uint32_t tile = block.first_slot / PAGE_SLOTS;
         if (member() < KEY_WARPS) {
-            Queries(task, block, team()).template prepare<FEW ? 2 : 4>(own().queries, own().notes);
+            Queries(task, block, team())
+                .template prepare<FEW ? 2 : 4, Ring::MIXED>(own().queries, own().notes);
         } else if (stores && tile < tiles.end && member() < KEY_WARPS + 2) {
             uint32_t in_ring =
                 min(tile - tiles.first, (uint32_t)FEW_STAGES) * PageWalk<WIDTH>::HEAD_BYTES;
@@ -261,7 +262,8 @@ struct Attention {
             if (split) {
                 write_partials(segment_of_tile(cache.window, tile - 1) - first_segment);
             } else {
-                results.end_stretch(task, own().notes, first_column(), first, tile == tiles.end);
+                results.template end_stretch<Ring::MIXED>(task, own().notes, first_column(), first,
+                                                          tile == tiles.end);
             }
         }
     }

@@ -6,6 +6,9 @@
 // With a code for its second byte, this float grows by the code.
 #define CODE_MAGIC 0x1p15F
 #define ZERO_LEVELS (KV_ZERO_LEVEL * 0x01010101U)
+// A chunk is eight columns of a slot.
+#define HALF_STRIP_CHUNKS (STRIP_BYTES / 2 / CHUNK_BYTES)
+static_assert(ATTENTION_THREADS <= HALF_STRIP_CHUNKS, "every thread has a chunk to decode");
 
 // Turns the four four-bit codes in a word's low half into eight-bit ones.
 DEVICE uint32_t widen_codes(uint32_t codes) {
@@ -27,6 +30,11 @@ DEVICE uint32_t decode_pair(uint32_t codes, uint32_t first, float scale) {
     return pack_f16(numbers[0], numbers[1]);
 }
 
+DEVICE uint4 decode_chunk(uint2 codes, float scale) {
+    return {decode_pair(codes.x, 0, scale), decode_pair(codes.x, 2, scale),
+            decode_pair(codes.y, 0, scale), decode_pair(codes.y, 2, scale)};
+}
+
 // Takes the place of a PanelRing, in as much shared memory: one panel, and then stages that each
 // have a panel's scales and codes.
 template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct CodeRing {
@@ -37,6 +45,9 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct CodeRing {
     static constexpr uint32_t STAGE_BYTES = SCALES_BYTES + CODES;
     static constexpr uint32_t DEPTH = (BYTES - PANEL_BYTES) / STAGE_BYTES;
     static constexpr bool TAKES_NEW_ROWS = false;
+    static constexpr bool MIXED = true;
+    static constexpr uint32_t HALF_STRIPS = CODES / 8 / HALF_STRIP_CHUNKS; // Of a panel.
+    using Chunks = uint2[HALF_STRIPS];
 
     const CodeBits &bits;
     PageWalk<WIDTH> walk;
@@ -79,31 +90,55 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct CodeRing {
         if (first < SCALES_BYTES) {
             copy_async(stage_of(panel) + first, scales + first);
         }
+#pragma unroll 1
         for (uint32_t at = first; at < size; at += threads() * CHUNK_BYTES) {
             copy_async(stage_of(panel) + SCALES_BYTES + at, codes + at);
         }
     }
 
-    // A chunk is eight columns of a slot.
-    template <uint32_t BITS> MEMBER void decode(uint32_t panel) const {
-        const uint16_t *scales = (const uint16_t *)stage_of(panel);
+    // Eight-bit codes, however they are stored.
+    MEMBER void load_chunks(Chunks &bytes, uint32_t panel, uint32_t first) const {
         const uint8_t *codes = stage_of(panel) + SCALES_BYTES;
-#pragma unroll 4
-        for (uint32_t chunk = threadIdx.x; chunk < CODES / 8; chunk += threads()) {
-            uint32_t slot = chunk / 8 % PAGE_SLOTS;
-            bool seen = tile_of(panel) * PAGE_SLOTS + slot - slots.first < slots.end - slots.first;
-            float scale = seen ? widen_f16(scales[slot]) : 0;
-            uint2 bytes;
-            if constexpr (BITS == 8) {
-                bytes = ((const uint2 *)codes)[chunk];
-            } else {
-                uint32_t word = ((const uint32_t *)codes)[chunk];
-                bytes = {widen_codes(word), widen_codes(word >> 16)};
+        if (bits.of[is_value(panel)] == 8) {
+#pragma unroll
+            for (uint32_t i = 0; i < HALF_STRIPS; i++) {
+                bytes[i] = ((const uint2 *)codes + first)[i * HALF_STRIP_CHUNKS];
             }
-            ((uint4 *)shared_memory())[chunk ^ slot % 8] = {
-                decode_pair(bytes.x, 0, scale), decode_pair(bytes.x, 2, scale),
-                decode_pair(bytes.y, 0, scale), decode_pair(bytes.y, 2, scale)};
+            return;
         }
+#pragma unroll
+        for (uint32_t i = 0; i < HALF_STRIPS; i++) {
+            uint32_t word = ((const uint32_t *)codes + first)[i * HALF_STRIP_CHUNKS];
+            bytes[i] = {widen_codes(word), widen_codes(word >> 16)};
+        }
+    }
+
+    MEMBER float scale_of(uint32_t panel, uint32_t slot) const {
+        bool seen = tile_of(panel) * PAGE_SLOTS + slot - slots.first < slots.end - slots.first;
+        return seen ? widen_f16(((const uint16_t *)stage_of(panel))[slot]) : 0;
+    }
+
+    // Takes the same chunk of each half strip.
+    MEMBER void decode_chunks(uint32_t panel, uint32_t first) const {
+        uint32_t slot = first / 8;
+        float scales[2] = {scale_of(panel, slot), scale_of(panel, slot + PAGE_SLOTS / 2)};
+        Chunks bytes;
+        load_chunks(bytes, panel, first);
+        uint4 *out = (uint4 *)shared_memory() + (first ^ slot % 8);
+#pragma unroll
+        for (uint32_t i = 0; i < HALF_STRIPS; i++) {
+            out[i * HALF_STRIP_CHUNKS] = decode_chunk(bytes[i], scales[i % 2]);
+        }
+    }
+
+    // Every panel of a tile inlines this, so an unrolled loop would be slow to compile.
+    MEMBER void decode(uint32_t panel) const {
+        uint32_t first = threadIdx.x;
+#pragma unroll 1
+        do {
+            decode_chunks(panel, first);
+            first += threads();
+        } while (THREADS < HALF_STRIP_CHUNKS && first < HALF_STRIP_CHUNKS);
     }
 
     MEMBER void start(uint32_t /*skipped*/) {
@@ -119,11 +154,7 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct CodeRing {
     MEMBER const uint8_t *take() {
         await_copies<DEPTH - 1>();
         __syncthreads();
-        if (bits.of[is_value(taken)] == 8) {
-            decode<8>(taken);
-        } else {
-            decode<4>(taken);
-        }
+        decode(taken);
         __syncthreads();
         fetch(taken++ + DEPTH);
         commit_copies();

@@ -35,6 +35,7 @@ template <uint32_t WIDTH, uint32_t STAGES, uint32_t THREADS> struct PanelRing {
     static constexpr uint32_t HEAD_BYTES = PageWalk<WIDTH>::HEAD_BYTES;
     static constexpr uint32_t BYTES = STAGES * PANEL_BYTES;
     static constexpr bool TAKES_NEW_ROWS = true; // The block may store a row, and copy it in.
+    static constexpr bool MIXED = false; // Mixed queries always move as vectors, and have no gates.
     // A thread has the same place in each of a panel's half strips.
     static constexpr uint32_t HALF_STRIP = STRIP_BYTES / 2;
 

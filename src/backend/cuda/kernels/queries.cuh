@@ -86,8 +86,9 @@ template <uint32_t WIDTH, uint32_t QUERIES, uint32_t WARPS> struct TeamQueries {
     }
 
     // Awaits the kernel's inputs, and fetches BATCH queries a trip. The team then needs a barrier.
-    template <uint32_t BATCH> MEMBER void prepare(uint8_t *strips, QueryNote *notes) {
-        if (moves_vectors(&task.store.cache)) {
+    template <uint32_t BATCH, bool MIXED = false>
+    MEMBER void prepare(uint8_t *strips, QueryNote *notes) {
+        if (MIXED || moves_vectors(&task.store.cache)) {
             write_all<VECTOR_RUN, BATCH>(strips);
         } else {
             write_all<1, 1>(strips);

@@ -137,6 +137,7 @@ template <uint32_t BANDS, uint32_t OCTETS, uint32_t RUN, uint32_t STRIDE> struct
     }
 
     // Folds the registers into what is parked, if anything, and parks that or finishes it.
+    template <bool MIXED = false>
     MEMBER void end_stretch(const AttendTask &task, const QueryNote *notes, uint32_t warp_column,
                             bool first, bool last) {
         uint32_t size = task.store.cache.head_size;
@@ -160,7 +161,7 @@ template <uint32_t BANDS, uint32_t OCTETS, uint32_t RUN, uint32_t STRIDE> struct
                     sum(i, k) = averaged(sum(i, k), inverse);
                 }
             }
-            if (last && is_gated(task)) {
+            if (!MIXED && last && is_gated(task)) {
                 combine(i, query_gates(task, note.index) + column, columns,
                         [](float gate, float result) { return gated(result, gate); });
             }
