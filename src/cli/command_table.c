@@ -5,7 +5,7 @@
 
 const Command command_table[] = {
     {"serve", COMMAND_SERVE, command_serve, NULL,
-     "Serve a model, or all that are cached, with OpenAI's API",
+     "Serve a model, or all that are cached, with OpenAI's and Anthropic's APIs",
      "--model " EXAMPLE_MODEL " --port 8080"},
     {"run", COMMAND_RUN, command_run, "[PROMPT]",
      "Chat in the terminal, or reply to one prompt, which may be piped in",
@@ -19,7 +19,7 @@ const Command command_table[] = {
      "Show the downloaded models, and whether they fit this machine", "--ctx-size 32768"},
     {"rm", COMMAND_RM, command_rm, "MODEL", "Delete a downloaded model", EXAMPLE_MODEL},
     {"quantize", COMMAND_QUANTIZE, command_quantize, NULL,
-     "Write a float checkpoint again at 4 or 8 bits, in MLX's format",
+     "Write a float checkpoint again in one of MLX's quantized formats",
      "--model " EXAMPLE_MODEL " --bits 4 --out smollm2-4bit"},
     {"synth", COMMAND_SYNTH, command_synth, "CONFIG",
      "Write a checkpoint of random weights from a config.json",

@@ -24,7 +24,7 @@ const FlagSpec flag_table[FLAG_COUNT] = {
     [FLAG_PORT] = {"--port", "N", COMMAND_SERVE, VALUE_INTEGER, 0, 65535, .fallback = "5413",
                    .help = "The port to listen on; 0 picks a free one"},
     [FLAG_API_KEY] = {"--api-key", "KEY", COMMAND_SERVE, VALUE_TEXT,
-                      .help = "Ask for this bearer key, except on /health and /metrics"},
+                      .help = "Ask for this bearer key, except for /health, /metrics and the page"},
     [FLAG_API_KEY_FILE] = {"--api-key-file", "FILE", COMMAND_SERVE, VALUE_TEXT,
                            .help = "Read that key from a file, so that ps does not show it"},
     [FLAG_CORS] = {"--cors", "ORIGIN", COMMAND_SERVE, VALUE_TEXTS,

@@ -9,7 +9,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "media/media.h"
-#include "models/split.h"
 
 // The prefill sizes that the plan gives a model when memory allows.
 #define MODEL_PREFILL_SIZE 512
@@ -21,6 +20,8 @@ typedef enum {
     TOWER_DETECTED, // It is used if the checkpoint has one that works, and memory has room.
     TOWER_REQUIRED,
 } TowerWish;
+
+typedef struct Split Split;
 
 // A zeroed field asks for the default.
 typedef struct {

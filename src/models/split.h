@@ -14,7 +14,7 @@ typedef enum {
 #define SIDE_ALIGNMENT(side) ((side) == SIDE_GPU ? (size_t)256 : (size_t)64)
 
 // Zeroed, it leaves everything to the CPU.
-typedef struct {
+typedef struct Split {
     size_t gpu_layers; // The last so many run on the GPU and keep their state there, with the head.
     // Weights that the GPU's layers use, but that stay in host memory.
     bool host_tables;  // Those that are only looked up by token.

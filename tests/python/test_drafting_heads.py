@@ -61,8 +61,9 @@ def test_three_drafts_match_the_oracle(driver, tmp_path, name, layout):
     ("name", "gpu_layers"), [("gemma", 3), ("gemma-clustered", 4), ("qwen", 2)]
 )
 @pytest.mark.plain_only
-def test_on_a_gpu(build, gpu_apus, tmp_path, name, gpu_layers):
+def test_on_a_gpu(build, gpu_apus, tmp_path, monkeypatch, name, gpu_layers):
     """The last two leave their first layers on the CPU."""
+    monkeypatch.setenv("APUS_EMULATED_CARDS", "hopper")  # Its launches overlap.
     driver = build / "tests" / "gpu" / gpu_apus.name.replace("apus", "gpu_head_driver")
     pair = PAIRS[name]
     logits = drafted(driver, pair, *write_pair(pair, tmp_path), gpu_layers=gpu_layers)

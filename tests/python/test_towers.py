@@ -112,8 +112,9 @@ def test_a_bf16_tower_errs_less_than_in_transformers(driver, tmp_path, case):
 
 @pytest.mark.plain_only
 @each_case
-def test_on_a_gpu(gpu_apus, build, tmp_path, case):
+def test_on_a_gpu(gpu_apus, build, tmp_path, monkeypatch, case):
     """Its products are in BF16. Only the narrowest tower is emulated for more than a band."""
+    monkeypatch.setenv("APUS_EMULATED_CARDS", "hopper")  # Its launches overlap.
     is_emulated = gpu_apus.name == "apus_emulated"
     driver = build / ("tests/gpu/tower_driver_emulated" if is_emulated else DRIVER)
     tensors = tower_weights(case, case.dtype)

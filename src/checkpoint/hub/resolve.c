@@ -102,7 +102,8 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
         bool is_bare = options->config_suffices && !places_has_weights(name);
         return path_format(folder, error, "%s%s", name, is_bare ? "/" CONFIG : "");
     }
-    if (options->config_suffices && slice_ends_with(slice_of(name), ".json") && kind == PATH_FILE) {
+    bool names_config = options->config_suffices && slice_ends_with(slice_of(name), ".json");
+    if (names_config && kind == PATH_FILE) {
         return path_format(folder, error, "%s", name);
     }
     if (kind == PATH_FILE) {
@@ -122,8 +123,8 @@ bool hub_resolve(const char *name, const HubOptions *options, Path *folder, Erro
     }
     if (!places_is_id(id.text)) {
         return error_set(error, ERROR_NOT_FOUND,
-                         "\"%.400s\" is not a folder here, nor a hub id of the form OWNER/NAME",
-                         name);
+                         "\"%.400s\" is not a %s here, nor a hub id of the form OWNER/NAME", name,
+                         names_config ? "file" : "folder");
     }
     if (!is_revision(revision)) {
         return error_set(error, ERROR_INVALID, "%s: \"%s\" is not a branch, tag or commit", id.text,
