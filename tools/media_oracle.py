@@ -49,6 +49,7 @@ def main() -> None:
         for processor, (config, settings) in media_files.IMAGE_PROCESSORS.items()
     }
     (media_files.EXPECTED / "images.json").write_text(json.dumps(hashes, indent=1) + "\n")
+    media_files.write_lossy_clips()
     tensors = {}
     for processor, settings in media_files.AUDIO_PROCESSORS.items():
         for name, file in media_files.clips().items():

@@ -20,9 +20,9 @@
 
 #include "base/checked.h"
 
-// On Debian a server has about 10 MiB of code and libraries resident, a tenth of it only once it
-// has answered.
-#define USUAL_PROGRAM_SIZE (11 * MIB)
+// On Debian a server has up to 13 MiB of code and libraries resident, a tenth of it only once it
+// has answered. Planning with this, and not with what is measured, makes `plan` agree with `serve`.
+#define USUAL_PROGRAM_SIZE (14 * MIB)
 #define PROGRAM_GROWTH (3 * MIB / 2)
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define PCI_VENDOR_NVIDIA "0x10de"

@@ -106,6 +106,17 @@ def sound(
     return out.getvalue()
 
 
+def write_lossy_clips() -> None:
+    """They are stored, because an encoder's output differs between processors."""
+    files = {
+        "vorbis.ogg": sound(22050, kind="OGG"),
+        "opus.ogg": sound(48000, channels=2, kind="OGG", subtype="OPUS"),
+        "stereo.mp3": sound(44100, channels=2, kind="MP3"),
+    }
+    for name, file in files.items():
+        (EXPECTED / name).write_bytes(file)
+
+
 def clips() -> dict[str, bytes]:
     return {
         "plain.wav": sound(),
@@ -114,10 +125,7 @@ def clips() -> dict[str, bytes]:
         "surround.wav": sound(48000, channels=6, subtype="FLOAT"),
         "odd-rate.wav": sound(11111, subtype="PCM_24"),
         "stereo.flac": sound(44100, channels=2, kind="FLAC"),
-        "vorbis.ogg": sound(22050, kind="OGG"),
-        "opus.ogg": sound(48000, channels=2, kind="OGG", subtype="OPUS"),
-        "stereo.mp3": sound(44100, channels=2, kind="MP3"),
-    }
+    } | {name: (EXPECTED / name).read_bytes() for name in ("vorbis.ogg", "opus.ogg", "stereo.mp3")}
 
 
 GEMMA = {"model_type": "gemma4", "vision_config": {"patch_size": 4}}

@@ -193,7 +193,7 @@ def fill_context(server, context):
     return server.memory("VmHWM")
 
 
-@pytest.mark.parametrize("limit", [16, 18])
+@pytest.mark.parametrize("limit", [19, 21])
 def test_the_chosen_context_can_be_filled(apus, byte_model, limit):
     flags = ("--mem-limit", limit, "--threads", 2)
     context = plan(apus, byte_model, *flags)["context"]
