@@ -71,6 +71,12 @@ target_compile_definitions(emulator_checks
 target_link_libraries(emulator_checks PRIVATE emulated_card test_support)
 add_test(NAME emulator_checks COMMAND emulator_checks)
 
+# Sanitized, emulated models take minutes, so only one test of each of these runs.
+if(APUS_SANITIZE)
+  set(test_model_bits_filter test_shared_steps_forks_and_rollbacks)
+  set(test_split_models_filter test_the_plan_is_the_peak)
+endif()
+
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS test_sources)
   get_filename_component(name ${source} NAME_WE)
@@ -79,7 +85,7 @@ foreach(source IN LISTS test_sources)
 
   add_executable(${name}_emulated)
   target_link_libraries(${name}_emulated PRIVATE emulated_card ${name}_object)
-  add_test(NAME ${name}_emulated COMMAND ${name}_emulated)
+  add_test(NAME ${name}_emulated COMMAND ${name}_emulated ${${name}_filter})
 
   add_executable(${name})
   target_link_libraries(${name} PRIVATE ${name}_object)

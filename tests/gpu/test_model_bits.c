@@ -97,8 +97,12 @@ static int tear_down(void **state) {
     return 0;
 }
 
-int main(void) {
+// An argument picks tests by a pattern of their names.
+int main(int argc, char **argv) {
     gpu_require_card();
+    if (argc > 1) {
+        cmocka_set_test_filter(argv[1]);
+    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_prefill_sizes),
         cmocka_unit_test(test_general_kernels),

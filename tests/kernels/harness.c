@@ -54,7 +54,7 @@ static size_t list_variants(Variant variants[MAX_VARIANTS]) {
             printf("not run natively: %s\n", error.message);
         }
     }
-#if defined(__x86_64__)
+#ifdef HAS_EMULATED_KERNELS
     if (count > 1) {
         variants[count++] = (Variant){&EMULATED_AVX512, true};
         variants[count++] = (Variant){&EMULATED_AVX512_VNNI, true};
