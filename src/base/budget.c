@@ -16,6 +16,7 @@
 typedef struct {
     _Alignas(BUDGET_ALIGNMENT) Budget *budget;
     size_t size;
+    bool is_mapped;
 } Header;
 
 // Bytes freed since the heap was trimmed, by any budget. They are refunded, but may be resident.
@@ -25,17 +26,13 @@ static _Thread_local double patience;
 
 // AddressSanitizer guards only what comes from malloc. A boundless budget serves dry runs, whose
 // large blocks are not worth zeroing.
-static size_t least_mapped(const Budget *budget) {
+static bool should_map(const Budget *budget, size_t size) {
 #ifdef __SANITIZE_ADDRESS__
-    return budget->limit == SIZE_MAX ? MAPPED_FROM : 64 * MIB;
+    return size >= (budget->limit == SIZE_MAX ? MAPPED_FROM : 64 * MIB);
 #else
     (void)budget;
-    return MAPPED_FROM;
+    return size >= MAPPED_FROM;
 #endif
-}
-
-static bool is_mapped(const Budget *budget, size_t size) {
-    return size >= least_mapped(budget);
 }
 
 void budget_init(Budget *budget, size_t limit) {
@@ -159,8 +156,8 @@ size_t budget_cost(size_t size) {
     return size_round_up(size_add(size, sizeof(Header)), unit);
 }
 
-static Header *allocate_zeroed(const Budget *budget, size_t size) {
-    if (is_mapped(budget, size)) {
+static Header *allocate_zeroed(size_t size, bool is_mapped) {
+    if (is_mapped) {
         return system_map(budget_cost(size));
     }
     void *memory = NULL;
@@ -174,13 +171,14 @@ void *budget_alloc(Budget *budget, size_t size, Error *error) {
     if (!budget_charge(budget, budget_cost(size), error)) {
         return NULL;
     }
-    Header *header = allocate_zeroed(budget, size);
+    bool is_mapped = should_map(budget, size);
+    Header *header = allocate_zeroed(size, is_mapped);
     if (!header) {
         budget_refund(budget, budget_cost(size));
         error_format(error, ERROR_MEMORY, "out of memory: the system refused %zu bytes", size);
         return NULL;
     }
-    *header = (Header){.budget = budget, .size = size};
+    *header = (Header){.budget = budget, .size = size, .is_mapped = is_mapped};
     return header + 1;
 }
 
@@ -195,10 +193,9 @@ void *budget_resize(Budget *budget, void *block, size_t size, Error *error) {
 
 void budget_shrink(void *block, size_t size) {
     Header *header = (Header *)block - 1;
-    bool was_mapped = is_mapped(header->budget, header->size);
-    size_t kept = was_mapped ? size_max(size, least_mapped(header->budget)) : size;
+    size_t kept = header->is_mapped ? size_max(size, MAPPED_FROM) : size;
     size_t refund = budget_cost(header->size) - budget_cost(kept);
-    if (was_mapped && refund > 0) {
+    if (header->is_mapped && refund > 0) {
         system_unmap((char *)header + budget_cost(kept), refund);
     }
     header->size = kept;
@@ -211,7 +208,7 @@ void budget_free(void *block) {
     }
     Header *header = (Header *)block - 1;
     Header freed = *header;
-    if (is_mapped(freed.budget, freed.size)) {
+    if (freed.is_mapped) {
         system_unmap(header, budget_cost(freed.size));
     } else {
         free(header);

@@ -26,6 +26,23 @@ def pytest_addoption(parser):
         parser.addoption(f"--{name}", default="", help=f"a folder of {what}")
 
 
+def has_sanitizer(program):
+    return re.search(rb"__[at]san_init", program.read_bytes()) is not None
+
+
+def pytest_collection_modifyitems(config, items):
+    """Skipping in a fixture would first make the test's shared ones, which are the slow part."""
+    reasons = {}
+    if has_sanitizer(config.getoption("build") / "apus"):
+        reasons["plain_only"] = "it runs in the plain build"
+    if not config.getoption("large"):
+        reasons["large"] = "it runs with --large"
+    for item in items:
+        for marker, reason in reasons.items():
+            if item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason))
+
+
 def outside_folder(config, name):
     folder = config.getoption(name)
     if not folder:
@@ -45,25 +62,7 @@ def apus(build):
 
 @pytest.fixture(scope="session")
 def is_sanitized(apus):
-    return re.search(rb"__[at]san_init", apus.read_bytes()) is not None
-
-
-@pytest.fixture
-def unsanitized(is_sanitized):
-    if is_sanitized:
-        pytest.skip("a sanitizer's own memory is in no plan")
-
-
-@pytest.fixture(autouse=True)
-def skip_plain_only(request, is_sanitized):
-    if is_sanitized and request.node.get_closest_marker("plain_only"):
-        pytest.skip("it runs in the plain build")
-
-
-@pytest.fixture(autouse=True)
-def skip_large(request):
-    if request.node.get_closest_marker("large") and not request.config.getoption("large"):
-        pytest.skip("it runs with --large")
+    return has_sanitizer(apus)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -281,6 +281,7 @@ DEEP = {
 
 
 @pytest.mark.parametrize("config, bits", DEEP.values(), ids=DEEP)
+@pytest.mark.plain_only
 def test_synth_serves_at_depth(apus, config, bits, tmp_path):
     out = synth(apus, tmp_path, config, "--layers", 80, "--bits", bits)
     with (

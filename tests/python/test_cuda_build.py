@@ -13,7 +13,7 @@ exit 1
 """
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 @pytest.mark.parametrize(
     ("version", "cause"), [("11.8", "older than 12.0"), ("12.4", "unsupported GNU version")]
 )

@@ -108,6 +108,7 @@ def plan(apus, model, *flags):
 
 
 @pytest.mark.parametrize("name", ["gemma", "qwen-moe"])
+@pytest.mark.plain_only
 def test_the_plan_counts_the_head(apus, tmp_path, name):
     model, head = write_pair(PAIRS[name], tmp_path, dtype="BF16")
     without, whole = plan(apus, model), plan(apus, model, *head_flags(head))

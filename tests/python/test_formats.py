@@ -88,6 +88,7 @@ LLAMAS = [*((format, {}) for format in FORMATS), (MXFP4, MIXED)]
 @pytest.mark.parametrize(
     ("usual", "exceptions"), LLAMAS, ids=["mixed" if more else str(f) for f, more in LLAMAS]
 )
+@pytest.mark.plain_only
 def test_logprobs_are_as_near_as_int8_activations_allow(apus, tmp_path, usual, exceptions):
     """The two errors are at worst independent samples of one distribution. mxfp8 rounds nothing."""
     model = write_checkpoint(tmp_path / "model", *draw_llama(usual, exceptions))

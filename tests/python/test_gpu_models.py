@@ -96,6 +96,7 @@ def test_huge_activations_change_nothing(gpu_apus, tmp_path):
     assert huge == plain
 
 
+@pytest.mark.plain_only
 def test_requests_get_the_same_bits_alone_and_together(gpu_apus, tmp_path):
     case = BY_NAME["mlx-qwen3.5-moe-4-64"]
     prompts = [case.prompt()[start : 3 * start] for start in (1, 5, 12, 40)]

@@ -67,6 +67,7 @@ def test_context_gives_way_before_weights(planner):
     [(DENSE, 4000, "host_mlps", MLP), (MIXTURE, 9000, "host_expert_layers", BANK)],
     ids=["dense", "mixture"],
 )
+@pytest.mark.plain_only
 def test_a_small_card_holds_all_that_it_can(planner, config, limit, key, size):
     report = planner(config, limit, "--ctx-size", 8192)
     gpu = report["gpu"]
@@ -146,6 +147,7 @@ def test_without_a_card(apus, byte_model):
 
 
 @pytest.mark.parametrize("name", ["gemma-4-26b-a4b-it", "qwen3.6-35b-a3b", "qwen3.8-27b"])
+@pytest.mark.plain_only
 def test_published_models_fill_a_small_card(apus, configs, name):
     report = plan(apus, config_in(configs / name), "--bits", 4, "--gpu-mem-limit", 11000, *VAST)
     assert report["gpu"]["cpu_layers"] == 0 and report["context"] >= 16384

@@ -91,7 +91,7 @@ def test_a_card_that_cannot_be_used(build, byte_model, monkeypatch, machine, cau
     assert_refused(attempt(*run, "--device", "cuda"), cause, "--device cpu")
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 @pytest.mark.parametrize(
     "machine", [("APUS_EMULATED_CARDS", "turing"), ("APUS_EMULATED_FREE_MIB", "200")]
 )
@@ -110,7 +110,7 @@ def test_the_plan_counts_a_driver_whose_card_is_not_used(build, byte_model, monk
     assert_refused(refusal, "--device cpu")
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 def test_a_download_does_not_count_the_driver_twice(build, byte_model, tmp_path):
     """It loads the driver early, to see whether the model will fit."""
     hub = MockHub()

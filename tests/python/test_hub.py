@@ -175,7 +175,8 @@ def test_fetches_only_what_is_needed_and_only_once(hub, user, needed, spare):
 
 @pytest.mark.parametrize("names", [[], ["processor_config.json"], ["preprocessor_config.json"]])
 def test_a_model_with_towers_gets_its_processor(hub, user, names):
-    files = SINGLE | {"config.json": b'{"model_type": "llama", "vision_config": {}}'} | dict.fromkeys(names, b"{ }")
+    config = b'{"model_type": "llama", "vision_config": {}}'
+    files = SINGLE | {"config.json": config} | dict.fromkeys(names, b"{ }")
     hub.publish(files)
     folder = user.get()
     assert contents(folder) == files

@@ -75,6 +75,7 @@ def test_damaged_templates_render_or_name_a_line(build):
 PLAIN_CATEGORIES = ("Lo", "So", "Sm", "Co", "Mn", "Mc", "Po")  # Large, so only sampled.
 
 
+@pytest.mark.plain_only
 def test_unicode_classes_and_cases(build):
     characters = [chr(code) for code in range(0x20000)]
     rng = random.Random(0)

@@ -15,6 +15,7 @@ def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
 
+@pytest.mark.plain_only
 def test_the_example_answers(build, smollm2):
     done = run(build / "example_chat", smollm2, "What is the capital of France? One word.")
     assert done.returncode == 0, done.stderr
@@ -28,7 +29,7 @@ def test_the_example_reports_a_bad_model(build, tmp_path):
     assert done.stderr.count("\n") == 1
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 def test_a_program_links_as_the_manual_says(build, tmp_path):
     """A build with CUDA needs no further library."""
     command = re.search(

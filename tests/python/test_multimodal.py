@@ -77,6 +77,7 @@ def test_a_tower_changes_no_bit_of_text(apus, models, name):
 
 
 @each_kind_of_state
+@pytest.mark.plain_only
 def test_every_prefill_size_gives_the_same_bits(apus, models, name):
     conversation = CONVERSATIONS["several"]
     if BY_NAME[name].audio:
@@ -114,6 +115,7 @@ def test_a_follow_up_encodes_nothing_again(apus, models, name):
         ("gemma-e2b", [Clip(1, 1), Clip(1, 2)]),
     ],
 )
+@pytest.mark.plain_only
 def test_items_of_equal_size_share_no_entry(apus, models, name, items, tmp_path):
     """In memory, and then on disk."""
     opening = "A long opening, which both may share. " * 8

@@ -112,6 +112,7 @@ def test_state_is_counted_by_kind_of_layer(apus, configs, name, kinds, most):
         ("qwen3.6-35b-a3b-4bit", ("--mem-limit", 3072), 3072 * MIB),
     ],
 )
+@pytest.mark.plain_only
 def test_large_models_plan_into_little_memory(apus, configs, name, flags, most):
     report = plan(apus, config_in(configs / name), *flags, "--no-vision")
     if report["limit_bytes"] < most:
@@ -194,6 +195,7 @@ def fill_context(server, context):
 
 
 @pytest.mark.parametrize("limit", [19, 21])
+@pytest.mark.plain_only
 def test_the_chosen_context_can_be_filled(apus, byte_model, limit):
     flags = ("--mem-limit", limit, "--threads", 2)
     context = plan(apus, byte_model, *flags)["context"]
@@ -203,7 +205,7 @@ def test_the_chosen_context_can_be_filled(apus, byte_model, limit):
         post(server.url, "/v1/completions", {"prompt": "a" * (context - 2)})
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 def test_one_request_at_full_context_peaks_just_under_the_plan(apus, tmp_path):
     model = synthesize(apus, tmp_path, MID_SIZE, 16)
     flags = ("--ctx-size", 1024, "--threads", 2)
@@ -212,7 +214,8 @@ def test_one_request_at_full_context_peaks_just_under_the_plan(apus, tmp_path):
         assert 0.95 * peak <= fill_context(server, 1024) <= peak
 
 
-def test_the_cache_passes_the_peak_only_as_stated(apus, byte_model, is_sanitized):
+@pytest.mark.plain_only
+def test_the_cache_passes_the_peak_only_as_stated(apus, byte_model):
     flags = ("--ctx-size", 1024, "--threads", 1, "--mem-limit", 32)
     peak = plan(apus, byte_model, *flags)["peak_bytes"]
     report = succeed(apus, "plan", "--model", byte_model, *flags).stdout
@@ -222,10 +225,10 @@ def test_the_cache_passes_the_peak_only_as_stated(apus, byte_model, is_sanitized
         for first in range(50):
             post(server.url, "/v1/completions", {"prompt": [first] * 1000, "max_tokens": 1})
         assert peak < metrics(server.url)["swiftlm_memory_peak_bytes"] <= 32 * MIB
-        assert is_sanitized or server.memory("VmHWM") <= 32 * MIB
+        assert server.memory("VmHWM") <= 32 * MIB
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 def test_a_streaming_server_keeps_to_its_plan(apus, experts):
     flags = ("--ctx-size", 1024, "--threads", 2, "--mem-limit", 100)
     report = plan(apus, experts, *flags)

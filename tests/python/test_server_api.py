@@ -322,6 +322,7 @@ def test_a_damaged_model_is_not_the_clients_fault(apus, byte_model, tmp_path):
         assert streamed.value.body == error
 
 
+@pytest.mark.plain_only
 def test_a_real_model_makes_sense(apus, smollm2):
     from tokenizers import Tokenizer
 

@@ -103,7 +103,7 @@ def test_a_crowd_of_which_a_third_leaves(apus, byte_model, is_sanitized):
         assert is_sanitized or server.memory("VmHWM") <= limit * MIB
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 def test_memory_that_the_cache_gave_up_does_not_stay_resident(apus, byte_model):
     """This model's pages are small, so they come from the heap, and a body does not."""
     limit = 48
@@ -177,6 +177,7 @@ def test_a_reply_waits_for_the_memory_to_be_written_in(build, byte_model):
         assert len(answer["choices"][0]["logprobs"]["tokens"]) == 4003
 
 
+@pytest.mark.plain_only
 def test_health_does_not_wait_for_a_full_cache(build, byte_model):
     with faulty_server(build, byte_model, "--mem-limit", 32) as server, ExitStack() as held:
         for first in itertools.count():

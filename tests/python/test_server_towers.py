@@ -134,7 +134,7 @@ def test_an_encoding_shows_progress_lets_others_run_and_can_be_cancelled(apus, b
         assert encodes(server.url) == 1
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 def test_a_tower_takes_its_memory_at_first_use_and_within_the_plan(apus, wide_tower):
     flags = ("--ctx-size", 512, "--cache-ram", 0, *ONE_THREAD)
     planned = plan(apus, wide_tower, *flags)
@@ -151,7 +151,7 @@ def test_a_tower_takes_its_memory_at_first_use_and_within_the_plan(apus, wide_to
         assert 0.8 * planned["peak_bytes"] <= server.memory("VmHWM") <= planned["peak_bytes"]
 
 
-@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.plain_only
 def test_the_longest_clip_keeps_to_the_plan(apus, tmp_path):
     model = multimodal_cases.write(BY_NAME["gemma-e2b"], tmp_path)
     flags = ("--ctx-size", 1024, "--cache-ram", 0, "--no-vision", "--audio", *ONE_THREAD)

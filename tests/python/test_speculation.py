@@ -249,7 +249,8 @@ def test_paused_choices_say_the_same(apus, models, tmp_path, config):
         assert metrics(url)["apus_pauses_total"] > 0
 
 
-def test_the_draft_model_is_in_the_plan(apus, models, tmp_path, unsanitized):
+@pytest.mark.plain_only
+def test_the_draft_model_is_in_the_plan(apus, models, tmp_path):
     small = synthesize(apus, tmp_path, CONFIGS["growing"] | {"intermediate_size": 131072})
     size = (small / "model.safetensors").stat().st_size
     flags = ("--ctx-size", 128, "--threads", 1)

@@ -86,6 +86,7 @@ def least_limit(apus, model, step):
 
 
 @pytest.mark.parametrize("step", [1, 9, 256])
+@pytest.mark.plain_only
 def test_the_cache_size_changes_no_logit(apus, mixture, text, step):
     resident, least = scored(apus, mixture, text), least_limit(apus, mixture, step)
     for more in (0, 10, 60):

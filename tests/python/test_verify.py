@@ -133,6 +133,7 @@ def test_a_split_model_keeps_its_placement(gpu_apus, trained, name):
 @pytest.mark.parametrize(
     ("name", "state"), [("gemma", "full"), ("gemma", "window"), ("qwen-moe", "recurrent")]
 )
+@pytest.mark.plain_only
 def test_a_broken_rollback_fails(build, trained, name, state):
     model, text, drafters = trained[name]
     flags = (*SHORT, "--file", text, *drafters["mtp"], "--always-draft")
@@ -160,7 +161,8 @@ def test_one_wrong_bit_fails_its_own_check(build, trained, check, position):
     assert position in (None, report["checks"][check]["first_difference"]["position"])
 
 
-def test_one_copy_of_the_model_is_enough(apus, tmp_path, unsanitized):
+@pytest.mark.plain_only
+def test_one_copy_of_the_model_is_enough(apus, tmp_path):
     config = TINY_CONFIG | {"intermediate_size": 65536, "num_hidden_layers": 1}
     (tmp_path / "config.json").write_text(json.dumps(config))
     succeed(apus, "synth", tmp_path / "config.json", "--bits", 16, "--out", tmp_path / "model")
