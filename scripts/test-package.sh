@@ -74,6 +74,7 @@ checkout=$(dirname "$0")/..
 
 [ -e "$root/etc/os-release" ] ||
     debootstrap --variant=minbase "${SUITE:-bookworm}" "$root" ${MIRROR:+"$MIRROR"}
+[ -e "$root/etc/hosts" ] || echo "127.0.0.1 localhost" >"$root/etc/hosts" # An installer would.
 rm -rf "$root/given"
 mkdir "$root/given"
 cp -rL "$model" "$root/given/model"

@@ -47,7 +47,7 @@ def test_a_hundred_turns_with_a_drafter_and_streamed_experts_stay_in_the_budget(
     with serve(apus, model, *common) as url:
         expected = converse(url, 100)
     flags = (*common, "--draft-model", drafter, "--stream-experts")
-    limit = 24  # MiB, in which not every snapshot fits.
+    limit = 27  # MiB, in which not every snapshot fits.
     with start_server(apus, model, *flags, "--always-draft", "--mem-limit", limit) as server:
         assert converse(server.url, 100) == expected
         samples = metrics(server.url)

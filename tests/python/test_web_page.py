@@ -44,9 +44,7 @@ def script(build, byte_model):
 
 
 @pytest.fixture(scope="module")
-def browser(is_sanitized):
-    if is_sanitized:
-        pytest.skip("it runs in the plain build")
+def browser():
     with open_browser() as page:
         yield page
 
