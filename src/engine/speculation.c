@@ -183,7 +183,9 @@ bool speculation_extend(Speculation *speculation, StepPlan *plan, Sampler *sampl
     speculation->is_timed = !speculation->always_drafts && shape.prefill_rows == 0 &&
                             shape.decode_rows <= DEPTH_MOST_STREAMS;
     speculation->count = 0;
-    size_t room = size_min(plan->rows_left, plan->outputs_left);
+    // The rows that are left depend on the clock, which forced drafts must not.
+    size_t rows = speculation->always_drafts ? plan->room_left : plan->rows_left;
+    size_t room = size_min(rows, plan->outputs_left);
     if (room > 0 && (speculation->is_timed || speculation->always_drafts)) {
         gather_streams(speculation, plan);
         bool is_free = speculation->drafter->is_free;

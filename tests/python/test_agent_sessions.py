@@ -1,8 +1,10 @@
 """Sessions as an agent has them, in which the cache, the budget and a drafter work together."""
 
 import json
+import math
 
 import pytest
+from commands import succeed
 from scripted import scripted_server
 from serving import serve, start_server
 from test_speculation import CONFIGS, FEW_TOKENS, synthesize
@@ -28,11 +30,11 @@ def test_a_changed_replay_of_a_call_costs_only_that_turn(build, byte_model):
 
 
 def converse(url, turns):
-    """Two chats take turns. Near the end they no longer both fit the cache."""
-    chats, replies = [[], []], []
+    """Five chats take turns. Near the end they no longer all fit the cache."""
+    chats, replies = [[] for _ in range(5)], []
     for turn in range(turns):
-        messages = chats[turn % 2]
-        messages.append({"role": "user", "content": f"Turn {turn}"})
+        messages = chats[turn % len(chats)]
+        messages.append({"role": "user", "content": f"Turn {turn}. " * 9})
         answer = post(url, CHAT, {"messages": messages, "max_tokens": 8} | FEW_TOKENS)
         messages.append(answer["choices"][0]["message"])
         replies.append(messages[-1]["content"])
@@ -46,8 +48,9 @@ def test_a_hundred_turns_with_a_drafter_and_streamed_experts_stay_in_the_budget(
     common = ("--ctx-size", 2560, "--threads", 1)
     with serve(apus, model, *common) as url:
         expected = converse(url, 100)
-    flags = (*common, "--draft-model", drafter, "--stream-experts")
-    limit = 27  # MiB, in which not every snapshot fits.
+    flags = (*common, "--draft-model", drafter, "--stream-experts", "--prefill-size", 128)
+    plan = json.loads(succeed(apus, "plan", "--model", model, *flags, "--json").stdout)
+    limit = math.ceil(plan["peak_bytes"] / MIB)  # So not every snapshot fits.
     with start_server(apus, model, *flags, "--always-draft", "--mem-limit", limit) as server:
         assert converse(server.url, 100) == expected
         samples = metrics(server.url)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from commands import assert_refused, attempt, succeed
 from scripted import scripted_server
-from serving import END_OF_TEXT, serve, start_server
+from serving import END_OF_TEXT, serve, start_server, wait_until
 from wire import HELLO, health, metrics, post
 
 COMPLETE, CHAT = "/v1/completions", "/v1/chat/completions"
@@ -181,6 +181,8 @@ def test_lookup_is_accepted_as_often_as_its_oracle(apus, models):
     request = completion(100, 120)
     with serve(apus, models["growing"], "--ngram", "--num-draft-tokens", 3, *ALWAYS) as url:
         answer = ask(url, request)
+        # The engine publishes its totals just after the reply's last token.
+        wait_until(lambda: health(url)["stats"]["draft_n"] == drafted(answer)[0])
         totals, stats = metrics(url), health(url)["stats"]
     prompt, reply = request["prompt"], list(answer["choices"][0]["text"].encode())
     counts = count_rounds(reply, 3, lambda done, most: look_up(prompt + reply[:done], most))
