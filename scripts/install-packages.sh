@@ -8,7 +8,7 @@ build="gcc make libc6-dev cmake ninja-build pkgconf ca-certificates libcurl4-ope
        libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libogg-dev libsoxr-dev"
 package_tools="dpkg-dev file patchelf"
 test="g++ libcmocka-dev libsimde-dev python3-venv locales curl openssl zsh fish groff-base
-      chromium chromium-driver haproxy systemd libclang-rt-dev $package_tools"
+      chromium chromium-driver haproxy systemd libclang-rt-dev libc6-dbg $package_tools"
 if [ "$(uname -m)" = x86_64 ]; then
     test="$test gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 fi

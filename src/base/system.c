@@ -21,7 +21,7 @@
 #include "base/checked.h"
 
 // On Debian a server has up to 13 MiB of code and libraries resident, a tenth of it only once it
-// has answered. Planning with this, and not with what is measured, makes `plan` agree with `serve`.
+// has answered. A floor above that makes `plan` agree with `serve`, whose measurements differ.
 #define USUAL_PROGRAM_SIZE (14 * MIB)
 #define PROGRAM_GROWTH (3 * MIB / 2)
 #define CGROUP_ROOT "/sys/fs/cgroup"

@@ -208,8 +208,9 @@ def test_numbers_ignore_the_locale(driver, tmp_path):
         subprocess.check_output(["locale", "decimal_point"], env=os.environ | variables) == b",\n"
     )
     # With LOCPATH set, glibc leaks a copy of it while libcurl's dependencies start.
-    # A suppression would need glibc's debugging symbols.
-    variables["LSAN_OPTIONS"] = "detect_leaks=0"
+    # The suppression finds that function by the symbols in libc6-dbg.
+    (tmp_path / "leaks").write_text("leak:__argz_add_sep\n")
+    variables["LSAN_OPTIONS"] = f"suppressions={tmp_path / 'leaks'}"
     for text, *printed, _ in number_fields(driver, ["1234.5", "1.25e-07"], **variables):
         assert printed == [text, text]
 
