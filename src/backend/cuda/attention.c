@@ -328,8 +328,24 @@ static void attend_in_tiles(Carver *carver, const KvAccess *cache, const AttendT
     }
 }
 
-static void launch_mixing(Cuda *cuda, KernelName kernel, const KvAccess *cache,
-                          const HeadMixTask *whole) {
+// In decode both kernels are all latency, which they can share.
+static void mix_queries(Cuda *cuda, Grid grid, const HeadMixTask *task) {
+    const CompressTask *last = launches_last(cuda, KERNEL_compress_kv);
+    if (!last) {
+        launch_mix_queries(cuda, grid, task);
+        return;
+    }
+    CompressMixTask both = {*last, *task};
+    launches_drop_last(cuda);
+    const StoreTask *store = &both.compressed.store;
+    Grid storing = heads_grid((size_t)store->row_count * store->cache.heads * 2);
+    grid.blocks[0] = (uint32_t)size_max(grid.blocks[0], storing.blocks[0]);
+    grid.blocks[1] = 2;
+    launch_compress_and_mix(cuda, grid, &both);
+}
+
+static void launch_mixing(Cuda *cuda, void (*launch)(Cuda *, Grid, const HeadMixTask *),
+                          const KvAccess *cache, const HeadMixTask *whole) {
     for (RowRange rows = {0}; whole->mixed && cuda_next_rows(cache, &whole->cache, &rows);) {
         size_t before = rows.first * whole->heads;
         HeadMixTask task = {.cache = cache_view_from(whole->cache, rows.first),
@@ -338,7 +354,7 @@ static void launch_mixing(Cuda *cuda, KernelName kernel, const KvAccess *cache,
                             .out = whole->out + before * whole->cache.head_size,
                             .heads = whole->heads,
                             .row_count = (uint32_t)rows.count};
-        launches_add(cuda, kernel, heads_grid(rows.count * task.heads), &task, sizeof task);
+        launch(cuda, heads_grid(rows.count * task.heads), &task);
     }
 }
 
@@ -359,9 +375,9 @@ static void attend_to_codes(Carver *carver, const KvAccess *cache, AttendTask ta
     task.queries = (NormedHeads){.values = mixing.mixed, .stride = view->width};
     task.out = mixing.mixed;
     task.bits = code_bits(cache->format.coding);
-    launch_mixing(carver->cuda, KERNEL_mix_queries, cache, &mixing);
+    launch_mixing(carver->cuda, mix_queries, cache, &mixing);
     attend_in_tiles(carver, cache, &task);
-    launch_mixing(carver->cuda, KERNEL_unmix_results, cache, &mixing);
+    launch_mixing(carver->cuda, launch_unmix_results, cache, &mixing);
 }
 
 void cuda_attend(Backend *backend, const KvAccess *cache, const Queries *queries, float *out) {

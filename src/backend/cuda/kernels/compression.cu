@@ -123,8 +123,7 @@ struct MixedHead {
     }
 };
 
-KERNEL(compress_kv, CompressTask, HEADS_THREADS, 4) {
-    release_next();
+DEVICE void compress_head(const CompressTask &task) {
     const CacheView &cache = task.store.cache;
     uint32_t index = head_index();
     if (index >= task.store.row_count * cache.heads * 2) {
@@ -151,22 +150,41 @@ KERNEL(compress_kv, CompressTask, HEADS_THREADS, 4) {
     }
 }
 
-KERNEL(mix_queries, HeadMixTask, HEADS_THREADS, 4) {
-    release_next();
-    await_inputs();
+DEVICE void mix_query(const HeadMixTask &task) {
     const CacheView &cache = task.cache;
     size_t index = head_index();
+    WideHead weights = WideHead::weights_of(cache, task.queries);
+    await_inputs();
     if (index >= task.row_count * task.heads) {
         return;
     }
     WideHead query = WideHead::load(cache, task.queries.values + index * task.queries.stride);
-    query.multiply(WideHead::weights_of(cache, task.queries),
-                   query.norm_factor(cache, task.queries.epsilon));
-    query.rotate(WideHead::turns_of(cache, head_index() / task.heads));
+    WideHead turns = WideHead::turns_of(cache, head_index() / task.heads);
+    query.multiply(weights, query.norm_factor(cache, task.queries.epsilon));
+    query.rotate(turns);
     MixedHead head = MixedHead::of(cache, query);
     head.mix();
     float *mixed = task.mixed + index * cache.width;
     head.each([&](uint32_t i) { mixed[head.column_of(i)] = head.numbers[i]; });
+}
+
+KERNEL(compress_kv, CompressTask, HEADS_THREADS, 4) {
+    release_next();
+    compress_head(task);
+}
+
+KERNEL(mix_queries, HeadMixTask, HEADS_THREADS, 4) {
+    release_next();
+    mix_query(task);
+}
+
+KERNEL(compress_and_mix, CompressMixTask, HEADS_THREADS, 4) {
+    release_next();
+    if (blockIdx.y == 0) {
+        compress_head(task.compressed);
+    } else {
+        mix_query(task.mixed);
+    }
 }
 
 // In place too: a lane writes only the columns that it has read.

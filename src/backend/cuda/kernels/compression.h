@@ -31,7 +31,14 @@ typedef struct {
     uint32_t row_count;
 } HeadMixTask;
 
-#define COMPRESSION_KERNELS(X)   \
-    X(compress_kv, CompressTask) \
-    X(mix_queries, HeadMixTask)  \
+// Neither reads what the other writes, so each takes a row of the grid.
+typedef struct {
+    CompressTask compressed;
+    HeadMixTask mixed;
+} CompressMixTask;
+
+#define COMPRESSION_KERNELS(X)           \
+    X(compress_and_mix, CompressMixTask) \
+    X(compress_kv, CompressTask)         \
+    X(mix_queries, HeadMixTask)          \
     X(unmix_results, HeadMixTask)
