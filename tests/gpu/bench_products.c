@@ -19,12 +19,14 @@ typedef struct {
 } Shape;
 
 static const Shape SHAPES[] = {
-    {"Gemma q, k, v", 2816, 8192, 0}, {"Gemma o", 4096, 2816, 0},
-    {"Gemma MLP", 2816, 2112, 1},     {"Gemma experts", 2816, 704, 128},
-    {"Qwen experts", 2048, 512, 256}, {"27B delta input", 5120, 16384, 0},
+    {"Gemma q, k, v", 2816, 8192, 0},    {"Gemma o", 4096, 2816, 0},
+    {"Gemma router", 2816, 128, 0},      {"Gemma MLP", 2816, 2112, 1},
+    {"Gemma experts", 2816, 704, 128},   {"Qwen delta input", 2048, 12288, 0},
+    {"Qwen shared MLP", 2048, 512, 1},   {"Qwen experts", 2048, 512, 256},
+    {"27B delta input", 5120, 16384, 0}, {"27B o", 6144, 5120, 0},
     {"27B MLP", 5120, 17408, 1},
 };
-static const size_t ROW_COUNTS[] = {1, 4, 8, 32, 512, MOST_ROWS};
+static const size_t ROW_COUNTS[] = {1, 2, 4, 8, 16, 32, 64, 128, 512, MOST_ROWS};
 
 typedef struct {
     Shape shape;
@@ -134,7 +136,11 @@ static void time_shape(SideKind kind, Shape shape) {
 int main(int argc, char **argv) {
     gpu_require_card();
     bool general = argc > 1 && strcmp(argv[1], "--general") == 0;
-    printf("Microseconds for 1, 4, 8, 32, 512 and 4096 rows; GB/s for 1; TFLOP/s for 4096\n");
+    printf("Microseconds for so many rows; GB/s for the fewest; TFLOP/s for the most\n%16s", "");
+    for (size_t i = 0; i < COUNT_OF(ROW_COUNTS); i++) {
+        printf("%8zu", ROW_COUNTS[i]);
+    }
+    printf("\n");
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
         time_shape(general ? SIDE_GPU_GENERAL : SIDE_GPU, SHAPES[i]);
     }

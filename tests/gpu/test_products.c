@@ -66,12 +66,15 @@ static void every_format_projects(void **state) {
     }
 }
 
-// Whether a sum is split, and how, depends on the matrix's shape.
+// The matrix's shape decides the kernel, its warps, and whether a sum is split.
 static void long_tall_and_square_matrices_project(void **state) {
     (void)state;
-    static const size_t small[][3] = {{70, 20, 4160}, {20, 1100, 64}, {270, 128, 128}, {9, 1, 64}};
+    static const size_t small[][3] = {{70, 20, 4160},  {70, 20, 17024}, {20, 1100, 64},
+                                      {20, 700, 2048}, {20, 370, 2048}, {270, 128, 128},
+                                      {9, 1, 64}};
     static const size_t real[][3] = {{140, 520, 17408}, {70, 33000, 192},  {1100, 2816, 2816},
-                                     {300, 128, 2816},  {270, 8192, 2048}, {300, 1, 2048}};
+                                     {300, 128, 2816},  {270, 8192, 2048}, {300, 1, 2048},
+                                     {40, 5120, 6144},  {40, 12300, 2048}};
     for (size_t i = 0; i < (gpu_is_slow() ? COUNT_OF(small) : COUNT_OF(real)); i++) {
         const size_t *shape = gpu_is_slow() ? small[i] : real[i];
         Trial trial = trial_start(i, shape[0], shape[2], 1, 1);
@@ -174,9 +177,14 @@ static void formats_mix_in_one_mlp(void **state) {
 static void large_mlps_run(void **state) {
     (void)state;
     WeightFormat formats[] = {common_format(), common_format(), common_format()};
-    bool small = gpu_is_slow();
-    Trial trial = trial_start(0, small ? 135 : 600, small ? 192 : 2816, 2, 3);
-    run_mlp_trial(&trial, formats, small ? 320 : 2112);
+    // Tokens, width and hidden rows.
+    static const size_t small[][3] = {{135, 192, 320}, {20, 2048, 320}};
+    static const size_t real[][3] = {{600, 2816, 2112}, {40, 2048, 10240}};
+    for (size_t i = 0; i < COUNT_OF(small); i++) {
+        const size_t *shape = gpu_is_slow() ? small[i] : real[i];
+        Trial trial = trial_start(i, shape[0], shape[1], 2, 3);
+        run_mlp_trial(&trial, formats, shape[2]);
+    }
 }
 
 static void huge_activations_do_not_overflow(void **state) {

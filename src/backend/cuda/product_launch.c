@@ -8,6 +8,13 @@
 #define NARROW_BLOCKS 3
 #define NARROW_MOST_TOKENS_SIZE (48 * KIB)
 #define NARROW_MOST_SUMS_SIZE (16 * KIB)
+// With fewer tokens the narrow kernel is quicker, and with more the wide one.
+#define BATCH_FEWEST_TOKENS 3
+#define BATCH_MOST_TOKENS 256
+// The weights for each multiprocessor up to which its quick start and end outweigh its slow pace.
+#define BATCH_MOST_WEIGHTS_SIZE (144 * KIB)
+// Of a multiprocessor's shared memory, for the small kernel that comes next.
+#define BATCH_SPARE_SIZE (3 * KIB)
 
 // It decides the bits, so it may depend on nothing but the columns.
 static uint32_t count_segments(size_t blocks) {
@@ -100,20 +107,87 @@ static void launch_narrow(Cuda *cuda, ProductTask *task) {
     launch_multiply_narrow(cuda, grid, task);
 }
 
-static size_t wide_strip_rows(const ProductTask *task) {
-    return (size_t)WIDE_WARPS * (task->paired ? 1 : 2) * TILE_ROWS;
+// How the batch kernel would take a task. It cannot if there are no `waves`.
+typedef struct {
+    size_t tokens; // That a block has room for.
+    size_t tiles;  // Of a block, in both matrices of a pair.
+    size_t stages;
+    size_t warp_size;
+    size_t waves; // Of blocks that run at once.
+} BatchShape;
+
+static BatchShape shape_batch(const Card *card, ProductTask *task, size_t tiles) {
+    bool has_own_kernel = task->common && task->tokens <= BATCH_TOKENS / 2;
+    size_t tokens = has_own_kernel ? size_round_up(task->tokens, 8) : BATCH_TOKENS;
+    size_t room = (card->shared_size - BATCH_SPARE_SIZE) / MOST_SEGMENTS;
+    size_t stage_size = tokens * TOKEN_BLOCK_SIZE + tiles * task->record_size;
+    size_t stages = size_min(room / stage_size, BATCH_MOST_STAGES);
+    size_t warp_size = size_max(stages * stage_size, tiles * TILE_ROWS * tokens * sizeof(float));
+    if (stages < BATCH_FEWEST_STAGES || warp_size > room) {
+        return (BatchShape){0};
+    }
+    size_t blocks = cut_strips(task, (tiles >> task->paired) * TILE_ROWS) *
+                    size_div_up(task->tokens, BATCH_TOKENS);
+    size_t waves = size_div_up(blocks * task->segments, card->multiprocessors * MOST_SEGMENTS);
+    return (BatchShape){tokens, tiles, stages, warp_size, waves};
+}
+
+// A wave's start, its end and its tokens cost about what two tiles do.
+static size_t batch_cost(BatchShape shape) {
+    return shape.waves ? shape.waves * (shape.tiles + 2) : SIZE_MAX;
+}
+
+// It has no waves if another kernel would be quicker.
+static BatchShape choose_batch(const Card *card, ProductTask *task) {
+    BatchShape best = {0};
+    if (task->expert_size || task->tokens < BATCH_FEWEST_TOKENS ||
+        task->tokens > BATCH_MOST_TOKENS) {
+        return best;
+    }
+    size_t step = 1 + task->paired;
+    for (size_t tiles = step; tiles <= BATCH_MOST_TILES(task->common); tiles += step) {
+        BatchShape shape = shape_batch(card, task, tiles);
+        best = batch_cost(shape) < batch_cost(best) ? shape : best;
+    }
+    // Every block reads all of its tokens, which slows it only if there are more than an octet.
+    size_t allowance = best.tokens == 8 ? 3 : 1;
+    size_t weights_size = best.waves * best.tiles * task->blocks * task->record_size;
+    bool suits = best.waves <= allowance && weights_size <= allowance * BATCH_MOST_WEIGHTS_SIZE;
+    return suits ? best : (BatchShape){0};
+}
+
+static void launch_batch(Cuda *cuda, ProductTask *task, BatchShape shape) {
+    cut_groups(task, BATCH_TOKENS);
+    task->strip_tiles = (uint32_t)shape.tiles >> task->paired;
+    task->stages = (uint32_t)shape.stages;
+    task->warp_size = (uint32_t)shape.warp_size;
+    Grid grid =
+        lay_out(task, (size_t)task->strip_tiles * TILE_ROWS, (size_t)task->segments * WARP_LANES);
+    grid.shared_size = task->segments * task->warp_size;
+    KernelName kernel =
+        task->common ? KERNEL_multiply_batch_8 + shape.tokens / 16 : KERNEL_multiply_batch_any;
+    launches_add(cuda, kernel, grid, task, sizeof *task);
+}
+
+static size_t wide_strip_rows(const ProductTask *task, size_t warps) {
+    return warps * (task->paired ? 1 : 2) * TILE_ROWS;
+}
+
+static size_t count_wide_blocks(ProductTask *task, size_t warps) {
+    Grid grid = lay_out(task, wide_strip_rows(task, warps), warps * WARP_LANES);
+    return (size_t)grid.blocks[0] * grid.blocks[1];
 }
 
 // The warps sort their results where the ring was.
-static size_t wide_shared_size(const ProductTask *task, size_t tokens) {
-    size_t stage = tokens * TOKEN_BLOCK_SIZE + (size_t)WIDE_WARPS * 2 * task->record_size;
+static size_t wide_shared_size(const ProductTask *task, size_t tokens, size_t warps) {
+    size_t stage = tokens * TOKEN_BLOCK_SIZE + warps * 2 * task->record_size;
     return size_max(WIDE_STAGES(task->common) * stage,
-                    WIDE_WARPS * tokens * WIDE_RESULT_PITCH * sizeof(float));
+                    warps * tokens * WIDE_RESULT_PITCH * sizeof(float));
 }
 
 // Room for the product to be split if it had few enough tokens.
 typedef struct {
-    size_t most_blocks;
+    size_t most_warps; // For each segment.
     float *partial_sums;
     uint32_t *tickets;
 } SplitRoom;
@@ -123,18 +197,45 @@ static SplitRoom carve_split_room(Carver *scratch, ProductTask *task) {
     if (task->expert_size || task->segments == 1) {
         return (SplitRoom){0};
     }
-    size_t blocks = size_min(cut_strips(task, wide_strip_rows(task)) * task->group_count,
-                             cuda->options.card.multiprocessors);
+    size_t blocks =
+        size_min(count_wide_blocks(task, WIDE_WARPS), cuda->options.card.multiprocessors);
     size_t block_size = (size_t)WIDE_WARPS * 2 * TILE_ROWS * WIDE_TOKENS * sizeof(float);
-    return (SplitRoom){blocks, carve(scratch, blocks * task->segments * block_size),
+    return (SplitRoom){blocks * WIDE_WARPS, carve(scratch, blocks * task->segments * block_size),
                        carve(&(Carver){cuda, AREA_TICKETS, 0}, blocks * sizeof(uint32_t))};
 }
 
+// Split, a product fills the card and goes a third faster on each multiprocessor. But a segment's
+// partial sums cost as much as one more record for every four tokens.
+static bool is_worth_splitting(const Card *card, ProductTask *task, size_t tokens, SplitRoom room) {
+    size_t blocks = count_wide_blocks(task, WIDE_WARPS);
+    size_t split_length = task->blocks + task->segments * tokens / 4;
+    return blocks * WIDE_WARPS <= room.most_warps &&
+           3 * blocks * split_length < 4 * card->multiprocessors * task->blocks;
+}
+
+// Small blocks start wherever the kernel before has ended, and so crowd some multiprocessors. One
+// large block for each spreads the work evenly.
+static size_t choose_few_warps(const Card *card, ProductTask *task, bool splits, SplitRoom room) {
+    for (size_t warps = WIDE_WARPS; !task->expert_size && warps <= FEW_MOST_WARPS; warps++) {
+        size_t blocks = count_wide_blocks(task, warps);
+        if (blocks * (splits ? task->segments : 1) <= card->multiprocessors &&
+            (!splits || blocks * warps <= room.most_warps) &&
+            wide_shared_size(task, WIDE_FEW_TOKENS, warps) + 2 * KIB <= card->shared_size) {
+            return warps;
+        }
+    }
+    return WIDE_WARPS;
+}
+
 static void launch_wide(Cuda *cuda, ProductTask *task, SplitRoom room) {
+    const Card *card = &cuda->options.card;
     bool few = task->common && task->group_tokens <= WIDE_FEW_TOKENS;
-    Grid grid = lay_out(task, wide_strip_rows(task), WIDE_THREADS);
-    grid.shared_size = (uint32_t)wide_shared_size(task, few ? WIDE_FEW_TOKENS : WIDE_TOKENS);
-    if ((size_t)grid.blocks[0] * grid.blocks[1] <= room.most_blocks) {
+    size_t tokens = few ? WIDE_FEW_TOKENS : WIDE_TOKENS;
+    bool splits = is_worth_splitting(card, task, tokens, room);
+    size_t warps = few ? choose_few_warps(card, task, splits, room) : WIDE_WARPS;
+    Grid grid = lay_out(task, wide_strip_rows(task, warps), warps * WARP_LANES);
+    grid.shared_size = (uint32_t)wide_shared_size(task, tokens, warps);
+    if (splits) {
         task->partial_sums = room.partial_sums;
         task->tickets = room.tickets;
         grid.blocks[2] = task->segments;
@@ -159,7 +260,10 @@ void product_launch(Carver scratch, ProductTask *task, bool exact) {
         return;
     }
     SplitRoom room = carve_split_room(&scratch, task);
-    if (suits_narrow(cuda, task)) {
+    BatchShape batch = choose_batch(&cuda->options.card, task);
+    if (batch.waves > 0) {
+        launch_batch(cuda, task, batch);
+    } else if (suits_narrow(cuda, task)) {
         launch_narrow(cuda, task);
     } else {
         launch_wide(cuda, task, room);

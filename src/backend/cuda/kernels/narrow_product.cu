@@ -167,7 +167,6 @@ DEVICE float add_segments(const ProductTask &task, uint32_t tile, uint32_t token
 }
 
 DEVICE void finish_strip(const ProductTask &task, const Share &share) {
-    const ProductMatrix *matrices = task.matrices + share.matrix;
     uint32_t count = share.group.count;
     for (uint32_t i = threadIdx.x / TILE_ROWS; i < task.strip_tiles * count;
          i += ROW_THREADS / TILE_ROWS) {
@@ -175,17 +174,12 @@ DEVICE void finish_strip(const ProductTask &task, const Share &share) {
         uint32_t index = i - tile * count;
         uint32_t row =
             (share.strip * task.strip_tiles + tile) * TILE_ROWS + threadIdx.x % TILE_ROWS;
-        if (row >= (task.paired ? task.hidden_stride : matrices->rows)) {
+        if (row >= result_rows(task, share)) {
             return;
         }
         uint32_t token = token_of(task, share.group, index);
-        float value = RowFinisher(matrices[0], row, false)(add_segments(task, tile, index));
-        if (task.paired) {
-            float up = add_segments(task, task.strip_tiles + tile, index);
-            write_hidden(task, token, row, value, RowFinisher(matrices[1], row, false)(up));
-        } else {
-            write_output(task, matrices[0], token, row, value);
-        }
+        float up = task.paired ? add_segments(task, task.strip_tiles + tile, index) : 0.0F;
+        write_result(task, share, token, row, add_segments(task, tile, index), up);
     }
 }
 

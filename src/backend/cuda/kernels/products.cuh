@@ -107,3 +107,19 @@ DEVICE void write_hidden(const ProductTask &task, uint32_t token, uint32_t row, 
     uint16_t *out = (uint16_t *)task.matrices[0].out + (size_t)token * task.hidden_stride;
     out[row] = (uint16_t)pack_bf16(hidden_value(task, row, gate, up), 0);
 }
+
+DEVICE uint32_t result_rows(const ProductTask &task, const Share &share) {
+    return task.paired ? task.hidden_stride : task.matrices[share.matrix].rows;
+}
+
+// Only a pair has an `up_sum`.
+DEVICE void write_result(const ProductTask &task, const Share &share, uint32_t token, uint32_t row,
+                         float sum, float up_sum) {
+    const ProductMatrix *matrices = task.matrices + share.matrix;
+    float value = RowFinisher(matrices[0], row, false)(sum);
+    if (task.paired) {
+        write_hidden(task, token, row, value, RowFinisher(matrices[1], row, false)(up_sum));
+    } else {
+        write_output(task, matrices[0], token, row, value);
+    }
+}

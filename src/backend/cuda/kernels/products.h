@@ -1,7 +1,7 @@
 // Products of matrices with rows of BF16 activations, which are called tokens here.
 //
 // A sum runs over a fixed number of segments of the columns, each from left to right on tensor
-// cores, and then adds the segments in order. The narrow and the wide kernels share that, and so
+// cores, and then adds the segments in order. The narrow, batch and wide kernels share that, and so
 // give the same bits. F32 matrices have a kernel of their own, with F32 activations.
 #pragma once
 
@@ -19,11 +19,18 @@
 #define NARROW_STAGES 6
 #define NARROW_TOKEN_PADDING 16 // Bytes, which put the tokens in different banks.
 
+// Batch: a block has a warp for each segment, with a ring of its own for tokens and records.
+#define BATCH_TOKENS 32
+#define BATCH_MOST_TILES(common) ((common) ? 6 : 2)
+#define BATCH_FEWEST_STAGES 2
+#define BATCH_MOST_STAGES 4
+
 // Wide: a warp takes two tiles, and the block shares its tokens.
 #define WIDE_TOKENS 64
 #define WIDE_FEW_TOKENS 32 // With the common format, these leave room for twice the blocks.
 #define WIDE_WARPS 4
 #define WIDE_THREADS 128
+#define FEW_MOST_WARPS 16 // For so few tokens, a block may have more than WIDE_WARPS.
 #define WIDE_STAGES(common) ((common) ? 6 : 3)
 #define WIDE_RESULT_PITCH (2 * TILE_ROWS + 4) // Floats of a token, as a warp sorts its results.
 
@@ -53,7 +60,9 @@ typedef struct {
     uint32_t band;
     uint32_t record_size; // The largest.
     uint32_t common;      // Every matrix has the common format.
-    uint32_t strip_tiles; // Of the narrow kernel.
+    uint32_t strip_tiles; // Of the narrow and batch kernels. In a pair, of each matrix.
+    uint32_t stages;      // Of the batch kernel's rings.
+    uint32_t warp_size;   // Bytes of its shared memory for each warp.
     uint32_t unused;
     // If it has values, the narrow kernel encodes its one token from here, and ignores `input`.
     NormedRows unencoded;
@@ -84,6 +93,10 @@ typedef struct {
 
 #define PRODUCT_KERNELS(X)               \
     X(multiply_narrow, ProductTask)      \
+    X(multiply_batch_8, ProductTask)     \
+    X(multiply_batch_16, ProductTask)    \
+    X(multiply_batch_32, ProductTask)    \
+    X(multiply_batch_any, ProductTask)   \
     X(multiply_wide, ProductTask)        \
     X(multiply_wide_hopper, ProductTask) \
     X(multiply_few, ProductTask)         \

@@ -2,6 +2,11 @@
 // tokens, which the block keeps in shared memory. On Hopper four warps multiply together.
 #include "backend/cuda/kernels/products.cuh"
 
+// Among the pairs of tiles in its matrix.
+DEVICE uint32_t own_pair(const Share &share) {
+    return share.strip * (blockDim.x / WARP_LANES) + warp_index();
+}
+
 // Two tiles' sums, as mma leaves them.
 template <uint32_t TOKENS> struct Sums {
     float at[2][TOKENS / 8][4];
@@ -20,7 +25,7 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
     // Hopper's tensor cores may still be reading the stage before the current one.
     static constexpr uint32_t AHEAD = STAGES - 2;
     static constexpr uint32_t TOKENS_SIZE = TOKENS * TOKEN_BLOCK_SIZE;
-    // Of the activations, for each thread.
+    // Of the activations, for each of the first WIDE_THREADS.
     static constexpr uint32_t CHUNKS = 8 * TOKENS / WIDE_THREADS;
 
     RecordFormat formats[2];
@@ -33,7 +38,7 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
     MEMBER WideRing(const ProductTask &task, const Share &share, uint32_t end_block)
         : record_size(COMMON ? COMMON_RECORD_SIZE : task.record_size), end(end_block) {
         own_records = shared_memory() + STAGES * (TOKENS_SIZE + warp_index() * 2 * record_size);
-        uint32_t pair = share.strip * WIDE_WARPS + warp_index();
+        uint32_t pair = own_pair(share);
 #pragma unroll
         for (uint32_t i = 0; i < 2; i++) {
             const ProductMatrix &matrix = task.matrices[task.paired ? i : share.matrix];
@@ -68,7 +73,9 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
         uint8_t *own = tokens_at(stage) + 16 * (threadIdx.x ^ threadIdx.x / 8 % 8);
 #pragma unroll
         for (uint32_t i = 0; i < CHUNKS; i++) {
-            copy_async(own + 16 * i * WIDE_THREADS, inputs[i] + block * TOKEN_BLOCK_SIZE);
+            if (threadIdx.x < WIDE_THREADS) {
+                copy_async(own + 16 * i * WIDE_THREADS, inputs[i] + block * TOKEN_BLOCK_SIZE);
+            }
         }
     }
 
@@ -177,13 +184,13 @@ DEVICE void sum_segments(Sums<TOKENS> &totals, const ProductTask &task, const Sh
 template <uint32_t TOKENS>
 DEVICE bool join_segments(Sums<TOKENS> &totals, const ProductTask &task) {
     uint32_t place = blockIdx.y * gridDim.x + blockIdx.x;
-    uint32_t segment_quads = Sums<WIDE_TOKENS>::QUADS * WIDE_THREADS;
+    uint32_t segment_quads = Sums<WIDE_TOKENS>::QUADS * blockDim.x;
     float4 *partial =
         (float4 *)task.partial_sums + (size_t)place * task.segments * segment_quads + threadIdx.x;
 #pragma unroll
     for (uint32_t i = 0; i < totals.QUADS; i++) {
         const float *quad = totals.quad(i);
-        partial[blockIdx.z * segment_quads + i * WIDE_THREADS] =
+        partial[blockIdx.z * segment_quads + i * blockDim.x] =
             make_float4(quad[0], quad[1], quad[2], quad[3]);
     }
     if (!arrives_last(task.tickets + place, task.segments)) {
@@ -194,7 +201,7 @@ DEVICE bool join_segments(Sums<TOKENS> &totals, const ProductTask &task) {
     for (uint32_t segment = 0; segment < task.segments; segment++) {
 #pragma unroll
         for (uint32_t i = 0; i < totals.QUADS; i++) {
-            float4 term = __ldcg(partial + segment * segment_quads + i * WIDE_THREADS);
+            float4 term = __ldcg(partial + segment * segment_quads + i * blockDim.x);
             totals.quad(i)[0] += term.x;
             totals.quad(i)[1] += term.y;
             totals.quad(i)[2] += term.z;
@@ -292,7 +299,7 @@ template <bool FEW, bool HOPPER> DEVICE void multiply_wide(const ProductTask &ta
     uint32_t most_tokens = FEW ? WIDE_FEW_TOKENS : WIDE_TOKENS;
     float *results = (float *)shared_memory() + warp_index() * most_tokens * WIDE_RESULT_PITCH;
     bool has_results = multiply_group<FEW, HOPPER>(task, share, results);
-    uint32_t pair = share.strip * WIDE_WARPS + warp_index();
+    uint32_t pair = own_pair(share);
     if (has_results && task.paired) {
         finish_pair(task, share, pair, tokens, results);
     } else if (has_results) {
@@ -309,6 +316,6 @@ KERNEL(multiply_wide_hopper, ProductTask, WIDE_THREADS, 2) {
 }
 
 // So few tokens are no quicker with warpgroups.
-KERNEL(multiply_few, ProductTask, WIDE_THREADS, 4) {
+KERNEL(multiply_few, ProductTask, FEW_MOST_WARPS *WARP_LANES, 1) {
     multiply_wide<true, false>(task);
 }
