@@ -62,7 +62,8 @@ class Model(NamedTuple):
     @property
     def name(self) -> str:
         name = self.config.absolute().parent.name
-        return f"{name}, {self.layers} layers" if self.layers else name
+        cut = f", {self.layers} layers" if self.layers else ""
+        return name + cut + (f" ({self.wide_layers} above 4 bits)" if self.wide_layers else "")
 
     def layers_at(self, bits: int) -> int | None:
         return self.layers if bits == 4 else self.wide_layers or self.layers
