@@ -9,6 +9,7 @@ typedef struct {
     double read_bytes;  // A second, from memory.
     double integer_ops; // A second, in int8 products. A multiply-add is two.
     double float_ops;   // The same in float32.
+    double bf16_ops;    // And where both sides are BF16.
 } Roofline;
 
 struct Backend {

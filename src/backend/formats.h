@@ -69,9 +69,16 @@ typedef struct {
     // Its layer runs on a GPU, but its data and bias are in host memory, in the CPU's layout. Only
     // an embedding, or all the matrices of an MLP or of a bank of experts, may be.
     bool on_host;
-    // If it is BF16, the CPU rounds its inputs to BF16 too, as a GPU always does.
+    // If it is BF16, the CPU rounds its inputs to BF16 too, as a GPU always does. Some processors
+    // then multiply twice as fast.
     bool rounds_inputs;
 } Matrix;
+
+static inline bool matrix_multiplies_bf16(const Matrix *matrix) {
+    WeightFormat format = matrix->format;
+    return matrix->rounds_inputs && format.encoding == ENCODING_FLOAT &&
+           format.scalar == SCALAR_BF16;
+}
 
 // Matrices are loaded in runs that start at a multiple of this many rows.
 #define STORED_ROWS_MULTIPLE 64

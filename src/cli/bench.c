@@ -87,6 +87,7 @@ static bool print_json(const Invocation *invocation, const Model *model,
     json_write_double(&writer, "bytes_per_second", result->limits.read_bytes);
     json_write_double(&writer, "int8_ops_per_second", result->limits.integer_ops);
     json_write_double(&writer, "float_ops_per_second", result->limits.float_ops);
+    json_write_double(&writer, "bf16_ops_per_second", result->limits.bf16_ops);
     json_end_object(&writer);
     report_write_hash(&writer, "logit_hash", result->logit_hash);
     return report_print(&writer, error);
@@ -124,9 +125,9 @@ static void print_table(const Model *model, const BenchmarkResult *result) {
            "compute", "bandwidth");
     print_phase("prefill", &result->prefill);
     print_phase("decode", &result->decode);
-    printf("\nlimits      %.1f GB/s read, %.0f Gop/s int8, %.0f GFLOP/s (%s)\n",
+    printf("\nlimits      %.1f GB/s read, %.0f Gop/s int8, %.0f GFLOP/s, %.0f in BF16 (%s)\n",
            result->limits.read_bytes / GIGA, result->limits.integer_ops / GIGA,
-           result->limits.float_ops / GIGA, info->device);
+           result->limits.float_ops / GIGA, result->limits.bf16_ops / GIGA, info->device);
     if (info->gpu_layers > 0) {
         print_gpu(model, result);
     }

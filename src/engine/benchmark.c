@@ -180,8 +180,7 @@ static Profile profile_of(const Timing *timing, Roofline limits) {
         Effort effort = timing->work.operations[kind];
         profile.operations[kind] =
             (OperationProfile){.seconds = timing->operation_seconds[kind],
-                               .compute_seconds = effort.integer_ops / limits.integer_ops +
-                                                  effort.float_ops / limits.float_ops,
+                               .compute_seconds = compute_seconds(effort, limits),
                                .read_seconds = effort.bytes / limits.read_bytes};
     }
     return profile;
@@ -204,8 +203,7 @@ static PhaseResult summarize(Timing *timings, size_t repeats, size_t tokens, Roo
         .fastest = (double)tokens / timings[0].seconds,
         .rate = rate,
         .host_bytes_rate = (work.cpu_layers.bytes + work.host_weights.bytes) / seconds,
-        .share_of_compute =
-            rate.integer_ops / limits.integer_ops + rate.float_ops / limits.float_ops,
+        .share_of_compute = compute_seconds(work.main, limits) / seconds,
         .share_of_bandwidth = rate.bytes / limits.read_bytes,
         .experts = timings[(repeats - 1) / 2].experts,
         .profile = profile_of(&timings[(repeats - 1) / 2], limits),

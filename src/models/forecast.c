@@ -19,7 +19,7 @@
 #define LAYER_LATENCY 35e-6
 // Where nothing may be timed: two channels of DDR5, and a core with AVX2.
 #define USUAL_MEMORY_RATE 60e9
-static const Roofline USUAL_THREAD = {10e9, 200e9, 80e9};
+static const Roofline USUAL_THREAD = {10e9, 200e9, 80e9, 80e9};
 
 // From its class and size, since it may be absent or busy: A100, H100, or a card for desktops.
 static Roofline gpu_limits(const Card *card) {
@@ -28,7 +28,7 @@ static Roofline gpu_limits(const Card *card) {
     bool is_ampere = card->capability == CARD_OLDEST_CAPABILITY;
     double bytes = is_hopper ? 23e9 : is_ampere ? 16e9 : 8.4e9;
     double operations = is_hopper ? 6e12 : is_ampere ? 2.9e12 : 1.3e12;
-    return (Roofline){count * bytes, count * operations, count * operations};
+    return (Roofline){count * bytes, count * operations, count * operations, count * operations};
 }
 
 static bool probe(const Model *model, Roofline *roofline, Error *error) {
@@ -47,9 +47,7 @@ static bool probe(const Model *model, Roofline *roofline, Error *error) {
 // Reading and computing overlap.
 static double seconds_for(Effort effort, Roofline limits, double more_reading) {
     double reading = effort.bytes / limits.read_bytes / SHARE_OF_BANDWIDTH;
-    double computing =
-        (effort.integer_ops / limits.integer_ops + effort.float_ops / limits.float_ops) /
-        SHARE_OF_COMPUTE;
+    double computing = compute_seconds(effort, limits) / SHARE_OF_COMPUTE;
     return fmax(computing, reading + more_reading);
 }
 
@@ -108,8 +106,7 @@ static void find_ceiling(Model *model, Layout layout, Roofline limits, Ceiling *
         size_t rows = size_min(layout.prefill_size, tokens - past);
         model_add_work(model, past, rows, past + rows == tokens, &prefill);
     }
-    ceiling->prefill = (double)tokens / (prefill.main.integer_ops / limits.integer_ops +
-                                         prefill.main.float_ops / limits.float_ops);
+    ceiling->prefill = (double)tokens / compute_seconds(prefill.main, limits);
     Work decode = {0};
     model_add_work(model, tokens, 1, 1, &decode);
     ceiling->decode = limits.read_bytes / decode.main.bytes;
@@ -140,7 +137,8 @@ double plan_guess_decode_speed(Model *model) {
     double threads =
         (double)(model->options.threads ? model->options.threads : system_core_count());
     Roofline cpu = {fmin(threads * USUAL_THREAD.read_bytes, USUAL_MEMORY_RATE),
-                    threads * USUAL_THREAD.integer_ops, threads * USUAL_THREAD.float_ops};
+                    threads * USUAL_THREAD.integer_ops, threads * USUAL_THREAD.float_ops,
+                    threads * USUAL_THREAD.bf16_ops};
     return tokens_a_second(model, &model->plan, cpu, 1);
 }
 

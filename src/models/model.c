@@ -52,6 +52,9 @@ static bool declare(Model *model, const Json *config, Error *error) {
     for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
         network->states[kind].kv.scalar = options->kv_bits == 32 ? SCALAR_F32 : SCALAR_F16;
     }
+    if (options->kv_bits != 32) {
+        network_round_inputs(network);
+    }
     network->states[STATE_RECURRENT].most_drafts = options->most_drafts;
     bool may_be_large = network->bank_count > 0 || model->gpu.has_card;
     size_t rows = may_be_large ? MODEL_LARGE_PREFILL_SIZE : MODEL_PREFILL_SIZE;

@@ -25,15 +25,15 @@ typedef struct Split Split;
 
 // A zeroed field asks for the default.
 typedef struct {
-    const char *isa;       // The best that the processor has.
-    size_t threads;        // One a physical core.
-    size_t kv_bits;        // 16; or 32, 8 or 4.
-    bool turbo_kv;         // 8-bit keys and 4-bit values.
-    size_t prefill_size;   // The most rows in a step. The plan chooses it,
-    size_t context;        // and this too.
-    size_t most_drafts;    // Of a span: none.
-    bool stream_experts;   // Only if they do not fit.
-    bool mtp;              // Loads a drafting head: see models/drafters/drafts.h.
+    const char *isa;     // The best that the processor has.
+    size_t threads;      // One a physical core.
+    size_t kv_bits;      // 16; or 8 or 4; or 32, which also spares BF16 weights' inputs a rounding.
+    bool turbo_kv;       // 8-bit keys and 4-bit values.
+    size_t prefill_size; // The most rows in a step. The plan chooses it,
+    size_t context;      // and this too.
+    size_t most_drafts;  // Of a span: none.
+    bool stream_experts; // Only if they do not fit.
+    bool mtp;            // Loads a drafting head: see models/drafters/drafts.h.
     const char *mtp_model; // Its folder, or for a plan its config. The model's own checkpoint.
     size_t mtp_bits;       // For its float matrices: 4, 8, or 16 to keep them. As suits the model.
     // What the plan keeps for the caller's work on one request, and more for each of its tokens.

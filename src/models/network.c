@@ -2,6 +2,14 @@
 
 #include "base/checked.h"
 
+void network_round_inputs(const Network *network) {
+    for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
+        if (weight->matrix) {
+            weight->matrix->rounds_inputs = true;
+        }
+    }
+}
+
 size_t network_state_layers(const Network *network, Side side, StateKind kind) {
     const StateLayout *layout = &network->states[kind];
     return side == SIDE_HOST ? layout->host_layers : layout->layers - layout->host_layers;

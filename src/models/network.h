@@ -160,6 +160,9 @@ bool network_declare(Network *network, Arena *arena, const Json *config, Error *
 // The same, but the config may also be a drafting head's.
 bool network_declare_any(Network *network, Arena *arena, const Json *config, Error *error);
 
+// Sets `rounds_inputs` in all its matrices.
+void network_round_inputs(const Network *network);
+
 // How many of a side's layers keep one kind of state.
 size_t network_state_layers(const Network *network, Side side, StateKind kind);
 // Only full attention is compressed.

@@ -20,6 +20,7 @@ static void add_effort(Effort *total, Effort part) {
     total->bytes += part.bytes;
     total->integer_ops += part.integer_ops;
     total->float_ops += part.float_ops;
+    total->bf16_ops += part.bf16_ops;
 }
 
 static void count_effort(Backend *backend, OperationKind kind, Effort effort) {
@@ -38,6 +39,7 @@ static void count_products(Backend *backend, OperationKind kind, const Matrix *m
     Effort effort = {.bytes = copies * (double)home->matrix_size(matrix)};
     *(format_multiplies_floats(matrix->format) ? &effort.float_ops : &effort.integer_ops) =
         2.0 * (double)(rows * matrix->rows * matrix->columns);
+    effort.bf16_ops = matrix_multiplies_bf16(matrix) ? effort.float_ops : 0;
     if (matrix->on_host) {
         add_effort(&tally->work->host_weights, effort);
     } else {

@@ -10,7 +10,13 @@ typedef struct {
     double bytes;       // Weights and cache that must be read, once each.
     double integer_ops; // A multiply-add is two.
     double float_ops;
+    double bf16_ops; // Those of `float_ops` in which both sides are BF16.
 } Effort;
+
+static inline double compute_seconds(Effort effort, Roofline limits) {
+    return effort.integer_ops / limits.integer_ops + effort.bf16_ops / limits.bf16_ops +
+           (effort.float_ops - effort.bf16_ops) / limits.float_ops;
+}
 
 typedef struct {
     Effort main;                        // On the GPU if there is one, and otherwise on the CPU.

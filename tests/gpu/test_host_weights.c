@@ -107,7 +107,8 @@ static Matrix matrix_of(Shape shape, size_t which) {
     return (Matrix){.format = shape.formats[which],
                     .rows = narrows ? shape.width : shape.inner,
                     .columns = narrows ? shape.inner : shape.width,
-                    .on_host = true};
+                    .on_host = true,
+                    .rounds_inputs = which != EXPERT_UP};
 }
 
 static Matrix draw_matrix(Case *test, size_t which, bool biased, float size) {

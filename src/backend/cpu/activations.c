@@ -5,8 +5,7 @@
 ActivationKind activation_kind(const Matrix *matrix) {
     WeightFormat format = matrix->format;
     if (format_multiplies_floats(format)) {
-        bool is_bf16 = format.encoding == ENCODING_FLOAT && format.scalar == SCALAR_BF16;
-        return is_bf16 && matrix->rounds_inputs ? ACTIVATIONS_ROUNDED : ACTIVATIONS_FLOAT;
+        return matrix_multiplies_bf16(matrix) ? ACTIVATIONS_ROUNDED : ACTIVATIONS_FLOAT;
     }
     size_t block = activation_block(format);
     return block == TINY_BLOCK    ? ACTIVATIONS_TINY_BLOCKS

@@ -86,3 +86,12 @@ static inline ALSO_ON_GPU int8_t activation_code(float x, float inverse) {
 static inline ALSO_ON_GPU BlockScale block_summary(float scale, int32_t sum_of_codes) {
     return (BlockScale){scale, -INTEGER_MAGIC * scale, (float)sum_of_codes * scale};
 }
+
+// Veltkamp's splitting: multiplying by 2^16 + 1 pushes out all but the first 8 of a float's 24
+// bits.
+#define BF16_SPLITTER 65537.0F
+
+static inline ALSO_ON_GPU float nearest_bf16(float x) {
+    float grown = x * BF16_SPLITTER;
+    return grown - (grown - x);
+}

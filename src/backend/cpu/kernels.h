@@ -75,6 +75,8 @@ typedef struct {
     // `turns` is [cosine, sine][pairs].
     void (*rotate)(float *head, const float *turns, size_t pairs);
     void (*narrow_to_f16)(uint16_t *out, const float *x, size_t count);
+    // To the nearest float that BF16 could hold. Beyond 5e33 it gives NaN.
+    void (*round_to_bf16)(float *out, const float *x, size_t count);
 
     // Writes one strip of the matrix from `rows`, which must hold all of that strip's rows.
     void (*pack_strip)(const Matrix *matrix, size_t strip, const StoredRows *rows);
@@ -90,8 +92,6 @@ typedef struct {
     void (*centre)(float *out, const float *x, size_t count);
     // A NaN stays.
     void (*clamp)(float *out, const float *x, float low, float high, size_t count);
-    // To the nearest float that BF16 could hold. Beyond 5e33 it gives NaN.
-    void (*round_to_bf16)(float *out, const float *x, size_t count);
     void (*attend_strip)(const QueryStrip *strip, void *stage);
 
     // Probes of the machine's limits. The first returns the exclusive or of a multiple of 64 bytes,
@@ -99,11 +99,12 @@ typedef struct {
     uint32_t (*probe_read)(const void *memory, size_t size);
     double (*probe_integer)(size_t rounds);
     double (*probe_float)(size_t rounds);
+    double (*probe_bf16)(size_t rounds);
 } Kernels;
 
 // A table of the functions in scope that have the members' names.
-#define KERNEL_TABLE(table_name) KERNEL_TABLE_WITH(table_name, multiply_float)
-#define KERNEL_TABLE_WITH(table_name, float_product)                                              \
+#define KERNEL_TABLE(table_name) KERNEL_TABLE_WITH(table_name, multiply_float, probe_float)
+#define KERNEL_TABLE_WITH(table_name, float_product, bf16_probe)                                  \
     {                                                                                             \
         .name = (table_name), .normalize = normalize, .quantize = quantize, .activate = activate, \
         .soft_cap = soft_cap, .convolve = convolve, .advance_delta = advance_delta,               \
@@ -112,7 +113,7 @@ typedef struct {
         .multiply_float = (float_product), .multiply_affine = multiply_affine, .attend = attend,  \
         .centre = centre, .clamp = clamp, .round_to_bf16 = round_to_bf16,                         \
         .attend_strip = attend_strip, .probe_read = probe_read, .probe_integer = probe_integer,   \
-        .probe_float = probe_float,                                                               \
+        .probe_float = probe_float, .probe_bf16 = (bf16_probe),                                   \
     }
 
 extern const Kernels KERNELS_PORTABLE;

@@ -61,5 +61,6 @@ bool cpu_measure(Backend *backend, Roofline *roofline, Error *error) {
     budget_free(probe.memory);
     roofline->integer_ops = arithmetic_rate(cpu, cpu->kernels->probe_integer);
     roofline->float_ops = arithmetic_rate(cpu, cpu->kernels->probe_float);
+    roofline->bf16_ops = arithmetic_rate(cpu, cpu->kernels->probe_bf16);
     return true;
 }

@@ -18,12 +18,3 @@ typedef struct {
     size_t count;
     float *results; // [head size][STRIP]
 } QueryStrip;
-
-// Veltkamp's splitting: multiplying by 2^16 + 1 pushes out all but the first 8 of a float's 24
-// bits.
-#define BF16_SPLITTER 65537.0F
-
-static inline float nearest_bf16(float x) {
-    float grown = x * BF16_SPLITTER;
-    return grown - (grown - x);
-}

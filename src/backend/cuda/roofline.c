@@ -48,6 +48,6 @@ bool cuda_measure(Backend *backend, Roofline *roofline, Error *error) {
     }
     size_t mmas = blocks * (PROBE_THREADS / WARP_LANES) * PROBE_CHAINS * PRODUCT_ROUNDS;
     double operations = products * (double)mmas * MMA_OPERATIONS;
-    *roofline = (Roofline){reads * (double)size, operations, operations};
+    *roofline = (Roofline){reads * (double)size, operations, operations, operations};
     return true;
 }

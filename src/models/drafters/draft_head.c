@@ -47,6 +47,9 @@ static bool declare(Model *model, const Json *config, const Checkpoint *checkpoi
     if (!head_network_declare(&head->network, &model->arena, config, &model->network, error)) {
         return false;
     }
+    if (model->options.kv_bits != 32) {
+        network_round_inputs(&head->network);
+    }
     if (!checkpoint) {
         expect_formats(&head->network, config, 0);
         return true;

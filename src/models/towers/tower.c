@@ -37,15 +37,6 @@ bool tower_is_described(const Json *config, MediaKind kind) {
     return find_tower(config, kind) != NULL;
 }
 
-// A tower is all long products, which some processors do twice as fast if both sides are BF16.
-static void round_inputs(const Network *network) {
-    for (const DeclaredWeight *weight = network->weights; weight; weight = weight->next) {
-        if (weight->matrix) {
-            weight->matrix->rounds_inputs = true;
-        }
-    }
-}
-
 Tower *tower_declare(Budget *budget, const Json *config, MediaKind kind, Error *error) {
     const KnownTower *known = find_tower(config, kind);
     if (!known) {
@@ -70,7 +61,7 @@ Tower *tower_declare(Budget *budget, const Json *config, MediaKind kind, Error *
         tower_free(tower);
         return NULL;
     }
-    round_inputs(&tower->network);
+    network_round_inputs(&tower->network);
     return tower;
 }
 

@@ -31,4 +31,5 @@ INLINE Ints dot_end(Ints totals, Ints sums, int16_t factor) {
 #include "backend/cpu/simd/pair_product.h"
 
 const Kernels KERNELS_AVX512_VNNI = KERNEL_TABLE("avx512-vnni");
-const Kernels KERNELS_AVX512_BF16 = KERNEL_TABLE_WITH("avx512-bf16", multiply_float_in_pairs);
+const Kernels KERNELS_AVX512_BF16 =
+    KERNEL_TABLE_WITH("avx512-bf16", multiply_float_in_pairs, probe_pairs);

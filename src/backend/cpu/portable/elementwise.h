@@ -81,3 +81,9 @@ static void narrow_to_f16(uint16_t *out, const float *x, size_t count) {
         out[i] = saturate_to_f16(x[i]);
     }
 }
+
+static void round_to_bf16(float *out, const float *x, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        out[i] = nearest_bf16(x[i]);
+    }
+}

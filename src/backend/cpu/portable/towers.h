@@ -20,12 +20,6 @@ static void clamp(float *out, const float *x, float low, float high, size_t coun
     }
 }
 
-static void round_to_bf16(float *out, const float *x, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        out[i] = nearest_bf16(x[i]);
-    }
-}
-
 // Folds the keys from `first` up to `end` into one query's softmax and results.
 static void fold_keys(const QueryStrip *strip, size_t lane, size_t first, size_t end,
                       Softmax *softmax) {

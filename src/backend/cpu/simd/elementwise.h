@@ -144,3 +144,15 @@ static void narrow_to_f16(uint16_t *out, const float *x, size_t count) {
         out[i] = saturate_to_f16(x[i]);
     }
 }
+
+static void round_to_bf16(float *out, const float *x, size_t count) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        Floats values = floats_load(x + i);
+        Floats grown = floats_multiply(values, floats_all(BF16_SPLITTER));
+        floats_store(out + i, floats_subtract(grown, floats_subtract(grown, values)));
+    }
+    for (; i < count; i++) {
+        out[i] = nearest_bf16(x[i]);
+    }
+}

@@ -110,3 +110,20 @@ static void multiply_float_in_pairs(const FloatProduct *product, void *stage) {
     }
     multiply_float(&rest, stage);
 }
+
+static double probe_pairs(size_t rounds) {
+    volatile int32_t opaque = 0;
+    Ints inputs = ints_all(opaque);
+    Floats sums[FLOAT_TILE_VECTORS];
+    UNROLL
+    for (size_t i = 0; i < FLOAT_TILE_VECTORS; i++) {
+        sums[i] = floats_from_bits(ints_all(opaque));
+    }
+    for (size_t round = 0; round < rounds; round++) {
+        UNROLL
+        for (size_t i = 0; i < FLOAT_TILE_VECTORS; i++) {
+            sums[i] = pairs_fma(inputs, inputs, sums[i]);
+        }
+    }
+    return 2.0 * 2 * LANES * FLOAT_TILE_VECTORS * (double)rounds;
+}

@@ -32,18 +32,6 @@ static void clamp(float *out, const float *x, float low, float high, size_t coun
     }
 }
 
-static void round_to_bf16(float *out, const float *x, size_t count) {
-    size_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        Floats values = floats_load(x + i);
-        Floats grown = floats_multiply(values, floats_all(BF16_SPLITTER));
-        floats_store(out + i, floats_subtract(grown, floats_subtract(grown, values)));
-    }
-    for (; i < count; i++) {
-        out[i] = nearest_bf16(x[i]);
-    }
-}
-
 // sums[row][lane] = sums[row][lane] * factors[lane] + lanes[step][lane] * numbers[row, step], a
 // fused step at a time. Both products of attention have this form.
 typedef struct {

@@ -52,7 +52,8 @@ static StripOperand operand_of(const Matrix *matrix, EncodedRows input) {
                           .group_size = has_groups ? (uint32_t)strip_group_size(format) : 0,
                           .codes_offset = (uint32_t)group_codes_offset(format),
                           .encoding = format.encoding,
-                          .scalar = format.scalar,
+                          .scalar = (uint16_t)format.scalar,
+                          .rounds_inputs = matrix_multiplies_bf16(matrix),
                           .bits = (uint16_t)format.bits,
                           .group = (uint16_t)format.group};
 }

@@ -1,6 +1,6 @@
-// For the tokens of a batch in decode. A block takes so few tiles that all blocks run at once, each
-// with a multiprocessor to itself. A warp takes one segment of them, and fetches its own columns of
-// the tokens, so no warp waits for another until their sums are added.
+// For the tokens of a batch in decode. A block takes so few tiles that even a small matrix fills
+// the card. A warp takes one segment of them, and fetches its own columns of the tokens, so no warp
+// waits for another until their sums are added.
 //
 // Shared memory is a part for each warp. That is a ring of stages, each [token] activations, with
 // 16-byte chunk c of token t at c ^ t % 8, and then [tile] records. At the end it is

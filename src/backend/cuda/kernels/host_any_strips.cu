@@ -136,6 +136,7 @@ DEVICE void add_floats(Tile &tile, const StripOperand &operand, const uint8_t *s
         for (uint32_t i = 0; i < 2 * OCTETS; i++) {
             uint32_t row = tile.rows.inputs[Tile::summed_row(i / 2, i % 2)];
             float input = ((const float *)row_at(operand.input, row))[column];
+            input = operand.rounds_inputs ? nearest_bf16(input) : input;
 #pragma unroll
             for (uint32_t output = 0; output < LANE_OUTPUTS; output++) {
                 float &sum = tile.sums[i / 2][i % 2][output];

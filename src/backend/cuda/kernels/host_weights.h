@@ -83,7 +83,8 @@ typedef struct {
     uint32_t group_size;
     uint32_t codes_offset; // In a group.
     uint32_t encoding;
-    uint32_t scalar;
+    uint16_t scalar;
+    uint16_t rounds_inputs; // To BF16.
     uint16_t bits;
     uint16_t group;
 } StripOperand;
