@@ -61,7 +61,7 @@ REFUSED = [
     ({"normalizer": normalizers(*[step("NFC")] * 65)}, "more than 64 steps"),
     ({"normalizer": replace("", "a")}, "normalizer: pattern"),
     ({"pre_tokenizer": step("BertPreTokenizer")}, "pre_tokenizer: type"),
-    ({"pre_tokenizer": splitters(*[metaspace("first")] * 33)}, "more than 64 steps"),
+    ({"pre_tokenizer": splitters(*[metaspace("first")] * 65)}, "more than 64 steps"),
     ({"pre_tokenizer": split("a", "Sideways")}, "pre_tokenizer: behavior"),
     ({"pre_tokenizer": metaspace("last")}, "prepend_scheme"),
     ({"pre_tokenizer": metaspace("first") | {"replacement": ""}}, "replacement"),

@@ -34,10 +34,6 @@ static const char byte_level_regex[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
 static PreTokenizerStep *add_step(PreTokenizer *owner, PreTokenizerStep value, Error *error) {
-    if (owner->count == MAX_STEPS) {
-        error_format(error, ERROR_UNSUPPORTED, "there are more than %d steps", MAX_STEPS);
-        return NULL;
-    }
     PreTokenizerStep *step = arena_alloc(owner->arena, sizeof *step, error);
     if (step) {
         *step = value;
@@ -123,8 +119,12 @@ static bool read_step(void *owner, const Json *json, Error *error) {
     static bool (*const readers[])(PreTokenizer *, const Json *, Error *) = {
         read_split,  read_byte_level,  read_metaspace,
         read_digits, read_punctuation, read_whitespace_split};
+    PreTokenizer *pre_tokenizer = owner;
+    if (++pre_tokenizer->listed_count > MAX_STEPS) {
+        return error_set(error, ERROR_UNSUPPORTED, "there are more than %d steps", MAX_STEPS);
+    }
     int type = field_choice(json, "type", names, error);
-    return type >= 0 && readers[type](owner, json, error);
+    return type >= 0 && readers[type](pre_tokenizer, json, error);
 }
 
 bool pre_tokenizer_load(PreTokenizer *pre_tokenizer, const Json *root, Arena *arena, Error *error) {
@@ -138,7 +138,7 @@ void pre_tokenizer_free(PreTokenizer *pre_tokenizer) {
     }
 }
 
-// Each step calls the next, so MAX_STEPS bounds the recursion.
+// Each step calls the next, so MAX_SIMPLE_STEPS bounds the recursion.
 static bool run_from(WordSplitter *splitter, size_t index, Slice text, size_t opening,
                      Error *error);
 

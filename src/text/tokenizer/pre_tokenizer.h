@@ -4,12 +4,16 @@
 #include "text/tokenizer/fields.h"
 #include "text/tokenizer/pattern.h"
 
+// A step of the file is loaded as up to three simple ones.
+#define MAX_SIMPLE_STEPS (3 * MAX_STEPS)
+
 typedef struct PreTokenizerStep PreTokenizerStep;
 
 typedef struct {
     Arena *arena;
-    PreTokenizerStep *steps[MAX_STEPS];
+    PreTokenizerStep *steps[MAX_SIMPLE_STEPS];
     size_t count;
+    size_t listed_count; // As the file has them.
 } PreTokenizer;
 
 // Free it even after a failure.
@@ -23,7 +27,7 @@ typedef struct {
     bool (*take_word)(void *receiver, Slice word, Error *error);
     void *receiver;
     PatternMatcher matcher;
-    Buffer rewritten[MAX_STEPS];
+    Buffer rewritten[MAX_SIMPLE_STEPS];
 } WordSplitter;
 
 // The first `opening` bytes of `text` came from the first character of the input.
