@@ -20,9 +20,11 @@ static const Node *node_of(const Automaton *automaton, uint32_t thread) {
 // The state of the frames' `threads`.
 static State add_state(Automaton *automaton) {
     Frames *frames = &automaton->frames;
-    if (automaton->states.count == STATE_UNKNOWN ||
-        automaton->states.keys.length > MOST_THREADS * sizeof(uint32_t)) {
-        frames_give_up(frames);
+    if (automaton->states.count == STATE_UNKNOWN) {
+        frames_give_up(frames, STATE_UNKNOWN, "states");
+    }
+    if (automaton->states.keys.length > MOST_THREADS * sizeof(uint32_t)) {
+        frames_give_up(frames, MOST_THREADS, "alternatives in all states");
     }
     if (!frames_check(frames, &frames->threads) ||
         !buffer_reserve(&automaton->steps, ROW_SIZE, &frames->failure)) {

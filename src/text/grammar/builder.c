@@ -25,7 +25,10 @@ void builder_recover(GrammarBuilder *builder) {
 bool builder_spend(GrammarBuilder *builder, size_t work) {
     if (work > builder->work_left) {
         builder->work_left = 0;
-        return builder_refuse(builder, "it is too large or too complex");
+        return builder_refuse(
+            builder,
+            "it is too large or too complex: the limit is %zu steps to compile a schema, and %zu for all of a request's",
+            WORK_FOR_A_SCHEMA, WORK_FOR_ALL_SCHEMAS);
     }
     builder->work_left -= work;
     return builder_ok(builder);

@@ -25,15 +25,19 @@ void frames_free(Frames *frames) {
     buffer_free(&frames->threads);
 }
 
-bool frames_give_up(Frames *frames) {
+bool frames_give_up(Frames *frames, size_t limit, const char *unit) {
     return frames_ok(frames) &&
            error_set(&frames->failure, ERROR_UNSUPPORTED,
-                     "the reply's format has too many ways to go on from here");
+                     "the reply's format has too many ways to go on from here: the limit is %zu %s",
+                     limit, unit);
 }
 
 bool frames_spend(Frames *frames, size_t work) {
-    if (work > frames->work_left || frames->table.count > MOST_FRAMES) {
-        return frames_give_up(frames);
+    if (work > frames->work_left) {
+        return frames_give_up(frames, WORK_FOR_A_TOKEN, "steps a token");
+    }
+    if (frames->table.count > MOST_FRAMES) {
+        return frames_give_up(frames, MOST_FRAMES, "positions");
     }
     frames->work_left -= work;
     return frames_ok(frames);

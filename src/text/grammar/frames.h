@@ -5,6 +5,10 @@
 #include "text/grammar/nodes.h"
 #include "text/grammar/table.h"
 
+// Each token earns work, and only so much can be saved up: other replies wait while it is done.
+#define WORK_FOR_A_TOKEN ((size_t)2 << 20)
+#define MOST_WORK_SAVED ((size_t)24 << 20)
+
 #define FRAME_END 0           // The empty stack: the grammar is matched.
 #define FRAME_FORK UINT32_MAX // As a node: go on with both `parent` and the frame in `place`.
 
@@ -37,7 +41,7 @@ static inline bool frames_ok(const Frames *frames) {
 }
 
 // At a limit of work or of size. False, to be returned.
-bool frames_give_up(Frames *frames);
+bool frames_give_up(Frames *frames, size_t limit, const char *unit);
 bool frames_spend(Frames *frames, size_t work);
 bool frames_check(Frames *frames, const Buffer *buffer);
 uint32_t frames_add(Frames *frames, Frame frame);

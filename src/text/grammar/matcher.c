@@ -5,9 +5,6 @@
 
 #define KEPT_MASKS 8
 #define NODES_WORTH_KEEPING 2000
-// Each token earns work, and only so much can be saved up: other replies wait while it is done.
-#define WORK_FOR_A_TOKEN ((size_t)2 << 20)
-#define MOST_WORK_SAVED ((size_t)24 << 20)
 // The automaton is forgotten when it has grown by this much, or by as much as was last kept.
 #define GROWTH_BETWEEN_PURGES (2 * MIB)
 #define GROWTH_WORTH_A_PURGE (32 * KIB)

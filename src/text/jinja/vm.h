@@ -94,7 +94,7 @@ static inline void vm_spend_bytes(Vm *vm, size_t bytes) {
 // Every recursive function calls this.
 static inline void vm_check_stack(Vm *vm) {
     if (vm->stack_base - (uintptr_t)__builtin_frame_address(0) > JINJA_MAX_STACK) {
-        vm_fail(vm, "nested too deeply");
+        vm_fail(vm, "nested too deeply for the limit of %zu KiB of stack", JINJA_MAX_STACK / KIB);
     }
 }
 
