@@ -10,6 +10,7 @@ static const char *type_of(const Failure *failure) {
     case HTTP_NOT_FOUND:
         return "not_found_error";
     case HTTP_CONTENT_TOO_LARGE:
+    case HTTP_HEADERS_TOO_LARGE:
         return "request_too_large";
     case HTTP_TOO_MANY_REQUESTS:
         return "rate_limit_error";

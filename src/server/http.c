@@ -1,6 +1,7 @@
 #include "server/http.h"
 
 #include <poll.h>
+#include <string.h>
 #include <strings.h>
 
 #include "base/system.h"
@@ -9,6 +10,9 @@
 
 // Holds the headers, and the pieces of a body on their way in or out.
 #define CONNECTION_MEMORY (64 * KIB)
+// The rest is room for the answer. When the headers fill it too, the library sends its own 431.
+#define MAX_HEADERS_SIZE (60 * KIB)
+#define FIELD_RECORD_SIZE 64
 #define STREAM_BLOCK (16 * KIB)
 // Past its own limit the library closes a socket without a word. These get a 503 first.
 #define SPARE_CONNECTIONS 256
@@ -154,6 +158,23 @@ static void refuse_size(HttpExchange *exchange) {
                  "the body is larger than the limit of %zu MiB", HTTP_MAX_BODY / MIB);
 }
 
+// As the library holds them: with a record for each field, and a copy of the cookies.
+static size_t headers_size(struct MHD_Connection *connection) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
+    enum MHD_ValueKind kinds = MHD_HEADER_KIND | MHD_COOKIE_KIND | MHD_GET_ARGUMENT_KIND;
+    size_t fields = (size_t)MHD_get_connection_values(connection, kinds, NULL, NULL);
+    const char *cookies = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Cookie");
+    return (info ? info->header_size : 0) + fields * FIELD_RECORD_SIZE +
+           (cookies ? strlen(cookies) : 0);
+}
+
+static void refuse_headers(HttpExchange *exchange) {
+    exchange->refusal = HTTP_HEADERS_TOO_LARGE;
+    error_format(&exchange->refusal_reason, ERROR_INVALID,
+                 "the headers are larger than the limit of %zu KiB", MAX_HEADERS_SIZE / KIB);
+}
+
 // False if the answer should not wait for the body.
 static bool accept_headers(const HttpServer *server, Transfer *transfer) {
     HttpExchange *exchange = &transfer->exchange;
@@ -164,6 +185,9 @@ static bool accept_headers(const HttpServer *server, Transfer *transfer) {
         return false;
     }
     server->options.screen(server->options.context, exchange);
+    if (!exchange->refusal && headers_size(transfer->connection) > MAX_HEADERS_SIZE) {
+        refuse_headers(exchange);
+    }
     if (!exchange->refusal && length > HTTP_MAX_BODY) {
         refuse_size(exchange);
     }

@@ -1,9 +1,11 @@
 // OpenAI's error object.
+#include "server/connections.h"
 #include "server/openai.h"
 #include "server/sse.h"
 
+_Static_assert(MAX_CONNECTIONS == 576, "the message gives the limit");
 const char openai_busy_response[] =
-    "{\"error\":{\"message\":\"the server is at its limit of connections or memory\","
+    "{\"error\":{\"message\":\"the server is at its limit of 576 connections, or of memory\","
     "\"type\":\"server_error\",\"param\":null,\"code\":\"overloaded\"}}";
 
 static const char *code_of(const Failure *failure) {
@@ -18,6 +20,7 @@ static const char *code_of(const Failure *failure) {
     case HTTP_METHOD_NOT_ALLOWED:
         return "method_not_allowed";
     case HTTP_CONTENT_TOO_LARGE:
+    case HTTP_HEADERS_TOO_LARGE:
         return "request_too_large";
     case HTTP_SERVER_ERROR:
         return "internal_error";
