@@ -1,6 +1,7 @@
 """Starts `apus serve` on a free loopback port for the length of a test."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -58,6 +59,10 @@ class Server:
         """Bytes of the process, as Linux counts them: "VmRSS" now, or "VmHWM" at most."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
+
+    def processor_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def wait_for_log(self, pattern, after=0):
         """`after` is how many characters of the log to pass over."""

@@ -3,26 +3,40 @@
 Every process has a cap on processor time, so work that grows with the square of its input ends it.
 """
 
+import bisect
 import json
 import os
 import resource
 import shutil
+from contextlib import ExitStack, contextmanager
 
+import multimodal_cases
 import pytest
 from commands import assert_refused, attempt, succeed
 from dialects import MESSAGES, RESPONSES
+from media_files import sound
 from mock_openai import END, MockOpenAI, delta
 from pseudo_terminal import PROMPT, on_terminal
 from scripted import TEMPLATES
-from serving import TINY_CONFIG, start_server
+from serving import TINY_CONFIG, start_server, wait_until
 from tensor_files import join_file, read_folder, split_file, write_file
-from tokenizer_cases import Driver, added, normalizers, step
-from wire import HELLO, fetch, post, refusal, send
+from tokenizer_cases import Driver, added, metaspace, normalizers, splitters, step
+from wire import (
+    HELLO,
+    events,
+    fetch,
+    open_socket,
+    post,
+    read_response,
+    refusal,
+    request_bytes,
+    send,
+)
 
 pytestmark = pytest.mark.plain_only
 large = pytest.mark.large
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
 GOOD = {"messages": HELLO, "prompt": "a", "max_tokens": 1}
 MEMORY, SECONDS = 1024, 20  # MiB, and those of the processor.
@@ -42,14 +56,21 @@ def capped(apus, *words, **options):
     return attempt(apus, *words, preexec_fn=cap, **options)
 
 
+@contextmanager
+def capped_server(apus, model, *flags, memory=MEMORY):
+    flags = (*flags, "--threads", 1, "--mem-limit", memory)
+    with start_server(apus, model, *flags, preexec_fn=cap) as server:
+        yield server
+        assert server.memory("VmHWM") <= memory * MIB
+
+
 @pytest.fixture(scope="module")
 def url(apus, byte_model, tmp_path_factory):
     template = tmp_path_factory.mktemp("limits") / "brief.jinja"
     template.write_text(BRIEF)
-    flags = ("--chat-template-file", template, "--ctx-size", CONTEXT, "--threads", 1)
-    with start_server(apus, byte_model, *flags, "--mem-limit", MEMORY, preexec_fn=cap) as server:
+    flags = ("--chat-template-file", template, "--ctx-size", CONTEXT)
+    with capped_server(apus, byte_model, *flags) as server:
         yield server.url
-        assert server.memory("VmHWM") <= MEMORY * MIB
 
 
 def nest(depth, wrap, inner):
@@ -112,9 +133,82 @@ def test_a_request(url, name):
     assert status == 400 and str(limit) in answer["error"]["message"]
 
 
-def test_headers(url):
-    for name, size, status in [("X-Trace", 60, 200), ("Cookie", 30, 200), ("X-Trace", 64, 431)]:
-        assert fetch(url, "POST", COMPLETE, GOOD, {name: "a" * size * KIB})[0].status == status
+def test_a_body(url):
+    body = json.dumps(GOOD).encode()
+    post(url, COMPLETE, body.ljust(100 * MIB))
+    assert "100 MiB" in refusal(url, COMPLETE, body.ljust(100 * MIB + 1), 413)["message"]
+
+
+def counted_size(request):
+    lines = request[: request.index(b"\r\n\r\n")].split(b"\r\n")
+    cookies = [line[8:] for line in lines if line.startswith(b"Cookie: ")]
+    fields = len(lines) - 1 + sum(len(value.split(b";")) for value in cookies)
+    return sum(len(line) + 2 for line in lines) + 2 + 64 * fields + sum(map(len, cookies))
+
+
+HEADERS = {
+    "one": [],
+    "many": [f"X-{name}: a" for name in names(700)],
+    "a cookie": ["Cookie: a=" + "a" * 29 * KIB],
+    "many cookies": ["Cookie: " + "; ".join(f"{name}=a" for name in names(600))],
+}
+
+
+@pytest.mark.parametrize("name", HEADERS)
+def test_headers(url, name):
+    def answer(size):
+        room = size - counted_size(request_bytes(COMPLETE, GOOD, *HEADERS[name], "X-Trace: "))
+        with open_socket(url) as sock:
+            sock.sendall(request_bytes(COMPLETE, GOOD, *HEADERS[name], "X-Trace: " + "a" * room))
+            with read_response(sock) as response:
+                return response.status, response.read().decode()
+
+    assert answer(60 * KIB)[0] == 200
+    for size in (60 * KIB + 1, 62 * KIB):
+        status, text = answer(size)
+        assert status == 431 and "limit of 60 KiB" in text
+
+
+def test_headers_that_fill_a_connection(url):
+    assert fetch(url, "POST", COMPLETE, GOOD, {"X-Trace": "a" * 64 * KIB})[0].status == 431
+
+
+def test_connections(apus, byte_model):
+    with capped_server(apus, byte_model, "--ctx-size", 64) as server:
+        with ExitStack() as held:
+            for _ in range(576):
+                sock = held.enter_context(open_socket(server.url))
+                sock.sendall(request_bytes(COMPLETE, GOOD))
+                with read_response(sock) as response:
+                    assert (response.status, response.will_close) == (200, False)
+                    response.read()
+            error = refusal(server.url, COMPLETE, GOOD, 503)
+            assert error["code"] == "overloaded" and "576" in error["message"]
+        wait_until(lambda: send(server.url, "POST", COMPLETE, GOOD)[0] == 200)
+
+
+def with_added_token(model, folder, token):
+    """It takes the place of the last, so that the vocabulary keeps its size."""
+    shutil.copytree(model, folder)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    vocab = tokenizer["model"]["vocab"]
+    vocab[token["content"]] = vocab.pop(max(vocab, key=vocab.get))
+    tokenizer["added_tokens"].append(token | {"id": vocab[token["content"]]})
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
+
+
+def test_a_prompt_of_32_bytes_for_each_token_of_context(apus, byte_model, tmp_path):
+    context = 160 * KIB
+    model = with_added_token(byte_model, tmp_path / "model", added("x" * KIB))
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": context}))
+    text = "x" * 32 * context
+    with capped_server(apus, model, "--ctx-size", context) as server:
+        usage = post(server.url, COMPLETE, GOOD | {"prompt": text})["usage"]
+        assert usage["prompt_tokens"] == len(text) // KIB
+        error = refusal(server.url, COMPLETE, GOOD | {"prompt": text + "x"})
+        assert f"{len(text) + 1} bytes > {len(text)}" in error["message"]
 
 
 @pytest.mark.parametrize("size", [4 * MIB + 1, pytest.param(99 * MIB, marks=large)])
@@ -152,8 +246,8 @@ CROWDS = {
 @pytest.mark.parametrize("name", CROWDS)
 def test_many_of_anything_take_linear_time(apus, byte_model, name):
     path, body = CROWDS[name]
-    flags = ("--chat-template-file", TEMPLATES / "xml.jinja", "--ctx-size", 64, "--threads", 1)
-    with start_server(apus, byte_model, *flags, "--mem-limit", MEMORY, preexec_fn=cap) as server:
+    flags = ("--chat-template-file", TEMPLATES / "xml.jinja", "--ctx-size", 64)
+    with capped_server(apus, byte_model, *flags) as server:
         status, answer = send(server.url, "POST", path, body(300_000))
         assert status == 200 or "prompt is too long" in answer["error"]["message"]
 
@@ -189,6 +283,64 @@ def test_a_schema(url, keyword):
     assert post(url, CHAT, asking(schema(limit)))["choices"][0]["message"]["content"]
     message = refusal(url, CHAT, asking(schema(limit + 1)))["message"]
     assert message.startswith("cannot enforce") and str(limit) in message
+
+
+def test_the_states_of_a_pattern(url):
+    """Beside one for each letter, there are the start and the state that nothing leaves."""
+    answer = post(url, CHAT, asking({"type": "string", "pattern": "^a{99998}$"}))
+    assert "aa" in answer["choices"][0]["message"]["content"]
+    error = refusal(url, CHAT, asking({"type": "string", "pattern": "^a{99999}$"}))
+    assert "more than 100000 states" in error["message"]
+
+
+def test_the_work_of_compiling_a_schema(apus, byte_model):
+    with capped_server(apus, byte_model, "--ctx-size", 64) as server:
+
+        def is_refused(count):
+            items = [{"type": "string", "pattern": f"^a{{{10_000 + i}}}$"} for i in range(count)]
+            before = server.processor_seconds()
+            status, answer = send(server.url, "POST", CHAT, asking({"prefixItems": items}, 1))
+            assert server.processor_seconds() - before < 1
+            assert status in (200, 400)
+            assert status == 200 or "limit is 41943040 steps" in answer["error"]["message"]
+            return status != 200
+
+        assert 20 < bisect.bisect(range(64), False, key=is_refused) < 64
+
+
+def ambiguous_arrays(count):
+    """Every bracket that opens may be any of `count` arrays."""
+    array = {"type": "array", "minItems": 1, "items": {"$ref": "#/$defs/item"}}
+    arrays = {"anyOf": [array | {"maxItems": 100 + i} for i in range(count)]}
+    item = {"anyOf": [{"$ref": "#/$defs/arrays"}, {"const": 1}]}
+    return {"$ref": "#/$defs/arrays", "$defs": {"arrays": arrays, "item": item}}
+
+
+@large
+def test_the_memory_of_following_a_schema(apus, byte_model):
+    def brackets(count):
+        return asking(ambiguous_arrays(10_000), count) | {
+            "logit_bias": {ord("["): 100},
+            "temperature": 0,
+        }
+
+    with capped_server(apus, byte_model, "--ctx-size", 256) as server:
+        idle = server.memory("VmRSS")
+        with open_socket(server.url) as sock:
+            sock.sendall(request_bytes(CHAT, brackets(200) | {"stream": True}))
+            *chunks, failure, _ = events(read_response(sock))
+        assert "limit is 1000000 positions" in failure["error"]["message"]
+        reached = "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
+        assert reached.startswith("[" * 10)
+        (choice,) = post(server.url, CHAT, brackets(len(reached)))["choices"]
+        assert choice["message"]["content"] == reached
+        assert server.memory("VmHWM") - idle <= 150 * MIB
+
+
+def test_the_work_of_following_a_schema(url):
+    strings = [{"type": "string", "maxLength": 100 + i} for i in range(3000)]
+    error = refusal(url, CHAT, asking({"anyOf": strings}, 100) | {"seed": 1}, 500)
+    assert "limit is 2097152 steps a token" in error["message"]
 
 
 def test_a_long_list_of_titled_values(url):
@@ -251,6 +403,28 @@ def test_a_template_that_would_not_end(apus, byte_model, tmp_path, body, words):
     assert words in capped(apus, "run", "--model", byte_model, *flags, "go").stderr
 
 
+def test_a_templates_stack(apus, byte_model, tmp_path):
+    """A level's size is the compiler's choice, so this searches for the last that works."""
+    (tmp_path / "template").write_text(
+        "{% set ns = namespace(v=0) %}{% for _ in range(messages[0].content|int) %}"
+        "{% set ns.v = [ns.v] %}{% endfor %}{{ ns.v|tojson|length }}"
+    )
+    flags = ("--chat-template-file", tmp_path / "template", "--ctx-size", 64)
+    with capped_server(apus, byte_model, *flags) as server:
+
+        def is_refused(depth):
+            body = {"messages": [{"role": "user", "content": str(depth)}]}
+            status, answer = send(server.url, "POST", "/apply-template", body)
+            if status == 200:
+                assert answer["prompt"] == str(2 * depth + 1)
+            else:
+                assert status == 400 and "limit of 320 KiB of stack" in answer["error"]["message"]
+            return status != 200
+
+        # A level takes between 16 bytes and 1 KiB.
+        assert 320 < bisect.bisect(range(100_000), False, key=is_refused) < 320 * KIB // 16
+
+
 def test_repeated_flags(run):
     assert run(*["--stop", "never"] * 1024, "a").returncode == 0
     assert "--stop passes the limit of 1024" in run(*["--stop", "never"] * 1025, "a").stderr
@@ -296,6 +470,70 @@ def test_files_at_their_limit_are_read(apus, byte_model, run, tmp_path):
             assert "limit of 256 MiB" in terminal.enter("/load ~/chat")
     finally:
         mock.close()
+
+
+@large
+def test_a_text_to_score(apus, byte_model, tmp_path):
+    """One token swallows the spaces, so that the text is scored whole, to its last byte."""
+    model = with_added_token(byte_model, tmp_path / "model", added("<gap>", "rstrip"))
+    path = tmp_path / "text"
+
+    def score():
+        flags = ("--model", model, "--threads", 1, "--mem-limit", 2200, "--json")
+        result = capped(apus, "score", path, *flags)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    path.write_text("first<gap>last")
+    expected = score()
+    with path.open("w") as file:
+        file.write("first<gap>".ljust(MIB - len("last")))
+        file.writelines([" " * MIB] * (KIB - 1) + ["last"])
+    assert path.stat().st_size == GIB
+    assert score() == expected
+    path.unlink()
+
+
+def write_multimodal(name, tmp_path):
+    return multimodal_cases.write(multimodal_cases.BY_NAME[name], tmp_path / "model")
+
+
+def test_files_in_a_request(apus, tmp_path):
+    def body(count):
+        parts = [multimodal_cases.Picture(16, 16, seed).part() for seed in range(count)]
+        return GOOD | {"messages": [{"role": "user", "content": parts}]}
+
+    with capped_server(apus, write_multimodal("qwen", tmp_path), "--ctx-size", 8192) as server:
+        answers = [post(server.url, CHAT, body(count)) for count in (1, 2, 1000)]
+        one, two, most = (answer["usage"]["prompt_tokens"] for answer in answers)
+        assert most == one + 999 * (two - one) > 1000
+        assert "limit of 1000" in refusal(server.url, CHAT, body(1001))["message"]
+
+
+def test_the_lowest_rate_of_a_clip(run, tmp_path):
+    model, path = write_multimodal("gemma-e2b", tmp_path), tmp_path / "clip.wav"
+    path.write_bytes(sound(1000, 0.5))
+    assert run("--audio", path, "a", model=model).returncode == 0
+    path.write_bytes(sound(999, 0.5))
+    result = run("--audio", path, "a", model=model)
+    assert result.returncode == 1 and "999 Hz, not from 1000" in result.stderr
+
+
+@large
+@pytest.mark.parametrize(
+    ("flag", "media"),
+    [("--image", multimodal_cases.Picture(64, 64)), ("--audio", multimodal_cases.Clip(0.5))],
+)
+def test_a_media_file(run, tmp_path, flag, media):
+    model, path = write_multimodal("gemma-e2b", tmp_path), tmp_path / "file"
+    words = (flag, path, "--ctx-size", 256, "--max-tokens", 8, "--temp", 0, "a")
+    path.write_bytes(media.file())
+    expected = run(*words, model=model).stdout
+    os.truncate(path, 256 * MIB)
+    result = run(*words, model=model)
+    assert (result.returncode, result.stdout) == (0, expected), result.stderr
+    os.truncate(path, 256 * MIB + 1)
+    assert_refused(run(*words, model=model), path, "limit of 256 MiB")
 
 
 NARROW = TINY_CONFIG | {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16}
@@ -376,6 +614,7 @@ def merging(count):
     [
         (1024, lambda n: bpe(added_tokens=[added("x" * n)])),
         (64, lambda n: bpe(normalizer=normalizers(*[step("NFC")] * n))),
+        (64, lambda n: bpe(pre_tokenizer=splitters(*[metaspace("first", splits=True)] * n))),
         pytest.param(1 << 21, bpe, marks=large),
         pytest.param((1 << 22) - 1, merging, marks=large),
     ],

@@ -8,7 +8,6 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import openai
@@ -61,15 +60,10 @@ def exchange(url, data):
         return response.status, response.read()
 
 
-def processor_ticks(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return int(fields[11]) + int(fields[12])
-
-
 def is_computing(server):
-    before = processor_ticks(server)
+    before = server.processor_seconds()
     time.sleep(0.2)
-    return processor_ticks(server) > before + 1
+    return server.processor_seconds() > before + 0.015
 
 
 def test_unknown_routes_and_methods(server):
