@@ -58,7 +58,7 @@ test:
 	@scripts/install-packages.sh build test
 	@scripts/make-venv.sh
 	scripts/configure.sh build $(CHECKED) -DAPUS_CUDA=$(CUDA)
-	scripts/test.sh build $(OUTSIDE)
+	scripts/test.sh build $(OUTSIDE) --large
 	scripts/configure.sh build/sanitized $(CHECKED) -DAPUS_CUDA=OFF -DAPUS_SANITIZE=address,undefined
 	scripts/test.sh build/sanitized $(OUTSIDE)
 	scripts/configure.sh build/threaded $(CHECKED) -DAPUS_CUDA=OFF -DAPUS_SANITIZE=thread \

@@ -12,7 +12,6 @@
 #define CONNECTION_MEMORY (64 * KIB)
 // The rest is room for the answer. When the headers fill it too, the library sends its own 431.
 #define MAX_HEADERS_SIZE (60 * KIB)
-#define FIELD_RECORD_SIZE 64
 #define STREAM_BLOCK (16 * KIB)
 // Past its own limit the library closes a socket without a word. These get a 503 first.
 #define SPARE_CONNECTIONS 256
@@ -158,15 +157,12 @@ static void refuse_size(HttpExchange *exchange) {
                  "the body is larger than the limit of %zu MiB", HTTP_MAX_BODY / MIB);
 }
 
-// As the library holds them: with a record for each field, and a copy of the cookies.
+// As the library holds them, with a copy of the cookies.
 static size_t headers_size(struct MHD_Connection *connection) {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
-    enum MHD_ValueKind kinds = MHD_HEADER_KIND | MHD_COOKIE_KIND | MHD_GET_ARGUMENT_KIND;
-    size_t fields = (size_t)MHD_get_connection_values(connection, kinds, NULL, NULL);
     const char *cookies = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Cookie");
-    return (info ? info->header_size : 0) + fields * FIELD_RECORD_SIZE +
-           (cookies ? strlen(cookies) : 0);
+    return (info ? info->header_size : 0) + (cookies ? strlen(cookies) : 0);
 }
 
 static void refuse_headers(HttpExchange *exchange) {

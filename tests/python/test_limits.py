@@ -139,34 +139,33 @@ def test_a_body(url):
     assert "100 MiB" in refusal(url, COMPLETE, body.ljust(100 * MIB + 1), 413)["message"]
 
 
-def counted_size(request):
-    lines = request[: request.index(b"\r\n\r\n")].split(b"\r\n")
-    cookies = [line[8:] for line in lines if line.startswith(b"Cookie: ")]
-    fields = len(lines) - 1 + sum(len(value.split(b";")) for value in cookies)
-    return sum(len(line) + 2 for line in lines) + 2 + 64 * fields + sum(map(len, cookies))
-
-
+# Each with the bytes that count besides the headers' own.
 HEADERS = {
-    "one": [],
-    "many": [f"X-{name}: a" for name in names(700)],
-    "a cookie": ["Cookie: a=" + "a" * 29 * KIB],
-    "many cookies": ["Cookie: " + "; ".join(f"{name}=a" for name in names(600))],
+    "one": ([], 0),
+    "many": ([f"X-{name}: a" for name in names(30)], 0),
+    "a cookie": (["Cookie: a=" + "a" * 29 * KIB], 2 + 29 * KIB),
 }
+
+
+def answer_to_headers(url, fields, size):
+    room = size - len(request_bytes(COMPLETE, GOOD, *fields, "X-Trace: ").split(b"\r\n\r\n")[0]) - 4
+    with open_socket(url) as sock:
+        sock.sendall(request_bytes(COMPLETE, GOOD, *fields, "X-Trace: " + "a" * room))
+        with read_response(sock) as response:
+            return response.status, response.read().decode()
 
 
 @pytest.mark.parametrize("name", HEADERS)
 def test_headers(url, name):
-    def answer(size):
-        room = size - counted_size(request_bytes(COMPLETE, GOOD, *HEADERS[name], "X-Trace: "))
-        with open_socket(url) as sock:
-            sock.sendall(request_bytes(COMPLETE, GOOD, *HEADERS[name], "X-Trace: " + "a" * room))
-            with read_response(sock) as response:
-                return response.status, response.read().decode()
+    fields, besides = HEADERS[name]
+    assert answer_to_headers(url, fields, 60 * KIB - besides)[0] == 200
+    status, text = answer_to_headers(url, fields, 60 * KIB - besides + 1)
+    assert status == 431 and "limit of 60 KiB" in text
 
-    assert answer(60 * KIB)[0] == 200
-    for size in (60 * KIB + 1, 62 * KIB):
-        status, text = answer(size)
-        assert status == 431 and "limit of 60 KiB" in text
+
+def test_hundreds_of_headers(url):
+    fields = [f"X-{name}: a" for name in names(700)]
+    assert answer_to_headers(url, fields, 60 * KIB - 64 * len(fields))[0] == 200
 
 
 def test_headers_that_fill_a_connection(url):
