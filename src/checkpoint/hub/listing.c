@@ -23,8 +23,14 @@ bool listing_find_commit(Http *http, Arena *arena, const char *id, const char *r
 
 // A "." or an empty part would make a snapshot's link climb out of the model's folder.
 static bool is_plain_name(Slice name) {
-    return path_is_contained(name) && !slice_starts_with(name, "./") &&
-           !strstr(name.bytes, "/./") && !strstr(name.bytes, "//");
+    for (size_t at = 0; at <= name.length;) {
+        Slice part = {name.bytes + at, strcspn(name.bytes + at, "/")};
+        if (part.length == 0 || slice_is(part, ".")) {
+            return false;
+        }
+        at += part.length + 1;
+    }
+    return path_is_contained(name);
 }
 
 // An entry that cannot be stored safely is left out, and is missed only if the model needs it.
