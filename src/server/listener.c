@@ -51,6 +51,14 @@ static void describe(Listener *listener, const Address *bound) {
     }
 }
 
+static bool explain_lookup(const char *host, int status, Error *error) {
+    if (status == EAI_SYSTEM) {
+        return error_from_errno(error, "cannot look up --host %s", host);
+    }
+    ErrorCode code = status == EAI_MEMORY ? ERROR_MEMORY : ERROR_INVALID;
+    return error_set(error, code, "--host %s: %s", host, gai_strerror(status));
+}
+
 bool listener_open(Listener *listener, const char *host, uint16_t port, Error *error) {
     *listener = (Listener){.socket = -1};
     char service[8];
@@ -59,7 +67,7 @@ bool listener_open(Listener *listener, const char *host, uint16_t port, Error *e
     struct addrinfo *found;
     int status = getaddrinfo(host, service, &hints, &found);
     if (status != 0) {
-        return error_set(error, ERROR_INVALID, "--host %s: %s", host, gai_strerror(status));
+        return explain_lookup(host, status, error);
     }
     const struct addrinfo *wanted = prefer_v4(found);
     Address bound = {0};
