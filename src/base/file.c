@@ -62,14 +62,21 @@ bool path_is_file(const char *path) {
     return path_kind(path) == PATH_FILE;
 }
 
-bool path_may_be_file(const char *path) {
-    PathKind kind = path_kind(path);
-    return kind == PATH_FILE || (kind == PATH_UNKNOWN && !path_is_absent(path));
+static bool is_absent(const char *path) {
+    Error ignored;
+    bool exists;
+    return path_check_name(path, &exists, &ignored) && !exists;
 }
 
-bool path_is_absent(const char *path) {
+bool path_may_be_file(const char *path) {
+    PathKind kind = path_kind(path);
+    return kind == PATH_FILE || (kind == PATH_UNKNOWN && !is_absent(path));
+}
+
+bool path_check_name(const char *path, bool *exists, Error *error) {
     struct stat status;
-    return lstat(path, &status) != 0 && errno == ENOENT;
+    *exists = lstat(path, &status) == 0;
+    return *exists || errno == ENOENT || error_from_errno(error, "cannot examine %s", path);
 }
 
 bool path_is_folder(const char *path) {

@@ -29,8 +29,8 @@ bool path_is_folder(const char *path);
 // For a file that is optional: one that cannot be examined is not passed over, so that opening it
 // reports the cause.
 bool path_may_be_file(const char *path);
-// False if there is such a name, even of a broken link, and if that cannot be told.
-bool path_is_absent(const char *path);
+// Tells whether there is such a name, even of a broken link. It fails if that cannot be told.
+bool path_check_name(const char *path, bool *exists, Error *error);
 
 // Creates the folder and its parents.
 bool folder_create(const char *path, Error *error);

@@ -9,7 +9,9 @@
 static Keys read_file(Arena *arena, const char *folder, const char *file, Error *error) {
     Keys keys = {.file = file, .error = error};
     Path path;
-    if (folder && path_format(&path, error, "%s/%s", folder, file) && !path_is_absent(path.text)) {
+    bool exists;
+    if (folder && path_format(&path, error, "%s/%s", folder, file) &&
+        path_check_name(path.text, &exists, error) && exists) {
         keys.object = json_read_file(arena, path.text, error);
     }
     if (keys.object && !json_is(keys.object, JSON_OBJECT)) {
