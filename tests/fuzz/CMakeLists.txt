@@ -14,10 +14,11 @@ find_library(LIBFUZZER clang_rt.fuzzer_no_main-${CMAKE_SYSTEM_PROCESSOR} HINTS $
 add_executable(apus_fuzz)
 target_link_libraries(apus_fuzz PRIVATE fuzz_targets apus_program test_support ${LIBFUZZER} stdc++)
 target_link_options(apus_fuzz PRIVATE LINKER:--wrap=main,--wrap=generation_respond
-                    LINKER:--wrap=http_header,--wrap=http_add_header,--wrap=http_client_left)
+                    LINKER:--wrap=http_header,--wrap=http_add_header,--wrap=http_client_left
+                    LINKER:--wrap=http_get_json)
 
 foreach(target json safetensors config folder tokenizer text jinja schema reply chat completions
-               messages responses disk conversation sse)
+               messages responses disk conversation sse exif image sound listing)
   set(runs 1500)
   if(target STREQUAL folder) # Each run loads a model.
     set(runs 200)

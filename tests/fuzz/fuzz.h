@@ -18,6 +18,7 @@ typedef struct {
     const char *name;
     void (*run)(Trial *trial);
     bool takes_json; // Most mutations then keep the input well formed.
+    bool has_base64_seeds;
     // Files under tests/, beside fuzz/seeds/NAME.txt. In all of them a line is a seed, an indented
     // line continues one, # begins a comment and ⏎ is a line end.
     const char *more_seeds[3];
@@ -39,6 +40,10 @@ void fuzz_responses(Trial *trial);
 void fuzz_disk(Trial *trial);
 void fuzz_conversation(Trial *trial);
 void fuzz_sse(Trial *trial);
+void fuzz_exif(Trial *trial);
+void fuzz_image(Trial *trial);
+void fuzz_sound(Trial *trial);
+void fuzz_listing(Trial *trial);
 
 #define REQUIRE(holds) ((holds) ? (void)0 : fuzz_fail(#holds, __FILE__, __LINE__))
 _Noreturn void fuzz_fail(const char *property, const char *file, int line);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "base/base64.h"
 #include "fuzz.h"
 #include "support/samples.h"
 
@@ -13,23 +14,28 @@
 static const Target targets[] = {
     {"json", fuzz_json, .takes_json = false},
     {"safetensors", fuzz_safetensors, .takes_json = true},
-    {"config", fuzz_config, true, {"samples/mixture.json", "samples/tower.json"}},
+    {"config", fuzz_config, .takes_json = true,
+     .more_seeds = {"samples/mixture.json", "samples/tower.json"}},
     {"folder", fuzz_folder, .takes_json = true},
     {"tokenizer", fuzz_tokenizer, .takes_json = true},
     {"text", fuzz_text, .takes_json = false},
-    {"jinja",
-     fuzz_jinja,
-     false,
-     {"samples/template.jinja", "python/jinja_cases/renders.txt", "python/jinja_cases/fails.txt"}},
+    {"jinja", fuzz_jinja, .takes_json = false,
+     .more_seeds = {"samples/template.jinja", "python/jinja_cases/renders.txt",
+                    "python/jinja_cases/fails.txt"}},
     {"schema", fuzz_schema, .takes_json = true},
     {"reply", fuzz_reply, .takes_json = false},
-    {"chat", fuzz_chat, true, {"samples/chat.json"}},
-    {"completions", fuzz_completions, true, {"samples/completions.json"}},
-    {"messages", fuzz_messages, true, {"samples/messages.json"}},
-    {"responses", fuzz_responses, true, {"samples/responses.json"}},
+    {"chat", fuzz_chat, .takes_json = true, .more_seeds = {"samples/chat.json"}},
+    {"completions", fuzz_completions, .takes_json = true,
+     .more_seeds = {"samples/completions.json"}},
+    {"messages", fuzz_messages, .takes_json = true, .more_seeds = {"samples/messages.json"}},
+    {"responses", fuzz_responses, .takes_json = true, .more_seeds = {"samples/responses.json"}},
     {"disk", fuzz_disk, .takes_json = false},
     {"conversation", fuzz_conversation, .takes_json = true},
     {"sse", fuzz_sse, .takes_json = false},
+    {"exif", fuzz_exif, .has_base64_seeds = true},
+    {"image", fuzz_image, .has_base64_seeds = true},
+    {"sound", fuzz_sound, .has_base64_seeds = true},
+    {"listing", fuzz_listing, .takes_json = true},
 };
 
 static const Target *target;
@@ -56,12 +62,19 @@ static int run(const uint8_t *data, size_t size) {
     return 0;
 }
 
-static void write_seed(Buffer *seed) {
+static Slice decode_seed(Arena *arena, Slice text) {
+    Error error;
+    Slice bytes = text;
+    REQUIRE(!target->has_base64_seeds || base64_decode(arena, text, &bytes, &error));
+    return bytes;
+}
+
+static void write_seed(Arena *arena, Buffer *seed) {
     static size_t count;
     char name[32];
     snprintf(name, sizeof name, "seeds/%zu", count++);
     if (seed->length > 0 && seed->bytes[0] != '#') {
-        fuzz_write(name, buffer_slice(seed));
+        fuzz_write(name, decode_seed(arena, buffer_slice(seed)));
     }
     buffer_truncate(seed, 0);
 }
@@ -70,7 +83,7 @@ static void write_seeds(Arena *arena, const char *file) {
     Buffer seed = {.budget = arena->budget};
     for (const char *at = sample_read(arena, file).bytes; *at; at++) {
         if (at[0] == '\n' && at[1] != ' ') {
-            write_seed(&seed);
+            write_seed(arena, &seed);
         } else if (strncmp(at, LINE_END, strlen(LINE_END)) == 0) {
             buffer_append_byte(&seed, '\n');
             at += strlen(LINE_END) - 1;
