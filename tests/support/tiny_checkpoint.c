@@ -26,8 +26,8 @@ void tiny_checkpoint_create_from(TinyCheckpoint *tiny, const char *config, Scala
     budget_init(&budget, GIB);
     assert_ok(path_format(&tiny->root, &error, "%s/apus-XXXXXX", P_tmpdir), &error);
     assert_non_null(mkdtemp(tiny->root.text));
-    SynthOptions synth = {
-        .type = type, .seed = 1, .with_towers = strstr(config, "vision_config") != NULL};
+    bool has_towers = strstr(config, "vision_config") || strstr(config, "audio_config");
+    SynthOptions synth = {.type = type, .seed = 1, .with_towers = has_towers};
     OutputOptions output = {
         .budget = &budget,
         .folder = tiny->folder.text,

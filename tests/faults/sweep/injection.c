@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -102,6 +104,18 @@ WRAPPED(pread);
 WRAPPED(write);
 WRAPPED(fsync);
 WRAPPED(renameat);
+WRAPPED(fopen);
+WRAPPED(fgets);
+WRAPPED(lstat);
+WRAPPED(fstatat);
+WRAPPED(faccessat);
+WRAPPED(mkdir);
+WRAPPED(fchmod);
+WRAPPED(flock);
+WRAPPED(unlinkat);
+WRAPPED(getaddrinfo);
+WRAPPED(socket);
+WRAPPED(listen);
 
 void *__wrap_budget_alloc(Budget *budget, size_t size, Error *error) {
     return lacks_memory("budget_alloc", error) ? NULL : __real_budget_alloc(budget, size, error);
@@ -206,6 +220,56 @@ int __wrap_fsync(int file) {
 
 int __wrap_renameat(int from_folder, const char *from, int to_folder, const char *to) {
     return fails("renameat", ENOSPC) ? -1 : __real_renameat(from_folder, from, to_folder, to);
+}
+
+FILE *__wrap_fopen(const char *path, const char *mode) {
+    return fails("fopen", EMFILE) ? NULL : __real_fopen(path, mode);
+}
+
+char *__wrap_fgets(char *line, int size, FILE *file) {
+    return fails("fgets", EIO) ? NULL : __real_fgets(line, size, file);
+}
+
+int __wrap_lstat(const char *path, struct stat *status) {
+    return fails("lstat", EIO) ? -1 : __real_lstat(path, status);
+}
+
+int __wrap_fstatat(int folder, const char *path, struct stat *status, int flags) {
+    return fails("fstatat", EIO) ? -1 : __real_fstatat(folder, path, status, flags);
+}
+
+int __wrap_faccessat(int folder, const char *path, int mode, int flags) {
+    return fails("faccessat", EIO) ? -1 : __real_faccessat(folder, path, mode, flags);
+}
+
+int __wrap_mkdir(const char *path, mode_t mode) {
+    return fails("mkdir", ENOSPC) ? -1 : __real_mkdir(path, mode);
+}
+
+int __wrap_fchmod(int file, mode_t mode) {
+    return fails("fchmod", EIO) ? -1 : __real_fchmod(file, mode);
+}
+
+int __wrap_flock(int file, int operation) {
+    return fails("flock", ENOLCK) ? -1 : __real_flock(file, operation);
+}
+
+int __wrap_unlinkat(int folder, const char *path, int flags) {
+    return fails("unlinkat", EIO) ? -1 : __real_unlinkat(folder, path, flags);
+}
+
+int __wrap_getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
+                       struct addrinfo **found) {
+    return fails("getaddrinfo", EMFILE) ? EAI_SYSTEM
+                                        : __real_getaddrinfo(host, service, hints, found);
+}
+
+int __wrap_socket(int family, int type, int protocol) {
+    return fails("socket", EMFILE) ? -1 : __real_socket(family, type, protocol);
+}
+
+int __wrap_listen(int socket, int backlog) {
+    return fails("listen", ENOBUFS) ? -1 : __real_listen(socket, backlog);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 

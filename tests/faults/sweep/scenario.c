@@ -41,13 +41,15 @@ static size_t count_descriptors(void) {
 static AssistantOptions assistant_options(const Stage *stage) {
     const Scenario *scenario = stage->scenario;
     const char *folder = stage->checkpoint.folder.text;
+    size_t threads = scenario->drafts ? 2 : 1;
     return (AssistantOptions){
         .name = folder,
-        .model = {.threads = scenario->drafts ? 2 : 1,
+        .model = {.threads = scenario->asks_system ? 0 : threads,
                   .device = "cpu",
                   .prefill_size = 64,
                   .stream_experts = scenario->streams_experts,
                   .towers[MEDIA_IMAGE] = scenario->sees ? TOWER_REQUIRED : TOWER_UNWANTED,
+                  .towers[MEDIA_AUDIO] = scenario->hears ? TOWER_REQUIRED : TOWER_UNWANTED,
                   .image_tokens = 4},
         .engine = {.parallel = 2,
                    .cache_folder = scenario->caches_on_disk ? stage->cache.text : NULL,
@@ -110,7 +112,8 @@ static bool serve(Stage *stage, ModelPool *pool, size_t number, Error *error) {
 static void live(Stage *stage, size_t number) {
     bool may_fail = !stage->scenario->spares_loading && !injection_victim();
     Budget budget;
-    budget_init(&budget, MEMORY_LIMIT);
+    budget_init(&budget,
+                stage->scenario->asks_system ? assistant_default_memory_limit() : MEMORY_LIMIT);
     Error error = {0};
     ModelPool *pool =
         pool_open(&(PoolOptions){assistant_options(stage), .budget = &budget}, &error);

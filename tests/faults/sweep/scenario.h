@@ -10,7 +10,9 @@ typedef struct {
     const char *request;
     const char *route;
     bool spares_loading; // Another scenario loads the same.
+    bool asks_system;    // For the memory limit and the number of threads, as without flags.
     bool sees;
+    bool hears;
     bool drafts;
     bool has_head;
     bool streams_experts;
