@@ -213,8 +213,7 @@ static bool is_worth_splitting(const Card *card, ProductTask *task, size_t token
            3 * blocks * split_length < 4 * card->multiprocessors * task->blocks;
 }
 
-// Small blocks start wherever the kernel before has ended, and so crowd some multiprocessors. One
-// large block for each spreads the work evenly.
+// One block for each multiprocessor spreads the work most evenly.
 static size_t choose_few_warps(const Card *card, ProductTask *task, bool splits, SplitRoom room) {
     for (size_t warps = WIDE_WARPS; !task->expert_size && warps <= FEW_MOST_WARPS; warps++) {
         size_t blocks = count_wide_blocks(task, warps);
@@ -225,6 +224,16 @@ static size_t choose_few_warps(const Card *card, ProductTask *task, bool splits,
         }
     }
     return WIDE_WARPS;
+}
+
+// Blocks start early, wherever there is room, so several might share a multiprocessor while others
+// stay idle. They cannot if each claims over half of its shared memory. Larger blocks are kept
+// apart by their registers.
+static void keep_apart(const Card *card, Grid *grid) {
+    size_t blocks = (size_t)grid->blocks[0] * grid->blocks[1] * grid->blocks[2];
+    if (blocks <= card->multiprocessors && grid->threads <= FEW_MOST_WARPS / 2 * WARP_LANES) {
+        grid->shared_size = (uint32_t)size_max(grid->shared_size, card->shared_size / 2 + KIB);
+    }
 }
 
 static void launch_wide(Cuda *cuda, ProductTask *task, SplitRoom room) {
@@ -239,6 +248,9 @@ static void launch_wide(Cuda *cuda, ProductTask *task, SplitRoom room) {
         task->partial_sums = room.partial_sums;
         task->tickets = room.tickets;
         grid.blocks[2] = task->segments;
+    }
+    if (!task->expert_size) {
+        keep_apart(card, &grid);
     }
     if (few) {
         launch_multiply_few(cuda, grid, task);
