@@ -25,8 +25,9 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
     // Hopper's tensor cores may still be reading the stage before the current one.
     static constexpr uint32_t AHEAD = STAGES - 2;
     static constexpr uint32_t TOKENS_SIZE = TOKENS * TOKEN_BLOCK_SIZE;
-    // Of the activations, for each of the first WIDE_THREADS.
-    static constexpr uint32_t CHUNKS = 8 * TOKENS / WIDE_THREADS;
+    // So many threads fetch the activations, in so many chunks each.
+    static constexpr uint32_t FETCHERS = 8 * TOKENS < WIDE_THREADS ? 8 * TOKENS : WIDE_THREADS;
+    static constexpr uint32_t CHUNKS = 8 * TOKENS / FETCHERS;
 
     RecordFormat formats[2];
     uint32_t record_size;
@@ -73,7 +74,7 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
         uint8_t *own = tokens_at(stage) + 16 * (threadIdx.x ^ threadIdx.x / 8 % 8);
 #pragma unroll
         for (uint32_t i = 0; i < CHUNKS; i++) {
-            if (threadIdx.x < WIDE_THREADS) {
+            if (threadIdx.x < FETCHERS) {
                 copy_async(own + 16 * i * WIDE_THREADS, inputs[i] + block * TOKEN_BLOCK_SIZE);
             }
         }
@@ -104,20 +105,15 @@ template <uint32_t TOKENS, bool COMMON> struct WideRing {
     }
 };
 
-template <uint32_t TOKENS, bool COMMON>
-DEVICE void multiply_block(Sums<TOKENS> &sums, const WideRing<TOKENS, COMMON> &ring, uint32_t block,
-                           uint32_t stage) {
-    await_copies<WideRing<TOKENS, COMMON>::AHEAD - 1>();
-    __syncthreads();
-    ring.fetch_ahead(block, stage);
-    uint32_t pairs[2][RECORD_PAIRS];
-    dequantize<COMMON>(pairs[0], ring.record_at(stage, 0), ring.formats[0]);
-    dequantize<COMMON>(pairs[1], ring.record_at(stage, 1), ring.formats[1]);
+// A load takes one step of two octets of tokens.
+template <uint32_t TOKENS>
+DEVICE void multiply_tiles(Sums<TOKENS> &sums, const uint32_t pairs[2][RECORD_PAIRS],
+                           const uint8_t *tokens) {
 #pragma unroll
     for (uint32_t step = 0; step < RECORD_STEPS; step++) {
         uint32_t token = lane_index() / 16 * 8 + lane_index() % 8;
         uint32_t chunk = (2 * step + lane_index() / 8 % 2) ^ lane_index() % 8;
-        const uint8_t *row = ring.tokens_at(stage) + token * TOKEN_BLOCK_SIZE + 16 * chunk;
+        const uint8_t *row = tokens + token * TOKEN_BLOCK_SIZE + 16 * chunk;
 #pragma unroll
         for (uint32_t eight = 0; eight < TOKENS / 8; eight += 2) {
             uint32_t b[4];
@@ -129,6 +125,36 @@ DEVICE void multiply_block(Sums<TOKENS> &sums, const WideRing<TOKENS, COMMON> &r
             }
         }
     }
+}
+
+// Or two steps of the only one.
+DEVICE void multiply_tiles(Sums<8> &sums, const uint32_t pairs[2][RECORD_PAIRS],
+                           const uint8_t *tokens) {
+#pragma unroll
+    for (uint32_t first = 0; first < RECORD_STEPS; first += 2) {
+        uint32_t chunk = (2 * first + lane_index() / 8) ^ lane_index() % 8;
+        uint32_t b[4];
+        load_matrices(b, tokens + lane_index() % 8 * TOKEN_BLOCK_SIZE + 16 * chunk);
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) {
+            uint32_t tile = i % 2;
+            uint32_t step = i / 2;
+            mma_bf16(sums.at[tile][0], pairs[tile] + 4 * (first + step), b[2 * step],
+                     b[2 * step + 1]);
+        }
+    }
+}
+
+template <uint32_t TOKENS, bool COMMON>
+DEVICE void multiply_block(Sums<TOKENS> &sums, const WideRing<TOKENS, COMMON> &ring, uint32_t block,
+                           uint32_t stage) {
+    await_copies<WideRing<TOKENS, COMMON>::AHEAD - 1>();
+    __syncthreads();
+    ring.fetch_ahead(block, stage);
+    uint32_t pairs[2][RECORD_PAIRS];
+    dequantize<COMMON>(pairs[0], ring.record_at(stage, 0), ring.formats[0]);
+    dequantize<COMMON>(pairs[1], ring.record_at(stage, 1), ring.formats[1]);
+    multiply_tiles(sums, pairs, ring.tokens_at(stage));
 }
 
 // Each tile is dequantized while the tensor cores work on the other.
@@ -279,6 +305,8 @@ DEVICE bool multiply_group(const ProductTask &task, const Share &share, float *r
         if (share.group.count > WIDE_FEW_TOKENS) {
             return multiply_strip<WIDE_TOKENS, true, HOPPER>(task, share, results);
         }
+    } else if (share.group.count <= WIDE_FEW_TOKENS / 4) {
+        return multiply_strip<WIDE_FEW_TOKENS / 4, true, HOPPER>(task, share, results);
     } else if (share.group.count <= WIDE_FEW_TOKENS / 2) {
         return multiply_strip<WIDE_FEW_TOKENS / 2, true, HOPPER>(task, share, results);
     }
