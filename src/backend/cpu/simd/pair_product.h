@@ -50,6 +50,15 @@ INLINE void fetch_next_inputs(FloatProduct tile, size_t rows, size_t line) {
     __builtin_prefetch((const void *)((uintptr_t)tile.input + ahead));
 }
 
+// The same for their sums, which the inputs have pushed out of the first-level cache.
+INLINE void fetch_next_sums(FloatProduct tile, size_t rows, size_t line) {
+    size_t ahead = rows * tile.sums_stride * sizeof(float) + line * CACHE_LINE;
+    if (line < rows * STRIP_VECTORS) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+        __builtin_prefetch((const void *)((uintptr_t)tile.sums + ahead));
+    }
+}
+
 INLINE void add_pair_tile(FloatProduct tile, const PairStage *stage, size_t rows) {
     Floats sums[MAX_TILE_ROWS][STRIP_VECTORS];
     UNROLL
@@ -60,6 +69,7 @@ INLINE void add_pair_tile(FloatProduct tile, const PairStage *stage, size_t rows
     }
     for (size_t pair = 0; pair < tile.columns / 2; pair++) {
         fetch_next_inputs(tile, rows, pair);
+        fetch_next_sums(tile, rows, pair);
         Ints weights[STRIP_VECTORS];
         UNROLL
         for (size_t v = 0; v < STRIP_VECTORS; v++) {
