@@ -31,6 +31,21 @@ void error_format(Error *error, ErrorCode code, const char *format, ...) {
     error->code = code;
 }
 
+static ErrorCode code_of_errno(int number) {
+    switch (number) {
+    case ENOENT:
+        return ERROR_NOT_FOUND;
+    case ENAMETOOLONG:
+    case ENOTDIR:
+    case EISDIR:
+        return ERROR_INVALID; // The path is at fault, and not the system.
+    case ENOMEM:
+        return ERROR_MEMORY;
+    default:
+        return ERROR_IO;
+    }
+}
+
 void error_format_errno(Error *error, const char *format, ...) {
     int number = errno;
     char storage[128];
@@ -38,7 +53,7 @@ void error_format_errno(Error *error, const char *format, ...) {
     va_start(arguments, format);
     write_message(error, format, arguments, strerror_r(number, storage, sizeof storage));
     va_end(arguments);
-    error->code = number == ENOENT ? ERROR_NOT_FOUND : number == ENOMEM ? ERROR_MEMORY : ERROR_IO;
+    error->code = code_of_errno(number);
 }
 
 void error_format_prefix(Error *error, const char *format, ...) {

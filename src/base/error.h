@@ -33,7 +33,7 @@ static inline bool error_result(void) {
 
 // These are false, to be returned. They are macros so that analyzers see that too.
 #define error_set(error, code, ...) (error_format(error, code, __VA_ARGS__), error_result())
-// Appends ": " and errno's text. The code is ERROR_NOT_FOUND, ERROR_MEMORY or ERROR_IO.
+// Appends ": " and errno's text. The code is ERROR_IO, unless errno blames a path or memory.
 #define error_from_errno(error, ...) (error_format_errno(error, __VA_ARGS__), error_result())
 // Puts "CONTEXT: " before an error's message.
 #define error_prefix(error, ...) (error_format_prefix(error, __VA_ARGS__), error_result())
