@@ -1,3 +1,4 @@
+#include <time.h>
 #include <unistd.h>
 
 #include "base/checked.h"
@@ -59,10 +60,40 @@ static void test_stacks_come_from_the_budget(void **state) {
     assert_int_equal(atomic_load(&budget.used), 0);
 }
 
+static void do_nothing(const void *context, size_t task, size_t worker) {
+    (void)context;
+    (void)task;
+    (void)worker;
+}
+
+static double processor_seconds_in(useconds_t pause) {
+    clock_t start = clock();
+    usleep(pause);
+    return (double)(clock() - start) / CLOCKS_PER_SEC;
+}
+
+// On a busy machine a thread may get its turn to fall asleep late.
+static void test_idle_threads_fall_asleep(void **state) {
+    (void)state;
+    Budget budget;
+    Error error;
+    budget_init(&budget, GIB);
+    ThreadPool *pool = thread_pool_create(&budget, MOST_THREADS, &error);
+    assert_ok(pool, &error);
+    thread_pool_run(pool, MOST_TASKS, do_nothing, NULL);
+    size_t tries = 50;
+    while (tries > 0 && processor_seconds_in(100000) > 0.002) {
+        tries--;
+    }
+    assert_true(tries > 0);
+    thread_pool_free(pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_task_runs_once),
         cmocka_unit_test(test_stacks_come_from_the_budget),
+        cmocka_unit_test(test_idle_threads_fall_asleep),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
