@@ -60,7 +60,7 @@ static bool examine(DirectFile *file, Error *error) {
         return error_from_errno(error, "cannot read %s", file->path);
     }
     if (!S_ISREG(file->verified.st_mode)) {
-        return error_set(error, ERROR_INVALID, "%s: not a regular file", file->path);
+        return error_set(error, ERROR_IO, "%s: not a regular file", file->path);
     }
     file->size = (size_t)file->verified.st_size;
     file->is_direct = try_direct(file->descriptor);
