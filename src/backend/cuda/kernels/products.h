@@ -61,8 +61,8 @@ typedef struct {
     uint32_t record_size; // The largest.
     uint32_t common;      // Every matrix has the common format.
     uint32_t strip_tiles; // Of the narrow and batch kernels. In a pair, of each matrix.
-    uint32_t stages;      // Of the batch kernel's rings.
-    uint32_t warp_size;   // Bytes of its shared memory for each warp.
+    uint32_t warp_size;   // Bytes of the batch kernel's shared memory for each warp.
+    uint32_t stages;      // Of its rings.
     uint32_t unused;
     // If it has values, the narrow kernel encodes its one token from here, and ignores `input`.
     NormedRows unencoded;
