@@ -41,21 +41,25 @@ INLINE void stage_input_pairs(PairStage *stage, FloatProduct tile) {
     }
 }
 
+// As prefetch(), but into the first-level cache.
+INLINE void fetch_line(const void *memory, size_t ahead) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+    __builtin_prefetch((const void *)((uintptr_t)memory + ahead));
+}
+
 // Asks for one line of the inputs that follow a tile's. They need not exist.
 INLINE void fetch_next_inputs(FloatProduct tile, size_t rows, size_t line) {
     size_t lines_a_row = 2 * PASS_PAIRS * sizeof(float) / CACHE_LINE;
     size_t row = rows + line / lines_a_row;
     size_t ahead = row * tile.input_stride * sizeof(float) + line % lines_a_row * CACHE_LINE;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
-    __builtin_prefetch((const void *)((uintptr_t)tile.input + ahead));
+    fetch_line(tile.input, ahead);
 }
 
 // The same for their sums, which the inputs have pushed out of the first-level cache.
 INLINE void fetch_next_sums(FloatProduct tile, size_t rows, size_t line) {
     size_t ahead = rows * tile.sums_stride * sizeof(float) + line * CACHE_LINE;
     if (line < rows * STRIP_VECTORS) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
-        __builtin_prefetch((const void *)((uintptr_t)tile.sums + ahead));
+        fetch_line(tile.sums, ahead);
     }
 }
 
